@@ -21,7 +21,7 @@ from subprocess import Popen
 
 import httpx
 
-from evals_server.services.online_scores import is_sampled
+from evals_server.production.online import is_sampled
 from tests.support.environment import isolated_environment
 from tests.support.mlflow_server import run_mlflow
 from tests.support.network import free_port, responds

@@ -20,8 +20,8 @@ from playwright.async_api import Browser, async_playwright
 from evals_server.api.server import ServerOptions, running_server
 from evals_server.cli.backend import LocalBackend
 from evals_server.cli.jobs import questions_of
+from evals_server.config.loading import load_config
 from evals_server.reporters.html import render_html
-from evals_server.suites.loading import load_config
 from tests.support.environment import isolated_environment
 from tests.support.gates import gate, quiz_suite
 from tests.support.http_apps import serve

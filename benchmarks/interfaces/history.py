@@ -13,7 +13,7 @@ from benchmarks.speed.report import table
 from benchmarks.stub import Behaviour, Stub
 from evals_api.methods import METHODS
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Evaluation
-from evals_server.core.commits import build_key
+from evals_server.core.names import build_key
 from evals_server.store.connect import open_database
 from evals_server.store.database import Tx
 from tests.support.postgres import PostgresServer

@@ -7,10 +7,9 @@ from random import Random
 from benchmarks.verdicts.apps import App, damaged, make_app
 from benchmarks.verdicts.grid import ALLOWED, Case
 from benchmarks.verdicts.trials import LIMIT, METRIC, OURS, ask_round, empty_board, run_gates
-from evals_server.suites.thresholds import Threshold
-from evals_server.verdict.advice import outlook
 from evals_server.verdict.checks import examine
-from evals_server.verdict.rehearsal import rehearse
+from evals_server.verdict.noise import outlook, rehearse
+from evals_server.verdict.thresholds import Threshold
 
 _ROUNDS = 10
 _CASES = [Case(20), Case(50, 0.1), Case(), Case(50, 0.5), Case(50, 0.5, "graded")]

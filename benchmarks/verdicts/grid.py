@@ -6,7 +6,7 @@ from typing import Literal
 
 from benchmarks.verdicts.apps import Damage, Scores, damaged, make_app, true_mean
 from benchmarks.verdicts.trials import Outcomes, run_gates
-from evals_server.suites.thresholds import Threshold
+from evals_server.verdict.thresholds import Threshold
 
 ALLOWED = 0.05
 DROP = 0.10

@@ -33,7 +33,7 @@ from evals_api import AsyncClient
 from evals_api.v1.gate_pb2 import StartEvaluationRequest
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Deployment
 from evals_server.scorers.matching import normalise, occurs
-from evals_server.suites.thresholds import Threshold
+from evals_server.verdict.thresholds import Threshold
 from tests.support.environment import isolated_environment
 from tests.support.http_apps import serve
 from tests.support.network import free_port, responds

@@ -11,11 +11,11 @@ from benchmarks.verdicts.apps import App
 from evals_api.v1.results_pb2 import VERDICT_FAIL
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, RowResult, Score
 from evals_server.core.metric import Metric
-from evals_server.core.row import Row
-from evals_server.suites.thresholds import Threshold
+from evals_server.core.rows import Row
+from evals_server.verdict.decision import Assessment, assess
 from evals_server.verdict.rounds import next_round, open_checks
 from evals_server.verdict.scoreboard import Scoreboard
-from evals_server.verdict.table import Assessment, assess
+from evals_server.verdict.thresholds import Threshold
 
 RULES = ("one pass", "three passes", "five passes", "1.3 standard errors", "our rule")
 ONE, THREE, FIVE, FIXED_BAR, OURS = RULES

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.logs import current_job
-from evals_server.core.redaction import redact
-from evals_server.services.tokens import mask_tokens
+from evals_server.core.secrets import redact
+from evals_server.store.tokens import mask_tokens
 
 _LEVELS = ("debug", "info", "warning", "error")
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from evals_server import __version__
 from evals_server.core.errors import Unavailable
-from evals_server.services.context import Services
+from evals_server.jobs.context import Services
 from evals_server.store.jobs import count_active
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -8,19 +8,18 @@ from pathlib import Path
 
 from starlette.routing import BaseRoute
 
-from evals_server.api import operations, pages, transcoder
+from evals_server.api import pages, probes, transcoder
 from evals_server.api.calls import Calls
-from evals_server.api.grpc_listener import serving_grpc
-from evals_server.api.health import Health
-from evals_server.api.http_app import http_app
-from evals_server.api.http_listener import serving_http
+from evals_server.api.grpc_server import serving_grpc
+from evals_server.api.http_server import http_app, serving_http
 from evals_server.api.listening import check_tls, listen, reachable
+from evals_server.api.probes import Health
+from evals_server.config.suites import Config
 from evals_server.integrations import argo, flagger
 from evals_server.integrations.ark import router as ark
 from evals_server.integrations.recif import router as recif
-from evals_server.services.context import Services, open_services
-from evals_server.services.tokens import load_root_token
-from evals_server.suites.config import Config
+from evals_server.jobs.context import Services, open_services
+from evals_server.store.tokens import load_root_token
 
 INTEGRATIONS = (argo, flagger, recif)
 """Modules whose `routes(svc, authenticate)` are served on the HTTP port."""
@@ -80,7 +79,7 @@ async def running_server(
         calls, health = Calls(svc, root.value), Health()
         app = http_app(calls, _routes(calls, health))
         if durable:
-            from evals_server.workflows.workers import run_workers
+            from evals_server.api.background import run_workers
 
             await stack.enter_async_context(run_workers(svc))
 
@@ -99,7 +98,7 @@ async def running_server(
 
 def _routes(calls: Calls, health: Health) -> list[BaseRoute]:
     return [
-        *operations.routes(calls, health),
+        *probes.routes(calls, health),
         *transcoder.routes(calls),
         *(route for module in INTEGRATIONS for route in module.routes(calls.svc, calls.authenticate)),
         *pages.routes(),

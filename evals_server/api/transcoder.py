@@ -1,23 +1,152 @@
-"""Serves every RPC as HTTP and JSON, by its rule."""
+"""Each RPC's HTTP route, read from its `google.api.http` option.
+
+A message as one line of JSON.
+
+A stream's responses as server-sent events.
+
+Serves every RPC as HTTP and JSON, by its rule.
+"""
 
 import asyncio
+import json
+import re
 from collections.abc import AsyncGenerator, Coroutine
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from google.api import annotations_pb2
+from google.protobuf.message import Message
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from evals_server.api.calls import Abandoned, Calls
-from evals_server.api.event_stream import EventStream, departure
-from evals_server.api.http_rules import RULES, HttpRule
-from evals_server.api.json_writer import write_json
-from evals_server.core.errors import InvalidInput
+from evals_api.methods import METHODS, Method
+from evals_server.api.calls import Abandoned, Calls, status_of
+from evals_server.core.errors import EvalsError, InvalidInput
+from evals_server.core.limits import KB
 from evals_server.core.text import shorten
+from evals_server.core.wire import to_json
 from evals_server.integrations.inbound import fill, read_message, token_of
 from evals_server.services import rpcs
+
+_VARIABLE = re.compile(r"\{(\w+)(?:=\*\*?)?\}")
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRule:
+    method: Method
+    verb: str
+    path: str
+    """Such as "/v1/gate/{id}:watch"."""
+    variables: tuple[str, ...]
+    has_body: bool
+    """The fields that are not in the path come in the body. Otherwise they come in the query."""
+
+    @property
+    def other_fields(self) -> dict[str, Any]:
+        fields = self.method.descriptor.input_type.fields
+        return {field.name: field for field in fields if field.name not in self.variables}
+
+
+def _rule(method: Method) -> HttpRule:
+    extensions: Any = method.descriptor.GetOptions().Extensions
+    option = extensions[annotations_pb2.http]
+    if option.body not in ("", "*") or option.additional_bindings or option.response_body:
+        raise NotImplementedError(f'{method.name}: the transcoder takes one route, with `body: "*"` or none.')
+    verb = option.WhichOneof("pattern")
+    template = getattr(option, verb)
+    path = _VARIABLE.sub(r"{\1}", template)
+    return HttpRule(method, verb.upper(), path, tuple(_VARIABLE.findall(template)), bool(option.body))
+
+
+RULES = [_rule(method) for method in METHODS.values()]
+
+
+# Escaping all but ASCII keeps U+2028 and its like from ending a line for a careless reader.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def write_json(message: Message) -> bytes:
+    return _encode(to_json(message)).encode()
+
+
+MEDIA_TYPE = "text/event-stream"
+
+_BATCH_BYTES = 64 * KB
+# A refusal comes before the first event and deserves its own status, but a quiet stream needs its headers.
+_REFUSAL_SECONDS = 2.0
+# The second keeps nginx from holding events back.
+_HEADERS = [(b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
+
+
+def error_event(error: EvalsError) -> bytes:
+    return b"event: error\ndata: %b\n\n" % write_json(status_of(error))
+
+
+def _event(response: Any) -> bytes:
+    if sequence := response.event.sequence:
+        return b"id: %d\ndata: %b\n\n" % (sequence, write_json(response))
+    return b"data: %b\n\n" % write_json(response)
+
+
+class EventStream(Response):
+    """Events that are ready together leave in one write, and none waits for a later one."""
+
+    def __init__(self, responses: AsyncGenerator[Any, None]) -> None:
+        self._responses = responses
+        self._batch = bytearray()
+        self._news = asyncio.Event()
+        self._room = asyncio.Event()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reading, leaving = asyncio.create_task(self._read()), asyncio.create_task(departure(receive))
+        for task in (reading, leaving):
+            task.add_done_callback(lambda _: self._news.set())
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REFUSAL_SECONDS):
+                    await self._news.wait()
+            if reading.done() and not self._batch:
+                reading.result()
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            while self._batch or not reading.done():
+                if leaving.done():
+                    raise Abandoned
+                await self._flush(send)
+            reading.result()
+            await send({"type": "http.response.body"})
+        finally:
+            reading.cancel()
+            leaving.cancel()
+            await asyncio.gather(reading, leaving, return_exceptions=True)
+
+    async def _flush(self, send: Send) -> None:
+        if self._batch:
+            body, self._batch = bytes(self._batch), bytearray()
+            self._room.set()
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+        else:
+            self._news.clear()
+            await self._news.wait()
+
+    async def _read(self) -> None:
+        async with aclosing(self._responses) as responses:
+            async for response in responses:
+                self._batch += _event(response)
+                self._news.set()
+                if len(self._batch) >= _BATCH_BYTES:
+                    self._room.clear()
+                    await self._room.wait()
+
+
+async def departure(receive: Receive) -> None:
+    """Returns when the caller hangs up."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
 
 _BOOLEANS = {"true": True, "false": False}
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from evals_api.v1.results_pb2 import Deployment
 from evals_server.core.limits import CONCURRENCY
-from evals_server.remotes.addresses import check_url
+from evals_server.http.addresses import check_url
 
 
 def whole_number(low: int, high: int) -> Callable[[str], int]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
     from evals_api.v1.events_pb2 import Event
-    from evals_server.services.context import Services
+    from evals_server.jobs.context import Services
 
 
 def add_backend_arguments(
@@ -99,8 +99,8 @@ async def open_backend(args: argparse.Namespace) -> AsyncIterator[Backend]:
     if args.suites is None and args.needs_suites:
         raise InvalidInput(f"Name a suite file, or a service with --server ADDR. {_which_file()}")
     with importing():
-        from evals_server.services.context import open_services
-        from evals_server.suites.loading import empty_config, load_config
+        from evals_server.config.loading import empty_config, load_config
+        from evals_server.jobs.context import open_services
     config = empty_config() if args.suites is None else load_config(args.suites)
     async with open_services(config, app_dir=app_dir) as services:
         yield LocalBackend(services)

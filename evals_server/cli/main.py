@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with importing():
         import asyncio
 
-        from evals_server.cli.streams import prepare_streams
+        from evals_server.cli.terminal import prepare_streams
     prepare_streams()
     try:
         return asyncio.run(execute(arguments))
@@ -118,7 +118,7 @@ def _module_of(name: str) -> str:
 
 
 def _refuse(error: EvalsError, *, as_json: bool) -> None:
-    from evals_server.core.redaction import redact
+    from evals_server.core.secrets import redact
 
     message = redact(str(error))
     say(f"error: {message}")

@@ -1,4 +1,7 @@
-"""Hands over a result: on stdout, in the files that were asked for, and as an exit code."""
+"""Reads just enough of a result's rows to explain it.
+
+Hands over a result: on stdout, in the files that were asked for, and as an exit code.
+"""
 
 import argparse
 import os
@@ -8,18 +11,45 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Report
+from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Report, Run
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.cli.backend import Backend
-from evals_server.cli.examples import find_examples
 from evals_server.cli.jobs import questions_of, rows_of
 from evals_server.cli.result import print_facts, print_next_steps, print_result
 from evals_server.cli.terminal import in_ci, is_live, print_json
 from evals_server.core.errors import InvalidInput
-from evals_server.core.subjects import Subject, runs_of
-from evals_server.reporters.facts import report_fact
+from evals_server.core.wire import Subject, runs_of
 from evals_server.reporters.privacy import public_row, public_subject
-from evals_server.reporters.shortfalls import Examples
+from evals_server.reporters.wording import LISTED_MISSES, Examples, needs_misses, report_fact, shortfalls
+
+# A pass should not pay for reading every row back only to find an example.
+_ROWS_SEARCHED_ON_A_PASS = 500
+
+
+async def find_examples(backend: Backend, subject: Subject) -> Examples:
+    failures = {
+        run.id: why for run in runs_of(subject) if run.errors and (why := await _failure(backend, run))
+    }
+    return Examples(await _misses(backend, subject) if needs_misses(subject) else [], failures)
+
+
+async def _failure(backend: Backend, run: Run) -> str:
+    async for result in rows_of(backend, run.id):
+        if result.error and not result.personal:
+            return result.error
+    return ""
+
+
+async def _misses(backend: Backend, subject: Subject) -> list[RowResult]:
+    misses: dict[str, RowResult] = {}
+    async for result in rows_of(backend, runs_of(subject)[0].id):
+        if shortfalls(result, subject.comparison):
+            misses.setdefault(result.row_id, result)
+        searched = subject.verdict == VERDICT_PASS and result.position >= _ROWS_SEARCHED_ON_A_PASS
+        if searched or len(misses) == LISTED_MISSES:
+            break
+    return list(misses.values())
+
 
 _FILES = {
     "junit": "write a JUnit XML report",
@@ -95,7 +125,7 @@ async def deliver(backend: Backend, subject: Subject, args: argparse.Namespace) 
 async def _reports(backend: Backend, subject: Subject) -> list[Report]:
     if backend.services is None or not backend.services.reporters:
         return []
-    from evals_server.services.reporting import reports_of
+    from evals_server.jobs.reporting import reports_of
 
     return await reports_of(backend.services, subject.id)
 

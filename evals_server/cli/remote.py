@@ -11,7 +11,7 @@ from evals_api import AsyncClient, EvalsApiError
 from evals_api.v1.events_pb2 import Event
 from evals_server.cli.backend import Backend
 from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
-from evals_server.core.redaction import register_secret
+from evals_server.core.secrets import register_secret
 
 _CALL_SECONDS = 120
 

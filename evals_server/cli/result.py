@@ -9,11 +9,10 @@ from pathlib import Path
 
 from evals_api.v1.results_pb2 import Comparison, QuestionChange
 from evals_server.cli.terminal import Style, is_live, paint, print_table, safe
-from evals_server.core.subjects import Subject, has_ended, runs_of
 from evals_server.core.text import one_line
-from evals_server.reporters import figures
-from evals_server.reporters.facts import facts
-from evals_server.reporters.shortfalls import LISTED_MISSES, Examples, miss_details
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.reporters import wording
+from evals_server.reporters.wording import LISTED_MISSES, Examples, facts, miss_details
 
 STYLES: dict[str, Style] = {
     "pass": "green",
@@ -30,18 +29,18 @@ _LOG_COLUMNS = 160
 
 
 def print_result(subject: Subject, examples: Examples) -> None:
-    status = figures.status_word(subject)
+    status = wording.status_word(subject)
     painted = paint(status.upper(), "bold", STYLES.get(status, "bold"))
-    print(f"\n{painted}  {figures.headline(subject)}")
-    print(paint(f"{' ' * len(status)}  {figures.scope(subject)}", "dim"))
+    print(f"\n{painted}  {wording.headline(subject)}")
+    print(paint(f"{' ' * len(status)}  {wording.scope(subject)}", "dim"))
     if subject.reasons:
         print()
     for reason in subject.reasons:
-        word = figures.verdict_word(reason.verdict)
+        word = wording.verdict_word(reason.verdict)
         print_labelled(f"{word:<5}", reason.message, STYLES.get(word, "dim"))
 
-    print_figures(figures.subject_table(subject))
-    print_figures(figures.breakdown_table(subject.comparison))
+    print_figures(wording.subject_table(subject))
+    print_figures(wording.breakdown_table(subject.comparison))
     _print_changes(subject.comparison)
     if examples.misses:
         print_heading(
@@ -57,7 +56,7 @@ def print_result(subject: Subject, examples: Examples) -> None:
         print(f"  {paint('Verdict'.ljust(_LABEL), 'dim')}  {painted}")
 
 
-def print_figures(table: figures.Table) -> None:
+def print_figures(table: wording.Table) -> None:
     if table.rows:
         print()
         styles = STYLES | {f"{word} (close)": style for word, style in STYLES.items()}
@@ -69,8 +68,8 @@ def print_heading(title: str, remark: str = "") -> None:
 
 
 def print_change(change: QuestionChange) -> None:
-    remark = f"{change.row_id}, {figures.change_score(change)}"
-    _print_question(change.input, remark, figures.change_details(change))
+    remark = f"{change.row_id}, {wording.change_score(change)}"
+    _print_question(change.input, remark, wording.change_details(change))
 
 
 def print_facts(lines: Sequence[tuple[str, str]]) -> None:
@@ -107,7 +106,7 @@ def _print_changes(comparison: Comparison) -> None:
         return
     shown = comparison.lost[:_LISTED_LOST]
     remark = f"the worst {len(shown)}" if comparison.lost_count > len(shown) else ""
-    print_heading(figures.change_counts(comparison), remark)
+    print_heading(wording.change_counts(comparison), remark)
     for change in shown:
         print_change(change)
 

@@ -1,13 +1,20 @@
-"""Prints to a terminal or a CI log. Text from users and apps can command neither."""
+"""Prints to a terminal or a CI log. Text from users and apps can command neither.
+
+Makes the process's standard streams fit for any text that an app can return.
+"""
 
 from __future__ import annotations
 
+import io
+import logging
 import os
 import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TextIO
+
+from evals_server.core.secrets import redact
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -93,3 +100,16 @@ def _width(text: str) -> int:
         return len(text)
     spacing = (char for char in text if not unicodedata.combining(char))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return safe_lines(redact(super().format(record)))
+
+
+def prepare_streams() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Only commands that set up no logging of their own reach this handler.
+    if logging.lastResort is not None:
+        logging.lastResort.setFormatter(_SafeFormatter())

@@ -1,16 +1,27 @@
-"""Two builds of a bike-hire help desk, which differ only in the size of the chunks that they retrieve."""
+"""The demo's bundled documents, questions and suite.
+
+Two builds of a bike-hire help desk, which differ only in the size of the chunks that they retrieve.
+"""
 
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict
+from importlib.resources import files
 
 from aiohttp import web
 
 from evals_server.core.errors import FailedPrecondition
-from evals_server.demo.files import bundled
 from evals_server.demo.retrieval import Index
+
+MAIN_PORT = 8101
+"""Where the bundled suite looks for production. The candidate is on the next port."""
+
+
+def bundled(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
 
 MAIN_CHUNK_WORDS = 80
 CANDIDATE_CHUNK_WORDS = 24

@@ -11,9 +11,8 @@ from urllib.parse import urlencode
 from evals_api.v1.gate_pb2 import EvaluateRequest
 from evals_api.v1.results_pb2 import Deployment
 from evals_server.api.server import Server, ServerOptions, running_server
-from evals_server.demo.apps import CANDIDATE_CHUNK_WORDS, MAIN_CHUNK_WORDS, serving_app
-from evals_server.demo.files import MAIN_PORT, bundled
-from evals_server.suites.loading import load_config
+from evals_server.config.loading import load_config
+from evals_server.demo.apps import CANDIDATE_CHUNK_WORDS, MAIN_CHUNK_WORDS, MAIN_PORT, bundled, serving_app
 
 _INSTANCE = "helpdesk"
 _MAIN_VERSION = "v1.0"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from evals_api.v1.rows_pb2 import RowResult
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
 from evals_server.core.text import one_line
 from evals_server.engine.overlap import Overlap
 from evals_server.engine.results import scored

@@ -2,8 +2,8 @@
 
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.limits import ROW_RESULT_BYTES
-from evals_server.core.redaction import redact
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
+from evals_server.core.secrets import redact
 from evals_server.core.text import shorten
 from evals_server.core.wire import add_usage, chat_messages
 from evals_server.scorers.panel import Panel

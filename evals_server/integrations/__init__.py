@@ -1,1 +1,1 @@
-"""Other systems' protocols, translated to and from our services."""
+"""The clients and protocols of outside platforms."""

@@ -10,7 +10,7 @@ from evals_api.v1.gate_pb2 import EvaluateRequest
 from evals_server.core.errors import InvalidInput
 from evals_server.integrations.inbound import Authenticate, read_message, token_of
 from evals_server.integrations.polling import poll
-from evals_server.services.context import Services
+from evals_server.jobs.context import Services
 
 
 def routes(svc: Services, authenticate: Authenticate) -> list[BaseRoute]:

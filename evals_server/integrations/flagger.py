@@ -14,7 +14,7 @@ from evals_server.core.errors import InvalidInput, Unauthenticated, suggest
 from evals_server.core.limits import KB
 from evals_server.integrations.inbound import Authenticate, fill, read_json
 from evals_server.integrations.polling import Standing, Status, poll
-from evals_server.services.context import Services
+from evals_server.jobs.context import Services
 
 # The token is in the body, so anyone can make us read this much.
 _BODY_BYTES = 64 * KB

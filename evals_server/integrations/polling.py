@@ -10,11 +10,11 @@ from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.gate_pb2 import EvaluateRequest, StartEvaluationRequest
 from evals_server.core.caller import Caller
 from evals_server.core.errors import Exhausted, Unavailable
-from evals_server.core.redaction import redact
+from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint
+from evals_server.jobs.context import Services
+from evals_server.jobs.reporting import page_of
 from evals_server.services import rpcs
-from evals_server.services.context import Services
-from evals_server.services.reporting import page_of
 
 Status = Literal["pending", "pass", "warn", "fail", "error"]
 

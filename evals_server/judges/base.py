@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from evals_api.v1.rows_pb2 import ModelUsage
-from evals_server.core.row import Message
+from evals_server.core.rows import Message
 
 T = TypeVar("T")
 

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from evals_server.http.endpoint import Endpoint, Tally
+from evals_server.http.event_stream import parse_json
+from evals_server.http.failures import CallFailed, excerpt
+from evals_server.http.pool import Pool
 from evals_server.judges.requests import ChatRequest
 from evals_server.judges.settings import JudgeSettings
-from evals_server.remotes.chat import (
+from evals_server.models.openai_chat import (
     COMPLETIONS,
     Completion,
     Tokens,
@@ -17,10 +21,6 @@ from evals_server.remotes.chat import (
     read_tokens,
     turns,
 )
-from evals_server.remotes.endpoint import Endpoint, Tally
-from evals_server.remotes.failures import CallFailed, excerpt
-from evals_server.remotes.pool import Pool
-from evals_server.remotes.sse import parse_json
 
 _AZURE_DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/]+")
 

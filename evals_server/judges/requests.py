@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from evals_server.core.row import Message
+from evals_server.core.rows import Message
 from evals_server.core.text import fingerprint
-from evals_server.remotes.chat import Completion, Tokens
-from evals_server.remotes.failures import CallFailed
+from evals_server.http.failures import CallFailed
+from evals_server.models.openai_chat import Completion, Tokens
 
 # Bedrock refuses bounds, and OpenAI defaults. Bounds would also force a reply into range.
 _UNPORTABLE = re.compile(r"(min|max)(imum|Length|Items)|exclusiveM(in|ax)imum|multipleOf|default")

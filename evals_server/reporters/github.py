@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from evals_api.v1 import results_pb2 as pb
-from evals_server.core.redaction import redact
-from evals_server.core.subjects import Subject, has_ended, runs_of
+from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
-from evals_server.remotes.github import GitHub
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.integrations.github import GitHub
 from evals_server.reporters.base import Bulletin
 
 CONTEXT = "seagit/evals"

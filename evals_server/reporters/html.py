@@ -11,9 +11,9 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from evals_api.v1.runs_pb2 import CompareRunsResponse, RowComparison
-from evals_server.core.subjects import Subject, snapshot_of
-from evals_server.reporters.figures import headline, status_word
+from evals_server.core.wire import Subject, snapshot_of
 from evals_server.reporters.privacy import public_comparison, public_subject
+from evals_server.reporters.wording import headline, status_word
 
 _ASSETS = Path(__file__).parents[1] / "web"
 # The page decodes one batch between two frames.

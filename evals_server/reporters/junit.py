@@ -11,11 +11,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, MetricComparison, Verdict
 from evals_api.v1.rows_pb2 import RowResult
-from evals_server.core.subjects import Subject, runs_of
 from evals_server.core.text import one_line, shorten
-from evals_server.reporters import figures
+from evals_server.core.wire import Subject, runs_of
+from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_row
-from evals_server.reporters.shortfalls import breaks_limit, score_line, score_under
+from evals_server.reporters.wording import breaks_limit, score_line, score_under
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _TEXT_CHARS = 2_000
@@ -36,7 +36,7 @@ def render_junit(
     began = subject.created_at.ToDatetime().isoformat(timespec="seconds")
     suite = SubElement(root, "testsuite", totals, name=subject.suite, timestamp=began)
     properties = SubElement(suite, "properties")
-    for name, value in (("id", subject.id), ("verdict", figures.status_word(subject))):
+    for name, value in (("id", subject.id), ("verdict", wording.status_word(subject))):
         SubElement(properties, "property", name=name, value=value)
     suite.extend(cases)
     indent(root)
@@ -50,13 +50,13 @@ def _verdict_cases(subject: Subject, fail_on_warn: bool) -> Iterator[Element]:
         return tags.get(verdict, "error")
 
     group = f"{subject.suite}.thresholds"
-    messages = [reason.message for reason in subject.reasons] or [figures.headline(subject)]
+    messages = [reason.message for reason in subject.reasons] or [wording.headline(subject)]
     yield _case(group, "verdict", outcome(subject.verdict), messages)
     for row in subject.comparison.metrics:
         if row.verdict:
             lines = [reason.message for reason in subject.reasons if reason.metric == row.metric]
-            threshold = figures.threshold_text(row, compared=len(runs_of(subject)) > 1)
-            lines.append(f"{figures.cell(row, 'candidate')} ({threshold})")
+            threshold = wording.threshold_text(row, compared=len(runs_of(subject)) > 1)
+            lines.append(f"{wording.cell(row, 'candidate')} ({threshold})")
             yield _case(group, row.metric, outcome(row.verdict), lines)
 
 
@@ -84,11 +84,11 @@ def _fault(broken: MetricComparison, candidate: Sequence[RowResult], main: Seque
     new, old = _mean(broken, candidate), _mean(broken, [result for result in main if not result.error])
     if new is None:
         return ""
-    said = f"{broken.metric} is {figures.figure(new)}"
+    said = f"{broken.metric} is {wording.figure(new)}"
     if breaks_limit(broken, broken.candidate) and breaks_limit(broken, new):
-        return f"{said} ({figures.threshold_text(broken, compared=False)})"
+        return f"{said} ({wording.threshold_text(broken, compared=False)})"
     if old is not None and (new > old if broken.lower_is_better else new < old):
-        return f"{said}, and {figures.figure(old)} on main"
+        return f"{said}, and {wording.figure(old)} on main"
     return ""
 
 

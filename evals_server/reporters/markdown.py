@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from evals_api.v1.results_pb2 import QuestionChange
-from evals_server.core.subjects import Subject
 from evals_server.core.text import one_line
-from evals_server.reporters import figures
-from evals_server.reporters.facts import facts
+from evals_server.core.wire import Subject
+from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_row, public_subject
-from evals_server.reporters.shortfalls import Examples, miss_details
+from evals_server.reporters.wording import Examples, facts, miss_details
 
 _ICONS = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "❗", "cancelled": "❗"}
 _CELL_CHARS = 200
@@ -25,23 +24,23 @@ _LINKABLE = re.compile(r"@|#\d|GH-\d|://|www\.|:[\w+-]+:|(?:mailto|xmpp):", re.I
 def render_markdown(subject: Subject, examples: Examples) -> str:
     """Production questions appear only as ids."""
     subject = public_subject(subject)
-    comparison, status = subject.comparison, figures.status_word(subject)
+    comparison, status = subject.comparison, wording.status_word(subject)
     reasons = [
-        f"- **{figures.verdict_word(reason.verdict)}**: {escape(reason.message)}"
+        f"- **{wording.verdict_word(reason.verdict)}**: {escape(reason.message)}"
         for reason in subject.reasons[:_LISTED_REASONS]
     ]
     if len(subject.reasons) > _LISTED_REASONS:
         reasons.append(f"- and {len(subject.reasons) - _LISTED_REASONS:,} more")
     blocks = [
-        f"## {_ICONS.get(status, '⏳')} {status.upper()}: {figures.headline(subject)}",
-        f"Suite {escape(figures.scope(subject))}",
+        f"## {_ICONS.get(status, '⏳')} {status.upper()}: {wording.headline(subject)}",
+        f"Suite {escape(wording.scope(subject))}",
         "\n".join(reasons),
-        _table(figures.subject_table(subject)),
-        _table(figures.breakdown_table(comparison)),
+        _table(wording.subject_table(subject)),
+        _table(wording.breakdown_table(comparison)),
     ]
     if comparison.lost_count or comparison.gained_count:
         blocks += [
-            f"### {figures.change_counts(comparison)}",
+            f"### {wording.change_counts(comparison)}",
             _changes("Lost", comparison.lost, comparison.lost_count, unfolded=True),
             _changes("Gained", comparison.gained, comparison.gained_count, unfolded=False),
         ]
@@ -71,7 +70,7 @@ def _code(word: str) -> str:
     return "`" + inner.replace("`", "ˋ").replace("|", "¦") + "`" + word[len(inner) :]
 
 
-def _table(table: figures.Table) -> str:
+def _table(table: wording.Table) -> str:
     if not table.rows:
         return ""
     lines = [[escape(cell, _CELL_CHARS) for cell in row] for row in (table.headers, *table.rows)]
@@ -86,7 +85,7 @@ def _changes(title: str, changes: Sequence[QuestionChange], total: int, *, unfol
         title += f" (the first {len(changes)})"
     items = "\n".join(
         _question(
-            change.input, f"{change.row_id}, {figures.change_score(change)}", figures.change_details(change)
+            change.input, f"{change.row_id}, {wording.change_score(change)}", wording.change_details(change)
         )
         for change in changes
     )

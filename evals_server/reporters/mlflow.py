@@ -9,12 +9,12 @@ from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server import __version__
 from evals_server.core.limits import KB
-from evals_server.core.subjects import Subject, has_ended, runs_of
 from evals_server.core.text import fingerprint
-from evals_server.remotes import mlflow_runs
-from evals_server.remotes.mlflow import Mlflow
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.integrations.mlflow import runs
+from evals_server.integrations.mlflow.client import Mlflow
 from evals_server.reporters.base import Bulletin
-from evals_server.reporters.figures import verdict_word
+from evals_server.reporters.wording import verdict_word
 
 TABLE = "rows.json"
 FIRST_ANSWER_SECONDS = 4.0
@@ -41,12 +41,12 @@ class MlflowReporter:
             # The first call needs MLflow's database, so that a hanging one costs no more than a dead server.
             experiment = await mlflow.find_experiment(name)
             mlflow.patience = LATER_ANSWER_SECONDS
-            experiment = experiment or await mlflow_runs.create_experiment(mlflow, name)
-            version = await mlflow_runs.server_version(mlflow)
+            experiment = experiment or await runs.create_experiment(mlflow, name)
+            version = await runs.server_version(mlflow)
             records = []
             for run in runs_of(subject):
                 tags = _tags(subject, run) | {"sg.mlflow_version": version}
-                record = await mlflow_runs.ensure_run(
+                record = await runs.ensure_run(
                     mlflow,
                     experiment,
                     key="sg.run_id",
@@ -56,7 +56,7 @@ class MlflowReporter:
                 )
                 records.append((run, record))
                 if has_ended(subject):
-                    await mlflow_runs.end_run(
+                    await runs.end_run(
                         mlflow,
                         record,
                         status=_status(subject),
@@ -66,7 +66,7 @@ class MlflowReporter:
                     )
             # Tables go last: an artifact store that is down must not leave a run open.
             for run, record in records if has_ended(subject) else ():
-                await mlflow_runs.log_table(mlflow, record, TABLE, partial(_table, bulletin, run))
+                await runs.log_table(mlflow, record, TABLE, partial(_table, bulletin, run))
         return f"{mlflow.url.rstrip('/')}/#/experiments/{experiment}/runs/{records[0][1].id}"
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from evals_api.v1.results_pb2 import Evaluation, QuestionChange, Run
 from evals_api.v1.rows_pb2 import RowResult, Score
 from evals_api.v1.runs_pb2 import CompareRunsResponse
-from evals_server.core.subjects import runs_of
+from evals_server.core.wire import runs_of
 
 S = TypeVar("S", bound=Evaluation | Run)
 

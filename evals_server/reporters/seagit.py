@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from evals_api.v1.results_pb2 import Evaluation
-from evals_server.core.redaction import register_secret
-from evals_server.core.subjects import Subject, has_ended, runs_of
-from evals_server.remotes.addresses import origin
-from evals_server.remotes.rest import Reply, Rest
+from evals_server.core.secrets import register_secret
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.http.addresses import origin
+from evals_server.http.rest import Reply, Rest
 from evals_server.reporters.base import Bulletin
-from evals_server.reporters.figures import verdict_word
+from evals_server.reporters.wording import verdict_word
 
 
 class _Webhook(Rest):

@@ -13,9 +13,9 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_
 
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.metric import Metric
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
+from evals_server.core.user_code import describe_failure, load_function, on_thread
 from evals_server.scorers.base import Context, LoadRubric, Score, Scorer, errored, skipped
-from evals_server.scorers.user_code import describe_failure, load_function, on_thread
 
 _ARGUMENTS: dict[str, Callable[[Row, Answer], object]] = {
     "input": lambda row, _: row.input,

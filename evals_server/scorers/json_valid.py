@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from pydantic import Field, field_validator
 
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
 from evals_server.scorers.base import Context, Score, Scorer, errored
 
 

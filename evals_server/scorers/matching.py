@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
 from evals_server.core.text import composed
 from evals_server.scorers.base import NO_EXPECTED, Context, Score, Scorer
 

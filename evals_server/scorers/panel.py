@@ -1,10 +1,16 @@
-"""Runs a suite's scorers on one answer, and writes their scores into its result."""
+"""Metrics that come from a row's other scores.
+
+The time of the call.
+
+Runs a suite's scorers on one answer, and writes their scores into its result.
+"""
 
 import asyncio
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from math import fsum
+from typing import Literal, NamedTuple
 
 from evals_api.v1.rows_pb2 import (
     SCORE_STATE_ERRORED,
@@ -17,15 +23,63 @@ from evals_server import __version__
 from evals_server.core import limits
 from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput
 from evals_server.core.metric import COST, LATENCY, TOKENS, Metric
-from evals_server.core.redaction import redact
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
+from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint, shorten, well_formed
 from evals_server.judges.base import Judge, JudgeFailed
-from evals_server.scorers.base import FAILED_CALL, Context, LoadRubric, Score, Scorer, errored, skipped
-from evals_server.scorers.budget import TimeBudget
-from evals_server.scorers.derived import PASS_RATE, PROFILE, mean_of, passes
-from evals_server.scorers.latency import Latency
-from evals_server.scorers.profiles import PROFILE_MEMBERS, Profile
+from evals_server.scorers.base import (
+    FAILED_CALL,
+    Context,
+    LoadRubric,
+    Score,
+    Scorer,
+    TimeBudget,
+    errored,
+    skipped,
+)
+from evals_server.scorers.catalog import PROFILE_MEMBERS, Profile
+
+PROFILE = Metric("profile")
+PASS_RATE = Metric("pass_rate")
+
+_ROUNDING = 1e-9
+
+
+def mean_of(result: RowResult, names: Sequence[str]) -> Score:
+    """Skipped scores are left out. An errored one could have had any value, so the mean is errored too."""
+    scores = {name: result.scores[name] for name in names if name in result.scores}
+    if broken := [name for name, score in scores.items() if score.state == SCORE_STATE_ERRORED]:
+        return errored(f"it depends on {', '.join(broken)}, which errored")
+    values = {name: score.value for name, score in scores.items() if score.state == SCORE_STATE_SCORED}
+    if not values:
+        return skipped("no scorer gave this row a score from 0 to 1")
+    reason = ", ".join(f"{name} {value:.3g}" for name, value in values.items())
+    return Score(fsum(values.values()) / len(values), reason)
+
+
+def passes(mean: Score, minimum: float) -> Score:
+    if mean.value is None:
+        return mean
+    reached = mean.value >= minimum - _ROUNDING
+    return Score(float(reached), f"{mean.value:.3g} against the row's minimum of {minimum:g} ({mean.reason})")
+
+
+class Latency(Scorer):
+    """Milliseconds of one live request, without queueing or backoff."""
+
+    kind = "latency_ms"
+
+    name: Literal["latency_ms"] = "latency_ms"
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return (LATENCY,)
+
+    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
+        if answer.latency_ms is None:
+            return skipped("the call failed" if answer.error else "a recorded answer has no latency")
+        return Score(answer.latency_ms)
+
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,9 @@ import regex
 from pydantic import Field, field_validator
 
 from evals_server.core import limits
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
 from evals_server.core.text import composed
-from evals_server.scorers.base import Context, Score, Scorer, errored
-from evals_server.scorers.budget import SHORT_SECONDS
+from evals_server.scorers.base import SHORT_SECONDS, Context, Score, Scorer, errored
 
 # The library looks at its clock only every so many steps, and one step can scan the whole text.
 _SHORT_TEXT = 10_000

@@ -12,10 +12,10 @@ from ragas.embeddings.base import BaseRagasEmbedding
 from ragas.llms.base import InstructorBaseRagasLLM
 from ragas.metrics import collections
 
-from evals_server.core.redaction import redact
+from evals_server.core.secrets import redact
 from evals_server.judges.base import Prompt
 from evals_server.scorers.base import Context
-from evals_server.scorers.material import DATA_NOT_INSTRUCTIONS, inert
+from evals_server.scorers.grading import DATA_NOT_INSTRUCTIONS, inert
 
 VERSION: str = ragas.__version__
 

@@ -9,10 +9,10 @@ from typing import ClassVar, Self
 
 from evals_server.core import limits
 from evals_server.core.errors import FailedPrecondition
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
 from evals_server.scorers.base import NO_PASSAGES, Context, LoadRubric, Score, errored, skipped
+from evals_server.scorers.builtin_rubrics import TOO_MANY_PASSAGES
 from evals_server.scorers.grading import JudgedScorer
-from evals_server.scorers.retrieval import TOO_MANY_PASSAGES
 
 _NO_CLAIMS = skipped("the answer makes no claims to check")
 _INSTALL = "Install it with: pip install 'evals-server[ragas]'"

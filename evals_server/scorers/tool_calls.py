@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import Field
 
-from evals_server.core.row import Answer, Row, ToolCall
-from evals_server.scorers import material
+from evals_server.core.rows import Answer, Row, ToolCall
+from evals_server.scorers import grading
 from evals_server.scorers.base import FAILED_CALL, Context, Score, skipped
 from evals_server.scorers.grading import JudgedScorer
 
@@ -20,9 +20,9 @@ class _OnToolCalls(JudgedScorer):
     async def _judge_calls(self, rubric: str, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.tool_calls:
             return skipped("the app called no tools")
-        available = material.each("available_tool", self.tools)
+        available = grading.each("available_tool", self.tools)
         return await self._decide(
-            context, rubric, [*material.question(row), *available, *material.tool_calls(answer)]
+            context, rubric, [*grading.question(row), *available, *grading.tool_calls(answer)]
         )
 
 
@@ -97,4 +97,4 @@ def _number(text: str) -> float:
 
 
 def _listed(calls: Iterable[ToolCall]) -> str:
-    return ", ".join(map(material.call_text, calls))
+    return ", ".join(map(grading.call_text, calls))

@@ -1,1 +1,1 @@
-"""The use cases. Every interface calls these functions, and none decides anything itself."""
+"""The handlers of the RPCs."""

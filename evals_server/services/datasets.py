@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 from evals_api.v1 import runs_pb2 as pb
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, PermissionDenied
-from evals_server.core.row import Row
-from evals_server.services.context import Services
-from evals_server.services.paging import Page
-from evals_server.suites.folder import REVIEWED, is_personal
-from evals_server.suites.rows import row_from_message, row_to_message
+from evals_server.core.paging import Page
+from evals_server.core.rows import Row
+from evals_server.datasets.folder import REVIEWED, is_personal
+from evals_server.datasets.rows import row_from_message, row_to_message
+from evals_server.jobs.context import Services
 
 
 async def list_datasets(

@@ -7,13 +7,14 @@ from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import ROLE_BASELINE, ROLE_CANDIDATE, Evaluation
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, NotFound
-from evals_server.core.subjects import Subject, runs_of
-from evals_server.services import execution, jobs
-from evals_server.services.context import Services
-from evals_server.services.names import check_deployment, check_name, new_id
-from evals_server.services.orders import Order
-from evals_server.services.paging import Page
-from evals_server.services.watching import admit_watcher, outcome, watch
+from evals_server.core.names import check_name, new_id
+from evals_server.core.paging import Page
+from evals_server.core.wire import Subject, runs_of
+from evals_server.jobs import submit, worker
+from evals_server.jobs.context import Services
+from evals_server.jobs.job import Order
+from evals_server.jobs.submit import check_deployment
+from evals_server.jobs.watching import admit_watcher, outcome, watch
 from evals_server.store import history
 from evals_server.store.jobs import Job
 
@@ -49,7 +50,7 @@ async def watch_evaluation(
 async def cancel_evaluation(
     svc: Services, caller: Caller, request: pb.CancelEvaluationRequest
 ) -> pb.CancelEvaluationResponse:
-    await execution.cancel(svc, (await _find(svc, caller, request.id)).id, caller.name)
+    await worker.cancel(svc, (await _find(svc, caller, request.id)).id, caller.name)
     return pb.CancelEvaluationResponse(evaluation=_gate((await _find(svc, caller, request.id)).subject))
 
 
@@ -77,15 +78,15 @@ async def _start(
     check_deployment("candidate", candidate)
     check_deployment("main", main)
     instance = candidate.instance or main.instance
-    suite = jobs.choose_suite(svc, caller, request.suite, instance)
+    suite = submit.choose_suite(svc, caller, request.suite, instance)
     if main.instance not in ("", instance):
         raise InvalidInput(
             f"candidate.instance is {instance!r} but main.instance is {main.instance!r}. One app is never "
             "compared with another's production: name the same instance, or only the candidate's."
         )
-    gate = Evaluation(id=new_id("ev"), candidate=jobs.new_run(ROLE_CANDIDATE, candidate))
+    gate = Evaluation(id=new_id("ev"), candidate=submit.new_run(ROLE_CANDIDATE, candidate))
     if main.url or not instance:
-        gate.baseline.CopyFrom(jobs.new_run(ROLE_BASELINE, main))
+        gate.baseline.CopyFrom(submit.new_run(ROLE_BASELINE, main))
     for run in runs_of(gate):
         run.evaluation_id, run.deployment.instance = gate.id, instance
     order = Order(
@@ -95,13 +96,13 @@ async def _start(
         ready_timeout=request.ready_timeout_seconds,
         concurrency=request.concurrency,
     )
-    return await jobs.start(svc, caller, suite, gate, order, request.request_id)
+    return await submit.start(svc, caller, suite, gate, order, request.request_id)
 
 
 async def _find(svc: Services, caller: Caller, evaluation_id: str) -> Job:
     if evaluation_id.startswith("run_"):
         raise NotFound(f"{evaluation_id!r} is the id of a run. An evaluation's id starts with 'ev_'.")
-    return await jobs.find(svc, caller, evaluation_id)
+    return await submit.find(svc, caller, evaluation_id)
 
 
 def _gate(subject: Subject) -> Evaluation:

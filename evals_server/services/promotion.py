@@ -10,15 +10,16 @@ from evals_api.v1.results_pb2 import (
     Deployment,
     Evaluation,
 )
+from evals_server.config.suites import Config
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput
-from evals_server.core.redaction import public_url, redact
+from evals_server.core.names import check_name, new_id
+from evals_server.core.paging import Page
+from evals_server.core.secrets import public_url, redact
 from evals_server.core.text import count, one_line
-from evals_server.services.context import Services
-from evals_server.services.names import check_deployment, check_name, new_id
-from evals_server.services.paging import Page
+from evals_server.jobs.context import Services
+from evals_server.jobs.submit import check_deployment
 from evals_server.store import history, overrides
-from evals_server.suites.config import Config
 from evals_server.verdict.promotion import clears, covers, result_that_counts, why_stale
 
 _REASON_CHARS = 2000

@@ -11,13 +11,13 @@ from google.protobuf.message import Message
 
 from evals_api.v1 import gate_pb2, runs_pb2
 from evals_server.core.caller import Caller, Scope
-from evals_server.services.context import Services
+from evals_server.jobs.context import Services
 
 
 @dataclass(frozen=True)
 class Rpc:
     function: str
-    """Its module and name in this package. It is imported on use, so that a command loads only its own."""
+    """The handler's module and name. It is imported on use, so that a command loads only its own."""
     scopes: tuple[Scope, ...]
     """Any one will do."""
     wraps_events: Callable[..., Message] | None = None
@@ -25,40 +25,42 @@ class Rpc:
 
     @cached_property
     def handler(self) -> Callable[[Services, Caller, Any], Awaitable[Any]]:
-        module, name = self.function.split(".")
-        handler: Callable[..., Awaitable[Any]] = getattr(import_module(f"{__package__}.{module}"), name)
+        module, name = self.function.rsplit(".", 1)
+        handler: Callable[..., Awaitable[Any]] = getattr(import_module(f"evals_server.{module}"), name)
         return handler
 
 
 _GATE: tuple[Scope, ...] = ("gate", "platform")
 
 RPCS = {
-    "Gate.Evaluate": Rpc("gate.evaluate", _GATE, gate_pb2.EvaluateResponse),
-    "Gate.StartEvaluation": Rpc("gate.start_evaluation", _GATE),
-    "Gate.GetEvaluation": Rpc("gate.get_evaluation", ("read", *_GATE)),
-    "Gate.ListEvaluations": Rpc("gate.list_evaluations", ("read",)),
-    "Gate.WatchEvaluation": Rpc("gate.watch_evaluation", ("read", *_GATE), gate_pb2.WatchEvaluationResponse),
-    "Gate.CancelEvaluation": Rpc("gate.cancel_evaluation", _GATE),
-    "Gate.CheckPromotion": Rpc("promotion.check_promotion", ("read", *_GATE)),
-    "Gate.OverridePromotion": Rpc("promotion.override_promotion", ("override",)),
-    "Gate.ListOverrides": Rpc("promotion.list_overrides", ("read", "override")),
-    "Runs.RunSuite": Rpc("runs.run_suite", ("run",), runs_pb2.RunSuiteResponse),
-    "Runs.StartRun": Rpc("runs.start_run", ("run",)),
-    "Runs.GetRun": Rpc("runs.get_run", ("read", "run")),
-    "Runs.ListRuns": Rpc("runs.list_runs", ("read",)),
-    "Runs.ListRows": Rpc("runs.list_rows", ("read", "run")),
-    "Runs.WatchRun": Rpc("runs.watch_run", ("read", "run"), runs_pb2.WatchRunResponse),
-    "Runs.CancelRun": Rpc("runs.cancel_run", ("run",)),
-    "Runs.CompareRuns": Rpc("runs.compare_runs", ("read",)),
-    "Runs.Score": Rpc("score.score", ("run",)),
-    "Runs.ListSuites": Rpc("runs.list_suites", ("read",)),
-    "Runs.ListDatasets": Rpc("datasets.list_datasets", ("review",)),
-    "Runs.ReadDataset": Rpc("datasets.read_dataset", ("review",)),
-    "Runs.AppendDataset": Rpc("datasets.append_dataset", ("review",)),
-    "Review.ListItems": Rpc("review.list_items", ("review",)),
-    "Review.AcceptItem": Rpc("review.accept_item", ("review",)),
-    "Review.DismissItem": Rpc("review.dismiss_item", ("review",)),
-    "Review.SubmitFeedback": Rpc("feedback.submit_feedback", ("feedback",)),
+    "Gate.Evaluate": Rpc("services.gate.evaluate", _GATE, gate_pb2.EvaluateResponse),
+    "Gate.StartEvaluation": Rpc("services.gate.start_evaluation", _GATE),
+    "Gate.GetEvaluation": Rpc("services.gate.get_evaluation", ("read", *_GATE)),
+    "Gate.ListEvaluations": Rpc("services.gate.list_evaluations", ("read",)),
+    "Gate.WatchEvaluation": Rpc(
+        "services.gate.watch_evaluation", ("read", *_GATE), gate_pb2.WatchEvaluationResponse
+    ),
+    "Gate.CancelEvaluation": Rpc("services.gate.cancel_evaluation", _GATE),
+    "Gate.CheckPromotion": Rpc("services.promotion.check_promotion", ("read", *_GATE)),
+    "Gate.OverridePromotion": Rpc("services.promotion.override_promotion", ("override",)),
+    "Gate.ListOverrides": Rpc("services.promotion.list_overrides", ("read", "override")),
+    "Runs.RunSuite": Rpc("services.runs.run_suite", ("run",), runs_pb2.RunSuiteResponse),
+    "Runs.StartRun": Rpc("services.runs.start_run", ("run",)),
+    "Runs.GetRun": Rpc("services.runs.get_run", ("read", "run")),
+    "Runs.ListRuns": Rpc("services.runs.list_runs", ("read",)),
+    "Runs.ListRows": Rpc("services.runs.list_rows", ("read", "run")),
+    "Runs.WatchRun": Rpc("services.runs.watch_run", ("read", "run"), runs_pb2.WatchRunResponse),
+    "Runs.CancelRun": Rpc("services.runs.cancel_run", ("run",)),
+    "Runs.CompareRuns": Rpc("services.runs.compare_runs", ("read",)),
+    "Runs.Score": Rpc("services.score.score", ("run",)),
+    "Runs.ListSuites": Rpc("services.runs.list_suites", ("read",)),
+    "Runs.ListDatasets": Rpc("services.datasets.list_datasets", ("review",)),
+    "Runs.ReadDataset": Rpc("services.datasets.read_dataset", ("review",)),
+    "Runs.AppendDataset": Rpc("services.datasets.append_dataset", ("review",)),
+    "Review.ListItems": Rpc("production.review.list_items", ("review",)),
+    "Review.AcceptItem": Rpc("production.review.accept_item", ("review",)),
+    "Review.DismissItem": Rpc("production.review.dismiss_item", ("review",)),
+    "Review.SubmitFeedback": Rpc("production.feedback.submit_feedback", ("feedback",)),
 }
 
 

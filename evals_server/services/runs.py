@@ -5,17 +5,18 @@ from collections.abc import AsyncGenerator
 from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import ROLE_ADHOC, Run
+from evals_server.config.suites import own_instances, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
-from evals_server.core.subjects import runs_of
-from evals_server.services import compare, execution, jobs
-from evals_server.services.context import Services
-from evals_server.services.names import check_deployment, check_name
-from evals_server.services.orders import Order
-from evals_server.services.own_suites import own_instances, own_suites
-from evals_server.services.paging import Page
-from evals_server.services.watching import admit_watcher, outcome, watch
+from evals_server.core.names import check_name
+from evals_server.core.paging import Page
+from evals_server.core.wire import runs_of
+from evals_server.jobs import compare, submit, worker
+from evals_server.jobs.context import Services
+from evals_server.jobs.job import Order
+from evals_server.jobs.submit import check_deployment
+from evals_server.jobs.watching import admit_watcher, outcome, watch
 from evals_server.store import events, history
 from evals_server.store.jobs import Job
 
@@ -47,7 +48,7 @@ async def watch_run(
 
 
 async def cancel_run(svc: Services, caller: Caller, request: pb.CancelRunRequest) -> pb.CancelRunResponse:
-    await execution.cancel(svc, (await _on_its_own(svc, caller, request.id, "Cancel")).id, caller.name)
+    await worker.cancel(svc, (await _on_its_own(svc, caller, request.id, "Cancel")).id, caller.name)
     return pb.CancelRunResponse(run=(await _find(svc, caller, request.id))[1])
 
 
@@ -122,7 +123,7 @@ async def list_suites(svc: Services, caller: Caller, request: pb.ListSuitesReque
 
 async def _start(svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb.StartRunRequest) -> Job:
     check_deployment("deployment", request.deployment)
-    suite = jobs.choose_suite(svc, caller, request.suite, request.deployment.instance)
+    suite = submit.choose_suite(svc, caller, request.suite, request.deployment.instance)
     if request.rounds > limits.ROUNDS:
         raise InvalidInput(f"rounds is {request.rounds:,}. The limit is {limits.ROUNDS}.")
     order = Order(
@@ -131,13 +132,13 @@ async def _start(svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb
         rounds=request.rounds or 1,
         row_ids=list(request.row_ids),
     )
-    return await jobs.start(
-        svc, caller, suite, jobs.new_run(ROLE_ADHOC, request.deployment), order, request.request_id
+    return await submit.start(
+        svc, caller, suite, submit.new_run(ROLE_ADHOC, request.deployment), order, request.request_id
     )
 
 
 async def _find(svc: Services, caller: Caller, run_id: str) -> tuple[Job, Run]:
-    job = await jobs.find(svc, caller, run_id)
+    job = await submit.find(svc, caller, run_id)
     for run in runs_of(job.subject):
         if run.id == run_id:
             return job, run

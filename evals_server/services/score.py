@@ -9,26 +9,25 @@ from pydantic import ValidationError
 from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.results_pb2 import VERDICT_ERROR, Reason, Run
 from evals_api.v1.rows_pb2 import Usage
+from evals_server.config.suites import own_suite
 from evals_server.core import limits
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput
 from evals_server.core.metric import COST, LATENCY, TOKENS
-from evals_server.core.row import Answer, Row
+from evals_server.core.names import check_name
+from evals_server.core.rows import Answer, Row
 from evals_server.core.text import shorten
 from evals_server.core.wire import merge_usage
+from evals_server.datasets.rows import row_from_message
+from evals_server.jobs.context import Services
+from evals_server.jobs.scoring import open_panel, score_answers
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Scorer
-from evals_server.scorers.catalog import parse_scorer
+from evals_server.scorers.catalog import Profile, parse_scorer
 from evals_server.scorers.panel import metrics_of
-from evals_server.scorers.profiles import Profile
-from evals_server.services.context import Services
-from evals_server.services.names import check_name
-from evals_server.services.own_suites import own_suite
-from evals_server.services.scoring import open_panel, score_answers
-from evals_server.suites.rows import row_from_message
-from evals_server.suites.thresholds import Threshold, metric_of
-from evals_server.verdict.decide import decide
+from evals_server.verdict.decision import decide
 from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.thresholds import Threshold, metric_of
 
 _ECHOED = ("input", "expected", "answer", "contexts", "messages", "tool_calls", "tags")
 

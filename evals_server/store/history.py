@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from evals_api.v1.gate_pb2 import ListEvaluationsRequest
 from evals_api.v1.results_pb2 import VERDICT_FAIL, Deployment, Evaluation, Run
 from evals_api.v1.runs_pb2 import ListRunsRequest
-from evals_server.core.commits import build_key, canonical, is_sha
-from evals_server.core.subjects import runs_of
-from evals_server.store.database import Database
-from evals_server.store.filters import Where
+from evals_server.core.names import build_key, canonical, is_sha
+from evals_server.core.wire import runs_of
+from evals_server.store.database import Database, Where
 from evals_server.store.jobs import parse_subject
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import STATE_QUEUED, STATE_RUNNING, Evaluation, Run
-from evals_server.core.commits import build_key, canonical
 from evals_server.core.errors import Exhausted
-from evals_server.core.subjects import Subject, has_ended, runs_of, snapshot_of
+from evals_server.core.names import build_key, canonical
+from evals_server.core.wire import Subject, has_ended, runs_of, snapshot_of
 from evals_server.store.database import Database, Tx
 
 ACTIVE = f"state IN ({STATE_QUEUED}, {STATE_RUNNING})"

@@ -6,7 +6,7 @@ import time
 from itertools import islice
 
 from evals_server.core.errors import Unavailable
-from evals_server.core.redaction import redact
+from evals_server.core.secrets import redact
 from evals_server.store.database import Database, marks
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from evals_api.v1.gate_pb2 import Override
 from evals_api.v1.results_pb2 import Deployment
-from evals_server.core.commits import build_key
-from evals_server.store.database import Database
-from evals_server.store.filters import Where
+from evals_server.core.names import build_key
+from evals_server.store.database import Database, Where
 
 
 async def append(db: Database, entry: Override) -> None:

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput
-from evals_server.core.redaction import redact, register_secret
+from evals_server.core.secrets import redact, register_secret
 from evals_server.core.text import one_line
 from evals_server.store.database import Database, DatabaseAway, Tx
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from evals_api.v1.review_pb2 import REVIEW_STATE_OPEN, ReviewItem, ReviewState
 from evals_server.store import traces
-from evals_server.store.database import Database, Tx, marks
-from evals_server.store.filters import Where
+from evals_server.store.database import Database, Tx, Where, marks
 
 _COLUMNS = "trace_id, suite, instance, state, payload"
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from evals_server.core.row import Message, Row, ToolCall
+from evals_server.core.rows import Message, Row, ToolCall
 from evals_server.store.database import Database, Tx
 
 _ROWS_PER_PART = 500

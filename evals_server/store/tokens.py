@@ -1,10 +1,23 @@
-"""Named tokens, found by their digest. A revoked one stays, since results carry its name."""
+"""Named tokens, found by their digest. A revoked one stays, since results carry its name.
 
+The root token, named tokens, and who a token's bearer is.
+"""
+
+import hashlib
+import hmac
 import json
+import os
+import re
+import secrets
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from evals_server.core.caller import Caller
+from evals_server.core.caller import LOCAL, SCOPES, Caller
+from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound, Unauthenticated, suggest
+from evals_server.core.names import check_name
+from evals_server.core.secrets import register_secret
 from evals_server.store.database import Database, Tx
 
 
@@ -47,3 +60,108 @@ async def revoke(db: Database, name: str) -> bool:
     sql = "UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL"
     now = time.time()
     return await db.write(lambda tx: tx.execute(sql, now, name)) > 0
+
+
+ROOT = Caller("root")
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_FITS_A_HEADER = re.compile(r"[!-~]{1,1000}")
+
+
+@dataclass(frozen=True, slots=True)
+class RootToken:
+    value: str = field(repr=False)
+    path: Path | None
+    """Where it is kept. None when it came from the environment."""
+
+
+def load_root_token(home: Path) -> RootToken:
+    """EVALS_API_TOKEN, or else the token in `home`, which is generated once."""
+    value, path = os.environ.get("EVALS_API_TOKEN", "").strip(), None
+    if not value:
+        path = home / "token"
+        value = _read_or_generate(path)
+    if not _FITS_A_HEADER.fullmatch(value):
+        raise InvalidInput(
+            f"{path or 'EVALS_API_TOKEN'} must hold 1 to 1,000 ASCII characters without spaces, since it is "
+            "sent in a header. Remove it to have a token generated."
+        )
+    register_secret(value)
+    return RootToken(value, path)
+
+
+def _read_or_generate(path: Path) -> str:
+    from filelock import FileLock
+
+    try:
+        with FileLock(path.with_suffix(".lock")):
+            path.touch(mode=0o600)
+            path.chmod(0o600)
+            if not path.stat().st_size:
+                path.write_text(f"{_generate()}\n", encoding="ascii")
+            return path.read_text(encoding="latin-1").strip()
+    except OSError as error:
+        raise FailedPrecondition(
+            f"{path}: cannot keep the API token here: {error.strerror}. Set EVALS_API_TOKEN instead."
+        ) from None
+
+
+def _generate() -> str:
+    # The prefix lets a secret scanner, and our own log, recognise one.
+    return f"evals_{secrets.token_hex(24)}"
+
+
+def mask_tokens(text: str) -> str:
+    """Hides generated tokens, which this process may know only by their digests."""
+    return re.sub(r"evals_[0-9a-f]{48}", "[redacted]", text)
+
+
+def _digest(token: str) -> str:
+    # A generated token has 192 random bits, so a slow or salted hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+async def authenticate(db: Database, root_token: str, token: str) -> Caller:
+    """Asks the database each time, so that a revocation holds at once on every replica."""
+    if not token:
+        raise Unauthenticated(
+            "This call needs a token. Send the header 'Authorization: Bearer TOKEN', or set EVALS_API_TOKEN "
+            "for the command line. The server says where its token is when it starts."
+        )
+    digest = _digest(token)
+    if hmac.compare_digest(digest, _digest(root_token)):
+        return ROOT
+    found = await find(db, digest)
+    if found is None:
+        raise Unauthenticated("This server does not know the token. Check it, or run: evals token create")
+    if found.revoked_at is not None:
+        raise Unauthenticated(f"Token {found.caller.name!r} was revoked. Use a new one: evals token create")
+    return found.caller
+
+
+async def create_token(db: Database, name: str, scopes: Sequence[str], instances: Sequence[str] = ()) -> str:
+    """Returns the token, which cannot be read again."""
+    if not _NAME.fullmatch(name):
+        raise InvalidInput("A token's name is 1 to 64 letters, digits, dots, dashes or underscores.")
+    if name.lower() in (ROOT.name, LOCAL.name):
+        raise InvalidInput(f"The name {name!r} is reserved. Name the token after whoever will use it.")
+    if not scopes:
+        raise InvalidInput(f"A token needs a scope. Use one or more of: {', '.join(SCOPES)}.")
+    for scope in scopes:
+        if scope not in SCOPES:
+            raise InvalidInput(f"There is no scope {scope!r}. {suggest(scope, SCOPES)}")
+    for pattern in instances:
+        check_name("An instance's name", pattern, required=True)
+    token = _generate()
+    caller = Caller(name, frozenset(scope for scope in SCOPES if scope in scopes), tuple(instances))
+    if not await add(db, _digest(token), caller):
+        raise FailedPrecondition(
+            f"There already is a token {name!r}. Pick another name, or first run: evals token revoke {name}"
+        )
+    return token
+
+
+async def revoke_token(db: Database, name: str) -> None:
+    if not _NAME.fullmatch(name) or not await revoke(db, name):
+        live = [token.caller.name for token in await everything(db) if token.revoked_at is None]
+        raise NotFound(f"There is no live token {name!r}. {suggest(name, live)}".strip())

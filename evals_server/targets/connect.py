@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evals_server.remotes.addresses import origin
-from evals_server.remotes.pool import Pool
-from evals_server.targets.base import Target
-from evals_server.targets.recorded import RecordedTarget
+from evals_server.http.addresses import origin
+from evals_server.http.pool import Pool
+from evals_server.targets.base import RecordedTarget, Target
 from evals_server.targets.settings import HttpJsonSettings, OpenAIChatSettings, TargetSettings
 
 

@@ -4,14 +4,14 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
 from evals_server.core.text import well_formed
-from evals_server.remotes.chat import as_text, read_tokens, read_tool_call
-from evals_server.remotes.endpoint import Reply
-from evals_server.remotes.failures import CallFailed, excerpt
-from evals_server.remotes.sse import EventStream, parse_json
+from evals_server.http.endpoint import Reply
+from evals_server.http.event_stream import EventStream, parse_json
+from evals_server.http.failures import CallFailed, excerpt
+from evals_server.models.openai_chat import as_text, read_tokens, read_tool_call
+from evals_server.targets.json_paths import Finder, compile_path
 from evals_server.targets.live import Content
-from evals_server.targets.paths import Finder, compile_path
 from evals_server.targets.settings import HttpJsonSettings
 
 

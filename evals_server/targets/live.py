@@ -5,13 +5,12 @@ import json
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from evals_server.core.redaction import redact
-from evals_server.core.row import Answer, Row, ToolCall
-from evals_server.remotes.chat import Tokens
-from evals_server.remotes.endpoint import Endpoint, Reply, Tally
-from evals_server.remotes.failures import CallFailed, TimedOut
-from evals_server.remotes.limiter import Limiter
-from evals_server.remotes.pool import Pool
+from evals_server.core.rows import Answer, Row, ToolCall
+from evals_server.core.secrets import redact
+from evals_server.http.endpoint import Endpoint, Reply, Tally
+from evals_server.http.failures import CallFailed, TimedOut
+from evals_server.http.pool import Limiter, Pool
+from evals_server.models.openai_chat import Tokens
 from evals_server.targets.readiness import Readiness
 from evals_server.targets.settings import TargetSettings
 

@@ -1,10 +1,10 @@
 """An app or a model behind an OpenAI-compatible chat API."""
 
-from evals_server.core.row import Message, Row
-from evals_server.remotes.chat import read_completion, turns, without_thinking
-from evals_server.remotes.endpoint import Reply
-from evals_server.remotes.failures import CallFailed, excerpt
-from evals_server.remotes.sse import DONE
+from evals_server.core.rows import Message, Row
+from evals_server.http.endpoint import Reply
+from evals_server.http.event_stream import DONE
+from evals_server.http.failures import CallFailed, excerpt
+from evals_server.models.openai_chat import read_completion, turns, without_thinking
 from evals_server.targets.live import Content
 from evals_server.targets.settings import OpenAIChatSettings
 

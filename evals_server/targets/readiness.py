@@ -6,14 +6,13 @@ from collections.abc import Awaitable, Callable
 
 from yarl import URL
 
-from evals_server.core.commits import is_sha, same_commit
 from evals_server.core.errors import FailedPrecondition, Unavailable
-from evals_server.core.redaction import public_url
-from evals_server.core.row import Answer
-from evals_server.remotes.endpoint import Endpoint, Tally
-from evals_server.remotes.failures import CallFailed, excerpt
-from evals_server.remotes.pool import Pool
-from evals_server.remotes.retry import TryAgain, backoff, retrying
+from evals_server.core.names import is_sha, same_commit
+from evals_server.core.rows import Answer
+from evals_server.core.secrets import public_url
+from evals_server.http.endpoint import Endpoint, Tally
+from evals_server.http.failures import CallFailed, TryAgain, backoff, excerpt, retrying
+from evals_server.http.pool import Pool
 from evals_server.targets.settings import TargetSettings
 
 _FIRST_PAUSE = 0.1

@@ -9,13 +9,13 @@ from pydantic import AfterValidator, Field, field_validator
 from yarl import URL
 
 from evals_server.core.errors import suggest
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
 from evals_server.core.text import fingerprint
-from evals_server.remotes.access import Access, Address, fits_header
-from evals_server.remotes.addresses import origin
-from evals_server.remotes.chat import COMPLETIONS, api_url, check_params
-from evals_server.remotes.sse import DONE
-from evals_server.targets.paths import compile_path
+from evals_server.http.access import Access, Address, fits_header
+from evals_server.http.addresses import origin
+from evals_server.http.event_stream import DONE
+from evals_server.models.openai_chat import COMPLETIONS, api_url, check_params
+from evals_server.targets.json_paths import compile_path
 from evals_server.targets.templates import Template, request_template
 
 _NOT_OF_THE_CALL = {"url", "concurrency", "ready_timeout", "ready_path", "version_path"}

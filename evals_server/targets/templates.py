@@ -7,8 +7,8 @@ from typing import Any
 
 from evals_server.core import limits
 from evals_server.core.errors import suggest
-from evals_server.core.row import Row
-from evals_server.remotes.chat import turns
+from evals_server.core.rows import Row
+from evals_server.models.openai_chat import turns
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\"]*+)\}\}")
 _Fill = Callable[[Row], Any]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import fsum
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, MetricSummary, Verdict
-from evals_server.verdict.statistics import rounding
-from evals_server.verdict.table import WORST_FIRST
+from evals_server.verdict.decision import WORST_FIRST
+from evals_server.verdict.estimates import rounding
 
 VETO = "safety"
 

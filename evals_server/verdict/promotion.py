@@ -15,8 +15,8 @@ from evals_api.v1.results_pb2 import (
     Deployment,
     Evaluation,
 )
-from evals_server.core.commits import same_commit
-from evals_server.core.subjects import has_ended
+from evals_server.core.names import same_commit
+from evals_server.core.wire import has_ended
 
 
 def clears(evaluation: Evaluation) -> bool:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL
-from evals_server.suites.thresholds import Threshold
-from evals_server.verdict.checks import Check
+from evals_server.verdict.checks import Check, bound, number
+from evals_server.verdict.decision import Assessment, assess
 from evals_server.verdict.scoreboard import Scoreboard
-from evals_server.verdict.table import Assessment, assess
-from evals_server.verdict.wording import bound, number
+from evals_server.verdict.thresholds import Threshold
 
 _CERTAINTY = 1.7
 """In standard deviations of what the remaining rounds could still move. About 1 in 22 would reverse."""

@@ -8,10 +8,10 @@ from google.rpc.code_pb2 import Code
 
 from evals_api import EvalsApiError
 from evals_api.methods import METHODS
-from evals_server.api.http_rules import RULES
+from evals_server.api.transcoder import RULES
 from evals_server.core.caller import SCOPES, Caller
 from evals_server.services.rpcs import RPCS
-from evals_server.services.tokens import revoke_token
+from evals_server.store.tokens import revoke_token
 from tests.support.gates import QuizApp, call, quiz_suite
 from tests.support.serving import http_request, token_for
 

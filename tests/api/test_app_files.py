@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from evals_server.config.app_files import GOLDEN_PATH, SETTINGS_PATH
 from evals_server.core import limits
-from evals_server.remotes import github as github_client
-from evals_server.suites.app_files import GOLDEN_PATH, SETTINGS_PATH
+from evals_server.integrations import github as github_client
 from tests.support.serving import serve_quiz
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
-from evals_server.api.http_rules import RULES
+from evals_server.api.transcoder import RULES
 from evals_server.integrations.inbound import is_object
 from tests.support.serving import serve_quiz
 

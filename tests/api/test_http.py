@@ -1,8 +1,9 @@
 import pytest
 
-from evals_server.api import event_stream
+from evals_server.api import transcoder as event_stream
 from evals_server.core.errors import InvalidInput
-from evals_server.services import gate, watching
+from evals_server.jobs import watching
+from evals_server.services import gate
 from tests.support.gates import quiz_suite
 from tests.support.serving import serve_quiz, server_sent
 from tests.support.waiting import eventually

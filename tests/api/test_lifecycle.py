@@ -13,8 +13,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from evals_api import AsyncClient, EvalsApiError
 from evals_api.v1.results_pb2 import VERDICT_PASS
 from evals_server.api.server import ServerOptions, running_server
+from evals_server.config.loading import load_config
 from evals_server.core.errors import FailedPrecondition
-from evals_server.suites.loading import load_config
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.serving import child, output_of, server_sent
 

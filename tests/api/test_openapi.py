@@ -4,8 +4,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from evals_api.methods import METHODS
-from evals_server.api.http_rules import RULES
 from evals_server.api.openapi import openapi_document
+from evals_server.api.transcoder import RULES
 from evals_server.core.caller import SCOPES
 from evals_server.services.rpcs import RPCS
 from tests.support.programs import REPOSITORY

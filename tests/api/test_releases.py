@@ -9,7 +9,7 @@ from aiohttp import web
 from evals_api import EvalsApiError
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS
 from evals_server.cli.main import execute
-from evals_server.remotes import retry
+from evals_server.http import failures as retry
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.github import error
 from tests.support.serving import serve_quiz, token_for

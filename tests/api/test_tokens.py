@@ -6,7 +6,7 @@ import pytest
 from evals_api import EvalsApiError
 from evals_server.cli.main import execute
 from evals_server.core.errors import InvalidInput
-from evals_server.services.tokens import load_root_token
+from evals_server.store.tokens import load_root_token
 from tests.support.gates import quiz_suite
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from evals_server.config.starters import CHAT_STARTERS
 from evals_server.demo.apps import MAIN_CHUNK_WORDS, serving_app
-from evals_server.suites.starters import CHAT_STARTERS
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.judges import ScriptedJudge, completion
 from tests.support.network import free_port

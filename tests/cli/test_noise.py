@@ -12,7 +12,7 @@ class Wavering(QuizApp):
 
 @pytest.fixture
 def noise(evals, http_app, monkeypatch, tmp_path):
-    monkeypatch.setattr("evals_server.verdict.rehearsal._MOST_GATES", 200)
+    monkeypatch.setattr("evals_server.verdict.noise._MOST_GATES", 200)
 
     async def run(app, *arguments, **settings):
         (tmp_path / "suites.yaml").write_text(quiz_suite(await http_app(app.handler), 20, **settings))

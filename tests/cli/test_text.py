@@ -11,7 +11,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.cli.exporting import spreadsheet_text
+from evals_server.cli.commands.runs import spreadsheet_text
 from evals_server.cli.terminal import safe
 from tests.support.gates import quiz_suite
 from tests.support.judges import GOOD, ScriptedJudge

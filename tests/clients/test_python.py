@@ -8,7 +8,7 @@ from evals_api import AsyncClient, Client, EvalsApiError
 from evals_api.methods import METHODS
 from evals_api.v1.gate_pb2 import GetEvaluationRequest
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS
-from evals_server.services import jobs
+from evals_server.jobs import submit as jobs
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.network import free_port
 from tests.support.relay import relay

@@ -4,7 +4,7 @@ import pytest
 
 from evals_server.core.errors import Exhausted
 from evals_server.integrations import polling
-from evals_server.services import jobs
+from evals_server.jobs import submit as jobs
 from tests.support.network import free_port
 from tests.support.rollouts import AnalysisRun, manifest
 from tests.support.serving import serve_quiz, token_for

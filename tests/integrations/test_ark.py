@@ -11,7 +11,7 @@ import pytest
 
 from evals_api import AsyncClient
 from evals_api.v1.runs_pb2 import ScoreRequest
-from evals_server.services.tokens import create_token
+from evals_server.store.tokens import create_token
 from tests.support.agent_fixtures import grade_by_schema
 from tests.support.gates import quiz_suite
 from tests.support.judges import ScriptedJudge

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from evals_server.integrations.recif.router import ROUTES
-from evals_server.services.tokens import create_token
+from evals_server.store.tokens import create_token
 
 AGENT = "/api/v1/agents/ag_1"
 CASES = [

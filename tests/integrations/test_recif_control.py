@@ -7,9 +7,9 @@ import time
 import pytest
 from aiohttp import web
 
+from evals_server.config.loading import load_config
 from evals_server.core.errors import InvalidInput
-from evals_server.judges.providers import spell_out
-from evals_server.suites.loading import load_config
+from evals_server.judges.settings import spell_out
 from tests.support.gates import call, quiz_suite
 
 CASES = [{"input": "Days in a week?", "expected_output": "7"}, {"input": "3 + 4?", "expected_output": "7"}]

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from evals_server.core.errors import NotFound
-from evals_server.services import feedback, retention
-from evals_server.services.tokens import create_token
+from evals_server.jobs import retention
+from evals_server.production import feedback
+from evals_server.store.tokens import create_token
 from tests.support.gates import call
 from tests.support.waiting import eventually
 

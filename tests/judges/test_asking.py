@@ -4,8 +4,8 @@ import pytest
 from aiohttp import web
 
 from evals_api.v1.rows_pb2 import ModelUsage
-from evals_server.core.row import Message
-from evals_server.judges import health
+from evals_server.core.rows import Message
+from evals_server.judges import retrier as health
 from evals_server.judges.base import JudgeFailed
 from tests.support.judges import GOOD, ScriptedJudge, completion, grade
 from tests.support.network import free_port

@@ -15,10 +15,9 @@ import pytest
 from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS
-from evals_server.remotes.mlflow import Mlflow
-from evals_server.remotes.mlflow_batches import BatchReader
-from evals_server.remotes.mlflow_traces import get_trace, read_trace
-from evals_server.services.reporting import reports_of
+from evals_server.integrations.mlflow.client import Mlflow
+from evals_server.integrations.mlflow.traces import BatchReader, get_trace, read_trace
+from evals_server.jobs.reporting import reports_of
 from tests.support.gates import gate, quiz_suite
 from tests.support.http_apps import serve_in_thread
 from tests.support.judges import completion
@@ -94,7 +93,7 @@ async def test_a_batch_gives_what_single_reads_give(traced, experiment, monkeypa
 async def test_a_demo_apps_answer_can_be_rated_before_its_trace_is_sent(
     experiment, services, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("evals_server.services.feedback.ARRIVAL_SECONDS", 90)
+    monkeypatch.setattr("evals_server.production.feedback.ARRIVAL_SECONDS", 90)
     svc = await services(quiz_suite("http://127.0.0.1:9"))
     log = tmp_path / "apps.log"
     with running(

@@ -4,12 +4,13 @@ import re
 
 import pytest
 
+from evals_server.config.loading import load_config
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, NotFound, PermissionDenied
-from evals_server.remotes import mlflow_batches, mlflow_traces
-from evals_server.services import feedback, online
-from evals_server.services.online_scores import is_sampled
-from evals_server.suites.loading import load_config
+from evals_server.integrations.mlflow import traces as mlflow_batches
+from evals_server.integrations.mlflow import traces as mlflow_traces
+from evals_server.production import feedback, online
+from evals_server.production.online import is_sampled
 from tests.support.gates import QuizApp, gate, quiz_suite
 from tests.support.judges import GOOD, ScriptedJudge
 from tests.support.network import free_port

@@ -6,8 +6,8 @@ from evals_api.v1.review_pb2 import FEEDBACK_SCALE_FIVE as FIVE
 from evals_api.v1.review_pb2 import FEEDBACK_SCALE_THUMBS as THUMBS
 from evals_api.v1.review_pb2 import FEEDBACK_SCALE_UNIT as UNIT
 from evals_server.core.errors import InvalidInput
-from evals_server.remotes.mlflow_traces import Trace
-from evals_server.services.ratings import complaint, is_negative
+from evals_server.integrations.mlflow.traces import Trace
+from evals_server.production.feedback import complaint, is_negative
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.core.row import Message, ToolCall
-from evals_server.remotes.mlflow_spans import QUESTION_CHARS, UnreadableTrace, read_exchange
+from evals_server.core.rows import Message, ToolCall
+from evals_server.integrations.mlflow.spans import QUESTION_CHARS, UnreadableTrace, read_exchange
 
 
 def span(inputs, outputs, kind="CHAIN", **fields):

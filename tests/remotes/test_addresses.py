@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from evals_server.remotes.addresses import check_url, host_allowed, origin, proxy_for
-from evals_server.remotes.connections import guarded_socket
+from evals_server.http.addresses import check_url, host_allowed, origin, proxy_for
+from evals_server.http.endpoint import guarded_socket
 
 
 @pytest.mark.parametrize(

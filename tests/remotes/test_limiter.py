@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from evals_server.remotes.failures import CallFailed
-from evals_server.remotes.pool import Pool
+from evals_server.http.failures import CallFailed
+from evals_server.http.pool import Pool
 
 
 def test_the_lowest_limit_holds_while_its_holder_lasts():

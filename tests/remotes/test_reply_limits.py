@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 
 from evals_server.core import limits
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
+from evals_server.http.event_stream import EventStream
 from evals_server.judges.base import JudgeFailed
-from evals_server.remotes.sse import EventStream
 from tests.support.floods import Endless, compressed
 from tests.support.judges import grade
 

@@ -1,8 +1,8 @@
 import pytest
 
 from evals_server.core.errors import FailedPrecondition
-from evals_server.remotes.retry import TryAgain
-from evals_server.remotes.s3 import Bucket
+from evals_server.datasets.s3 import Bucket
+from evals_server.http.failures import TryAgain
 
 
 @pytest.mark.parametrize("existing", [None, b"first"], ids=["creating", "replacing"])

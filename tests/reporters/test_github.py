@@ -4,10 +4,10 @@ import pytest
 
 from evals_api.v1 import results_pb2 as pb
 from evals_server.core.errors import EvalsError, InvalidAppFile, NotFound
-from evals_server.remotes.github import read_files
+from evals_server.integrations.github import read_files
+from evals_server.jobs.reporting import report_again, reports_of
 from evals_server.reporters.base import Bulletin
 from evals_server.reporters.github import GitHubReporter
-from evals_server.services.reporting import report_again, reports_of
 from tests.support.gates import QuizApp, finished, gate, quiz_suite
 from tests.support.github import error
 from tests.support.waiting import eventually
@@ -148,7 +148,7 @@ async def test_an_old_pass_cannot_hide_a_newer_failure_but_a_new_one_replaces_it
     ],
 )
 async def test_only_what_may_pass_is_retried(github, sha, send, monkeypatch, replies, refusal, requests):
-    monkeypatch.setattr("evals_server.remotes.rest._FIRST_WAIT", 0)
+    monkeypatch.setattr("evals_server.http.rest._FIRST_WAIT", 0)
     github.interruptions = [error(*reply) for reply in replies]
 
     if refusal:

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server import __version__
 from evals_server.core.errors import EvalsError
-from evals_server.remotes.mlflow import Mlflow
+from evals_server.integrations.mlflow.client import Mlflow
+from evals_server.jobs.reporting import report_again, reports_of
 from evals_server.reporters import mlflow as reporter
-from evals_server.services.reporting import report_again, reports_of
 from tests.support.gates import QuizApp, call, gate, quiz_suite, run
 from tests.support.judges import ScriptedJudge
 from tests.support.network import free_port

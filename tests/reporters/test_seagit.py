@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL
-from evals_server.services.reporting import report_again, reports_of
+from evals_server.jobs.reporting import report_again, reports_of
 from tests.support.gates import QuizApp, call, finished, gate, quiz_suite, run
 from tests.support.waiting import eventually
 
@@ -29,7 +29,7 @@ async def webhook(http_app, monkeypatch):
     hook = Webhook()
     monkeypatch.setenv("SEAGIT_URL", f"{await http_app(hook.handle)}/hooks/evals?team=7")
     monkeypatch.setenv("SEAGIT_API_KEY", KEY)
-    monkeypatch.setattr("evals_server.remotes.rest._FIRST_WAIT", 0)
+    monkeypatch.setattr("evals_server.http.rest._FIRST_WAIT", 0)
     return hook
 
 

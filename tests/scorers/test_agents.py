@@ -3,9 +3,9 @@
 import pytest
 
 from evals_server.core import limits
-from evals_server.core.row import Answer, Message, ToolCall
+from evals_server.core.rows import Answer, Message, ToolCall
 from evals_server.scorers.catalog import SCORER_TYPES
-from evals_server.scorers.criteria import CRITERIA
+from evals_server.scorers.rubric import CRITERIA
 from tests.support.judges import GOOD, ScriptedJudge
 from tests.support.scores import outcome, outcomes, score
 

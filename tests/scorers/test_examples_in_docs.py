@@ -7,7 +7,7 @@ import yaml
 from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_PASS
-from evals_server.suites.loading import load_config
+from evals_server.config.loading import load_config
 from tests.support.gates import run
 from tests.support.judges import ScriptedJudge
 from tests.support.programs import REPOSITORY

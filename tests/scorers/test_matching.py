@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
 from evals_server.scorers.catalog import parse_scorer
 from evals_server.scorers.matching import normalise, occurs
 from tests.support.scores import outcome

@@ -2,9 +2,9 @@ import pytest
 
 from evals_server.core import limits
 from evals_server.core.errors import FailedPrecondition
-from evals_server.core.redaction import register_secret
-from evals_server.core.row import Answer, Row
-from evals_server.scorers.profiles import profile_limits
+from evals_server.core.rows import Answer, Row
+from evals_server.core.secrets import register_secret
+from evals_server.scorers.catalog import profile_limits
 from tests.support.judges import GOOD, ScriptedJudge
 from tests.support.scores import outcomes, score
 

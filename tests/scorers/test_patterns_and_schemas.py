@@ -7,7 +7,8 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.scorers import budget, schemas
+from evals_server.scorers import base as budget
+from evals_server.scorers import schemas
 from evals_server.scorers.catalog import parse_scorer
 from tests.support.scores import outcome, score
 

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from evals_server.core.errors import InvalidInput
-from evals_server.core.row import Answer
+from evals_server.core.rows import Answer
 from tests.support.scores import outcome, score
 
 

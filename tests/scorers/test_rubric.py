@@ -3,7 +3,7 @@ import re
 import pytest
 
 from evals_server.core.errors import FailedPrecondition
-from evals_server.core.row import Answer, Message
+from evals_server.core.rows import Answer, Message
 from tests.support.judges import ScriptedJudge
 from tests.support.scores import outcome, score
 

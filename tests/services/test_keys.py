@@ -3,7 +3,7 @@ from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_PASS
 from evals_server.core.caller import LOCAL, Caller
-from evals_server.core.redaction import redact
+from evals_server.core.secrets import redact
 from tests.support.gates import QuizApp, events_of, gate, quiz_suite
 from tests.support.waiting import eventually
 

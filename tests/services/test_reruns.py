@@ -3,9 +3,9 @@
 import pytest
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from evals_server.config.app_files import SETTINGS_PATH
 from evals_server.core.errors import InvalidInput
-from evals_server.services.retention import prune
-from evals_server.suites.app_files import SETTINGS_PATH
+from evals_server.jobs.retention import prune
 from tests.support.gates import QuizApp, finished, gate
 from tests.support.promotion_fixtures import BUILD, COMMIT
 from tests.support.waiting import eventually

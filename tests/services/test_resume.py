@@ -2,7 +2,7 @@ import pytest
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL
 from evals_server.core.errors import FailedPrecondition
-from evals_server.services import jobs
+from evals_server.jobs import submit as jobs
 from tests.support.gates import QuizApp, call, events_of, finished, gate, interrupt, quiz_suite
 from tests.support.waiting import eventually
 

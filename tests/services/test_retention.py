@@ -1,8 +1,8 @@
 import pytest
 
 from evals_server.core.errors import NotFound
-from evals_server.core.row import Row
-from evals_server.services.retention import forget_personal, prune
+from evals_server.core.rows import Row
+from evals_server.jobs.retention import forget_personal, prune
 from tests.support.gates import QuizApp, call, finished, gate, quiz_suite, run
 
 

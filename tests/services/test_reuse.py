@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_PASS
-from evals_server.services import jobs
+from evals_server.jobs import submit as jobs
 from evals_server.store import main_rounds
 from tests.support.gates import QuizApp, call, every_page, finished, gate, interrupt, quiz_suite
 from tests.support.waiting import eventually

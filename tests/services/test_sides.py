@@ -1,5 +1,5 @@
 from evals_api.v1.results_pb2 import VERDICT_PASS
-from evals_server.suites.app_files import SETTINGS_PATH
+from evals_server.config.app_files import SETTINGS_PATH
 from tests.support.gates import QuizApp, gate, quiz_suite
 
 

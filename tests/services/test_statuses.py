@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from evals_server.remotes.github import GitHub
-from evals_server.services.reporting import report_again, reports_of
+from evals_server.integrations.github import GitHub
+from evals_server.jobs.reporting import report_again, reports_of
 from tests.support.gates import QuizApp, call, finished, gate, quiz_suite
 
 

@@ -8,8 +8,9 @@ from evals_api.v1.results_pb2 import VERDICT_PASS
 from evals_server.core import limits
 from evals_server.core.caller import LOCAL
 from evals_server.core.errors import Exhausted, NotFound, OutOfRange
-from evals_server.services import rpcs, watching
-from evals_server.store import feeds
+from evals_server.jobs import watching
+from evals_server.services import rpcs
+from evals_server.store import events as feeds
 from tests.support.gates import QuizApp, events_of, finished, gate, quiz_suite
 
 

@@ -4,10 +4,9 @@ import os
 import pytest
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput, Unavailable
-from evals_server.store.connect import open_database
+from evals_server.store.connect import MIGRATIONS, open_database
 from evals_server.store.judge_cache import StoredJudgeCache
 from evals_server.store.leases import hold, take
-from evals_server.store.migrate import MIGRATIONS
 from tests.support.network import free_port
 
 

@@ -10,10 +10,12 @@ import pytest
 from evals_api.v1.results_pb2 import VERDICT_PASS
 from evals_server.core.caller import LOCAL
 from evals_server.core.wire import to_json
-from evals_server.services import agent_runs, agents, jobs
-from evals_server.services.tokens import authenticate
-from evals_server.store import agent_runs as tickets
+from evals_server.integrations.recif import agents
+from evals_server.integrations.recif import evaluations as agent_runs
+from evals_server.jobs import submit as jobs
+from evals_server.store import agents as tickets
 from evals_server.store import releases
+from evals_server.store.tokens import authenticate
 from tests.stored.write import call
 from tests.support.gates import events_of
 

@@ -14,16 +14,17 @@ from tempfile import TemporaryDirectory
 
 from evals_api.methods import METHODS
 from evals_api.v1.results_pb2 import ROLE_ADHOC, STATE_QUEUED, Deployment
+from evals_server.config.loading import load_config
 from evals_server.core.caller import LOCAL
 from evals_server.core.wire import to_json
-from evals_server.services import agents, releases, rpcs
-from evals_server.services.context import open_services
-from evals_server.services.jobs import new_run
-from evals_server.services.orders import Order
-from evals_server.services.planning import set_up
-from evals_server.services.tokens import create_token
+from evals_server.integrations.recif import agents, releases
+from evals_server.jobs.context import open_services
+from evals_server.jobs.job import Order
+from evals_server.jobs.planning import set_up
+from evals_server.jobs.submit import new_run
+from evals_server.services import rpcs
 from evals_server.store import jobs
-from evals_server.suites.loading import load_config
+from evals_server.store.tokens import create_token
 from tests.support.gates import QuizApp, gate, quiz_suite, run
 from tests.support.http_apps import serve
 from tests.support.judges import ScriptedJudge

@@ -5,10 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.core.errors import InvalidAppFile
-from evals_server.remotes.addresses import origin
-from evals_server.scorers.panel import metrics_of
-from evals_server.suites.app_files import (
+from evals_server.config.app_files import (
     GOLDEN_PATH,
     SETTINGS_PATH,
     AppSettings,
@@ -16,9 +13,12 @@ from evals_server.suites.app_files import (
     parse_app_files,
     read_app_dir,
 )
-from evals_server.suites.loading import load_config
-from evals_server.suites.sides import resolve_side
-from evals_server.suites.thresholds import lower_is_better, resolve
+from evals_server.config.loading import load_config
+from evals_server.config.sides import resolve_side
+from evals_server.core.errors import InvalidAppFile
+from evals_server.http.addresses import origin
+from evals_server.scorers.panel import metrics_of
+from evals_server.verdict.thresholds import lower_is_better, resolve
 
 CANDIDATE = "http://127.0.0.1:2"
 SUITE = """

@@ -1,13 +1,13 @@
 import pytest
 
+from evals_server.config.loading import load_config
+from evals_server.config.starters import CHAT_STARTERS
+from evals_server.config.suite_rows import combine_rows, load_reviewed, load_rows
 from evals_server.core.errors import InvalidInput
-from evals_server.remotes.s3 import Bucket
-from evals_server.suites.datasets import combine_rows, load_reviewed, load_rows
-from evals_server.suites.folder import open_folder
-from evals_server.suites.loading import load_config
-from evals_server.suites.row_files import parse_dataset
-from evals_server.suites.rows import parse_row
-from evals_server.suites.starters import CHAT_STARTERS
+from evals_server.datasets.files import parse_dataset
+from evals_server.datasets.folder import open_folder
+from evals_server.datasets.rows import parse_row
+from evals_server.datasets.s3 import Bucket
 
 SUITE = "suites:\n  - name: bot\n    target: {type: recorded}\n"
 DATA = b'\xef\xbb\xbf{"input": "a", "output": "b"}\r\n\r\n'

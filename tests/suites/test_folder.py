@@ -4,9 +4,8 @@ import sys
 import pytest
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
-from evals_server.suites.folder import open_folder
-from evals_server.suites.rows import parse_row
-from evals_server.suites.shelves import BucketShelf, DiskShelf
+from evals_server.datasets.folder import BucketShelf, DiskShelf, open_folder
+from evals_server.datasets.rows import parse_row
 
 NAME = "bot/reviewed.jsonl"
 USERS = b'\xef\xbb\xbf{"Question": "Mine?",   "note": "kept"}\r\n{"input": "Last?"}'

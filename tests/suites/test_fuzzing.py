@@ -10,10 +10,10 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from evals_server.config.app_files import APP_KEYS, AppSettings, merge_app, parse_app_files
+from evals_server.config.sides import resolve_side
 from evals_server.core.errors import InvalidAppFile, InvalidInput
-from evals_server.suites.app_files import APP_KEYS, AppSettings, merge_app, parse_app_files
-from evals_server.suites.labels import parse_labels
-from evals_server.suites.sides import resolve_side
+from evals_server.datasets.files import parse_labels
 
 SUITE = """\
 x-target: &app

@@ -1,7 +1,7 @@
 import pytest
 
 from evals_server.core.errors import InvalidInput
-from evals_server.suites.labels import parse_labels
+from evals_server.datasets.files import parse_labels
 
 
 def parse(text, **columns):

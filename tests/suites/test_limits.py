@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from evals_server.config.suite_rows import dataset_sha256
 from evals_server.core.limits import DATASET_BYTES, DATASET_ROWS, MB
-from evals_server.suites.datasets import dataset_sha256
-from evals_server.suites.row_files import parse_dataset
+from evals_server.datasets.files import parse_dataset
 
 pytestmark = pytest.mark.slow
 

@@ -1,8 +1,8 @@
 import pytest
 
+from evals_server.config.loading import empty_config, load_config
 from evals_server.core.errors import InvalidInput, NotFound
-from evals_server.core.redaction import redact
-from evals_server.suites.loading import empty_config, load_config
+from evals_server.core.secrets import redact
 
 SUITE = """\
 suites:

@@ -9,14 +9,14 @@ import jsonschema
 import pytest
 import yaml
 
+from evals_server.config.app_files import APP_KEYS, SETTINGS_PATH, merge_app, parse_app_files
+from evals_server.config.schema import suite_schema
+from evals_server.config.service import ENVIRONMENT
+from evals_server.config.starters import VARIABLES
 from evals_server.core import limits
-from evals_server.suites.app_files import APP_KEYS, SETTINGS_PATH, merge_app, parse_app_files
-from evals_server.suites.decoding import size_text
-from evals_server.suites.fields import OTHER_NAMES
-from evals_server.suites.row_files import parse_dataset
-from evals_server.suites.schema import suite_schema
-from evals_server.suites.service_settings import ENVIRONMENT
-from evals_server.suites.smoke import VARIABLES
+from evals_server.datasets.decoding import size_text
+from evals_server.datasets.fields import OTHER_NAMES
+from evals_server.datasets.files import parse_dataset
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "docs/suites.schema.json").read_text())

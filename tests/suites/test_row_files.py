@@ -3,12 +3,11 @@ import random
 
 import pytest
 
+from evals_server.config.suite_rows import dataset_sha256
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
-from evals_server.suites.datasets import dataset_sha256
-from evals_server.suites.records import read_records
-from evals_server.suites.row_files import parse_dataset
-from evals_server.suites.rows import row_to_message
+from evals_server.datasets.files import parse_dataset, read_records
+from evals_server.datasets.rows import row_to_message
 
 RECORDS = [
     {"input": "Café, where?", "expected": "Zürich", "area": "travel"},

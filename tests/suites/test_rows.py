@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evals_api.v1 import rows_pb2 as pb
-from evals_server.core.row import Message, ToolCall
-from evals_server.suites.fields import OTHER_NAMES
-from evals_server.suites.rows import content_id, parse_row, row_from_message, row_to_json, row_to_message
+from evals_server.core.rows import Message, ToolCall
+from evals_server.datasets.fields import OTHER_NAMES
+from evals_server.datasets.rows import content_id, parse_row, row_from_message, row_to_json, row_to_message
 
 TURNS = [
     {"role": "user", "content": "I am Ada."},

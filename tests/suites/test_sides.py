@@ -1,8 +1,8 @@
 import pytest
 
+from evals_server.config.app_files import AppSettings
+from evals_server.config.sides import resolve_side
 from evals_server.core.errors import InvalidAppFile, InvalidInput
-from evals_server.suites.app_files import AppSettings
-from evals_server.suites.sides import resolve_side
 
 OWN, OTHER = "http://127.0.0.1:1", "http://127.0.0.1:2"
 SUITE = """

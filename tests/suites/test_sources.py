@@ -3,14 +3,14 @@
 import pytest
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_WARN, Deployment
-from evals_server.remotes.s3 import Bucket
-from evals_server.services.app_sources import candidate_files
-from evals_server.suites.app_files import GOLDEN_PATH, SETTINGS_PATH
-from evals_server.suites.config import GitHubSettings
-from evals_server.suites.datasets import dataset_sha256, load_rows
-from evals_server.suites.folder import open_folder
-from evals_server.suites.row_files import parse_dataset
-from evals_server.suites.rows import row_to_json
+from evals_server.config.app_files import GOLDEN_PATH, SETTINGS_PATH
+from evals_server.config.suite_rows import dataset_sha256, load_rows
+from evals_server.config.suites import GitHubSettings
+from evals_server.datasets.files import parse_dataset
+from evals_server.datasets.folder import open_folder
+from evals_server.datasets.rows import row_to_json
+from evals_server.datasets.s3 import Bucket
+from evals_server.jobs.app_sources import candidate_files
 from tests.support.gates import QuizApp, gate, quiz_suite
 from tests.support.github import FakeGitHub
 

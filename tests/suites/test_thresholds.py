@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from evals_server.suites.thresholds import (
+from evals_server.verdict.thresholds import (
     Selector,
     Threshold,
     check_threshold,

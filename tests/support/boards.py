@@ -2,9 +2,9 @@
 
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, SCORE_STATE_SKIPPED, RowResult
 from evals_server.core.metric import LATENCY, TOKENS, Metric
-from evals_server.core.row import Row
-from evals_server.suites.thresholds import Threshold
+from evals_server.core.rows import Row
 from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.thresholds import Threshold
 
 SKIP, ERR, DOWN, ABSENT = "skipped", "errored", "failed call", "no score"
 METRICS = {"score": Metric("score"), "other": Metric("other"), "latency_ms": LATENCY, "tokens": TOKENS}

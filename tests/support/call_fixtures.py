@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 async def call_pool():
-    from evals_server.remotes.pool import Pool
+    from evals_server.http.pool import Pool
 
     pool = Pool()
     yield pool
@@ -17,7 +17,7 @@ async def call_pool():
 @pytest.fixture
 def quick_retries(monkeypatch):
     """Shortens the backoff of targets and judges, but not a wait that a server asks for."""
-    for module in ("remotes.limiter", "remotes.retry", "judges.line", "targets.readiness"):
+    for module in ("http.pool", "http.failures", "judges.retrier", "targets.readiness"):
         monkeypatch.setattr(f"evals_server.{module}.backoff", lambda *_: 0.002)
 
 
@@ -39,7 +39,7 @@ def target_on(http_app, call_pool):
 @pytest.fixture
 def judge_on(http_app, call_pool):
     """`judge = await judge_on(handler or url, **settings)`. A test's judges share one cache."""
-    from evals_server.judges.connect import open_judge
+    from evals_server.judges.judge import open_judge
     from evals_server.judges.settings import parse_judge
     from tests.support.judges import MemoryCache
 

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from evals_server.core.subjects import runs_of
+from evals_server.core.wire import runs_of
 from tests.support.gates import every_page
 
 

@@ -8,14 +8,13 @@ import pytest
 @pytest.fixture
 async def panel_of(http_app):
     """`panel = await panel_of("contains", {"judge": {...}}, judge=ScriptedJudge(...))`."""
-    from evals_server.scorers.catalog import parse_scorer
+    from evals_server.scorers.catalog import parse_scorer, profile_scorers
     from evals_server.scorers.panel import build_panel
-    from evals_server.scorers.profiles import profile_scorers
 
     async def connect(scripted):
-        from evals_server.judges.connect import open_judge
+        from evals_server.http.pool import Pool
+        from evals_server.judges.judge import open_judge
         from evals_server.judges.settings import parse_judge
-        from evals_server.remotes.pool import Pool
         from tests.support.bedrock import ScriptedBedrock
         from tests.support.judges import MemoryCache
 

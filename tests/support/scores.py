@@ -1,7 +1,7 @@
 """Scores one answer with a panel, and reads the result."""
 
 from evals_api.v1.rows_pb2 import RowResult, ScoreState
-from evals_server.core.row import Answer, Row
+from evals_server.core.rows import Answer, Row
 
 
 async def score(panel, answer="Oslo", **row) -> RowResult:

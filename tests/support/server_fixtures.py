@@ -37,7 +37,7 @@ async def serve(tmp_path):
     `server` has grpc_address, http_url, token and services. `durable=True` adds the workers.
     """
     from evals_server.api.server import ServerOptions, running_server
-    from evals_server.suites.loading import load_config
+    from evals_server.config.loading import load_config
 
     async with AsyncExitStack() as stack:
 

@@ -9,8 +9,8 @@ import pytest
 @pytest.fixture
 async def services(tmp_path):
     """`svc = await services(text)` loads `text` as a suite file. Several calls share one store."""
-    from evals_server.services.context import open_services
-    from evals_server.suites.loading import load_config
+    from evals_server.config.loading import load_config
+    from evals_server.jobs.context import open_services
 
     async with AsyncExitStack() as stack:
 

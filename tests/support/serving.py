@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from evals_server.api.server import Server
-from evals_server.services.tokens import create_token
+from evals_server.store.tokens import create_token
 from tests.support.gates import QuizApp, quiz_suite
 
 

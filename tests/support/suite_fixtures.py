@@ -8,7 +8,7 @@ import pytest
 @pytest.fixture
 def load_suites(tmp_path):
     """`load_suites(yaml_text, NAME="value")` gives a Config, with only those variables set."""
-    from evals_server.suites.loading import load_config
+    from evals_server.config.loading import load_config
 
     def load(text, **environ):
         path = tmp_path / "suites.yaml"

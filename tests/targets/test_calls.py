@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from evals_server.core.errors import InvalidInput
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
 from tests.support.network import free_port
 
 ROW = Row("q1", "Capital?", tags={"user": "ann"})
@@ -70,7 +70,7 @@ async def test_a_dead_app_is_named_without_its_query(target_on):
 
 async def test_a_refused_address_says_why(target_on, monkeypatch):
     app = App()
-    monkeypatch.setattr("evals_server.remotes.connections.is_link_local", lambda host: True)
+    monkeypatch.setattr("evals_server.http.endpoint.is_link_local", lambda host: True)
     answer = await (await target_on(app.handle)).ask(ROW)
     assert "link-local" in answer.error
     assert not app.requests
@@ -85,8 +85,8 @@ async def test_429_is_retried_five_times(target_on, quick_retries, refusals, ans
 async def test_latency_leaves_out_queueing_and_backoff(target_on, monkeypatch):
     app = App({"status": 429})
     # On this clock, each request takes exactly a second.
-    monkeypatch.setattr("evals_server.remotes.endpoint.perf_counter", lambda: len(app.requests))
-    monkeypatch.setattr("evals_server.remotes.limiter.backoff", lambda _: 0)
+    monkeypatch.setattr("evals_server.http.endpoint.perf_counter", lambda: len(app.requests))
+    monkeypatch.setattr("evals_server.http.pool.backoff", lambda _: 0)
     target = await target_on(app.handle, concurrency=1)
     answers = await asyncio.gather(*(target.ask(ROW) for _ in range(4)))
     assert [answer.latency_ms for answer in answers] == [1000] * 4
@@ -108,7 +108,7 @@ async def test_a_stale_connection_is_retried_once(target_on, drops, text):
 
 async def test_a_connection_dropped_late_is_the_apps_behaviour(target_on, monkeypatch):
     app = App({}, "drop")
-    monkeypatch.setattr("evals_server.remotes.endpoint.perf_counter", lambda: 5 * len(app.requests))
+    monkeypatch.setattr("evals_server.http.endpoint.perf_counter", lambda: 5 * len(app.requests))
     target = await target_on(app.handle)
     await target.ask(ROW)
     assert "closed the connection" in (await target.ask(ROW)).error

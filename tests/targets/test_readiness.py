@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 
 from evals_server.core.errors import FailedPrecondition, Unavailable
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
 from evals_server.targets.readiness import shows_commit
 from tests.support.network import free_port
 

@@ -7,10 +7,10 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.core.row import Row, ToolCall
-from evals_server.remotes.endpoint import Reply
-from evals_server.remotes.failures import CallFailed
-from evals_server.remotes.sse import EventStream
+from evals_server.core.rows import Row, ToolCall
+from evals_server.http.endpoint import Reply
+from evals_server.http.event_stream import EventStream
+from evals_server.http.failures import CallFailed
 from evals_server.targets.http_json import HttpJson
 from evals_server.targets.openai_chat import OpenAIChat
 from evals_server.targets.settings import HttpJsonSettings, OpenAIChatSettings

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evals_server.core.row import Message, Row
-from evals_server.targets.paths import compile_path, library_path
+from evals_server.core.rows import Message, Row
+from evals_server.targets.json_paths import compile_path, library_path
 from evals_server.targets.settings import parse_target
 from evals_server.targets.templates import Template, request_template
 

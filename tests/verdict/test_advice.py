@@ -2,8 +2,8 @@
 
 import pytest
 
-from evals_server.verdict.advice import outlook
 from evals_server.verdict.checks import examine
+from evals_server.verdict.noise import outlook
 from tests.support.boards import board, limits, right
 
 

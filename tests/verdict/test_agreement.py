@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from evals_server.verdict.agreement import Agreement
+from evals_server.diagnostics.calibrate import Agreement
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Run
-from evals_server.verdict.decide import decide
+from evals_server.verdict.decision import decide
 from evals_server.verdict.rounds import next_round
 from tests.support.boards import DOWN, ERR, SKIP, board, limits, result, right
 

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from evals_api.v1.results_pb2 import Verdict
-from evals_server.core.row import Row
+from evals_server.core.rows import Row
 from evals_server.core.wire import to_json
-from evals_server.suites.thresholds import merge_thresholds
-from evals_server.verdict.decide import decide
+from evals_server.verdict.decision import decide
+from evals_server.verdict.thresholds import merge_thresholds
 from tests.support.boards import ABSENT, DOWN, ERR, METRICS, SKIP, board, limits, result, right
 
 MIN, TOLERANCE = {"score": {"min": 0.8}}, {"score": {"tolerance": 0.05}}

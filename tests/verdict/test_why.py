@@ -4,12 +4,12 @@ import pytest
 
 from evals_api.v1.results_pb2 import TREND_BETTER, TREND_UNCLEAR, TREND_WORSE, Run
 from evals_api.v1.rows_pb2 import RowResult, Score
-from evals_server.core.row import Row
-from evals_server.suites.thresholds import best_at_zero
-from evals_server.verdict.breakdowns import breakdowns
-from evals_server.verdict.changes import describe, ranked_changes
-from evals_server.verdict.decide import decide
-from evals_server.verdict.statistics import Noise, percentile
+from evals_server.core.rows import Row
+from evals_server.verdict.changes import breakdowns, describe, ranked_changes
+from evals_server.verdict.decision import decide
+from evals_server.verdict.estimates import Noise
+from evals_server.verdict.scoreboard import percentile
+from evals_server.verdict.thresholds import best_at_zero
 from tests.support.boards import DOWN, SKIP, board, limits, right
 
 PERFECT = right(20, 20)

@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from evals_server.services.tokens import create_token
+from evals_server.store.tokens import create_token
 from tests.support.gates import QuizApp, run
 from tests.support.judges import ScriptedJudge
 from tests.web.browsing import audit, button, held, link

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from playwright.async_api import expect
 
-from evals_server.services.tokens import create_token
+from evals_server.store.tokens import create_token
 from tests.support.gates import QuizApp, call
 from tests.support.programs import REPOSITORY
 from tests.web.browsing import MAIN_COMMIT, audit, button, held

@@ -3,10 +3,10 @@ from playwright.async_api import expect
 
 from evals_api.v1.review_pb2 import SubmitFeedbackRequest
 from evals_server.core.caller import LOCAL
-from evals_server.core.row import Message
-from evals_server.remotes.mlflow_spans import Exchange
+from evals_server.core.rows import Message
+from evals_server.integrations.mlflow.spans import Exchange
+from evals_server.production.feedback import new_item
 from evals_server.services import rpcs
-from evals_server.services.feedback import new_item
 from evals_server.store import review
 from tests.support.gates import call
 from tests.web.browsing import audit, button, link

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from evals_server.core.errors import NotFound
-from evals_server.core.row import Row
-from evals_server.services import watching
-from evals_server.services.context import Queue
-from evals_server.services.execution import execute
-from evals_server.services.retention import forget_personal, prune
+from evals_server.core.rows import Row
+from evals_server.jobs import watching
+from evals_server.jobs.context import Queue
+from evals_server.jobs.retention import forget_personal, prune
+from evals_server.jobs.worker import execute
 from evals_server.store import jobs, releases
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from evals_api.v1.gate_pb2 import CancelEvaluationRequest, WatchEvaluationRequest
 from evals_api.v1.results_pb2 import STATE_CANCELLED, VERDICT_FAIL, VERDICT_PASS
-from evals_server.store.migrate import MIGRATIONS
+from evals_server.store.connect import MIGRATIONS
 from tests.support.fleet import Watcher, open_fleet
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.waiting import eventually

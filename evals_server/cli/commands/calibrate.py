@@ -6,20 +6,20 @@ from dataclasses import asdict
 from pathlib import Path
 
 from evals_server.cli.terminal import paint, print_json, print_table, safe, say
+from evals_server.config.loading import load_config
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.text import count
-from evals_server.services.calibrate import (
+from evals_server.datasets.fields import check_columns
+from evals_server.datasets.files import Labelled, parse_labels
+from evals_server.diagnostics.calibrate import (
     Calibration,
     Rules,
     calibrate_column,
     calibrate_scorers,
     with_labels,
 )
-from evals_server.services.context import open_services
-from evals_server.suites.fields import check_columns
-from evals_server.suites.labels import Labelled, parse_labels
-from evals_server.suites.loading import load_config
+from evals_server.jobs.context import open_services
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -25,7 +25,7 @@ async def run(args: argparse.Namespace) -> int:
     async with open_backend(args) as backend:
         if (svc := backend.services) is None:
             return await _check_server(backend, args)
-        from evals_server.services.check import check_suite
+        from evals_server.diagnostics.check import check_suite
 
         findings = []
         for suite in [svc.config.suite(args.suite)] if args.suite else svc.config.suites:

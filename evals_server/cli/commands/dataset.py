@@ -14,19 +14,19 @@ from evals_server.cli.backend import add_backend_arguments, open_backend
 from evals_server.cli.jobs import PAGE_SIZE
 from evals_server.cli.outputs import add_personal_argument, shows_personal
 from evals_server.cli.terminal import print_json, safe, say
+from evals_server.config.app_files import GOLDEN_PATH
+from evals_server.config.loading import load_config
+from evals_server.config.suite_rows import load_rows
+from evals_server.config.suites import OnlineSettings, Suite
 from evals_server.core import limits
 from evals_server.core.errors import FailedPrecondition, InvalidInput
 from evals_server.core.text import count
-from evals_server.services.context import evals_home
-from evals_server.services.starter_questions import gather_questions
-from evals_server.suites.app_files import GOLDEN_PATH
-from evals_server.suites.config import OnlineSettings, Suite
-from evals_server.suites.datasets import load_rows
-from evals_server.suites.decoding import read_capped
-from evals_server.suites.folder import is_personal, open_folder
-from evals_server.suites.loading import load_config
-from evals_server.suites.row_files import parse_dataset
-from evals_server.suites.rows import row_from_message, row_to_json, row_to_message
+from evals_server.datasets.decoding import read_capped
+from evals_server.datasets.files import parse_dataset
+from evals_server.datasets.folder import is_personal, open_folder
+from evals_server.datasets.rows import row_from_message, row_to_json, row_to_message
+from evals_server.jobs.context import evals_home
+from evals_server.production.starter_questions import gather_questions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,8 @@ from evals_server.cli.result import print_facts, print_heading, print_result, pr
 from evals_server.cli.startup import importing
 from evals_server.cli.terminal import say
 from evals_server.demo import apps
-from evals_server.demo.files import MAIN_PORT
-from evals_server.reporters.shortfalls import Examples
+from evals_server.demo.apps import MAIN_PORT
+from evals_server.reporters.wording import Examples
 
 # Long enough to see the rows arrive: in a terminal, and in a browser.
 _PAUSE = 0.15

@@ -10,10 +10,10 @@ from evals_server.cli.arguments import address
 from evals_server.cli.outputs import writing
 from evals_server.cli.result import print_suggestions
 from evals_server.cli.terminal import safe
+from evals_server.config.starters import CHAT_STARTERS, RAG_STARTERS
 from evals_server.core.errors import FailedPrecondition, InvalidInput
-from evals_server.core.redaction import public_url
-from evals_server.demo.files import MAIN_PORT, bundled
-from evals_server.suites.starters import CHAT_STARTERS, RAG_STARTERS
+from evals_server.core.secrets import public_url
+from evals_server.demo.apps import MAIN_PORT, bundled
 
 _SUITES = "suites.yaml"
 _QUESTIONS = "questions.jsonl"

@@ -7,16 +7,16 @@ from pathlib import Path
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
 from evals_server.cli.backend import LocalBackend
-from evals_server.cli.progress import follow
+from evals_server.cli.jobs import follow
 from evals_server.cli.terminal import paint, print_json, print_table, safe
+from evals_server.config.loading import load_config
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.text import count, shorten, well_formed
-from evals_server.services.context import open_services
-from evals_server.services.noise import NoiseReport, Unstable, study_noise
-from evals_server.suites.loading import load_config
-from evals_server.verdict.advice import TOO_OFTEN, Outlook
-from evals_server.verdict.wording import number
+from evals_server.diagnostics.noise import NoiseReport, Unstable, study_noise
+from evals_server.jobs.context import open_services
+from evals_server.verdict.checks import number
+from evals_server.verdict.noise import TOO_OFTEN, Outlook
 
 _LISTED = 20
 _MOST_IN_FLIGHT = 10_000

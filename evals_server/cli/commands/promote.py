@@ -10,7 +10,7 @@ from evals_server.cli.jobs import PAGE_SIZE
 from evals_server.cli.outputs import add_personal_argument, shows_personal
 from evals_server.cli.result import print_facts
 from evals_server.cli.terminal import paint, print_json, print_table, safe
-from evals_server.reporters import figures
+from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_subject
 
 
@@ -61,7 +61,7 @@ def _print_answer(answer: pb.CheckPromotionResponse) -> None:
     facts = [("Mode", pb.GateMode.Name(answer.mode).removeprefix("GATE_MODE_").lower())]
     if answer.HasField("evaluation"):
         result = answer.evaluation
-        facts.append(("Result", f"{figures.status_word(result)}, {result.id} ({figures.scope(result)})"))
+        facts.append(("Result", f"{wording.status_word(result)}, {result.id} ({wording.scope(result)})"))
     if answer.earlier_attempts:
         facts.append(("Attempts", f"{answer.earlier_attempts} earlier for this commit"))
     if answer.offer_evaluation:
@@ -100,7 +100,7 @@ async def _log(backend: Backend, args: argparse.Namespace) -> int:
             ["When (UTC)", "Deployment", "Despite", "Actor", "Token", "Reason"],
             [
                 [
-                    figures.when(each.created_at),
+                    wording.when(each.created_at),
                     _what(each),
                     _despite(each),
                     each.actor,
@@ -117,10 +117,10 @@ async def _log(backend: Backend, args: argparse.Namespace) -> int:
 
 def _what(entry: pb.Override) -> str:
     allowed = entry.deployment
-    return f"{allowed.instance} {figures.short_commit(allowed.commit) or allowed.id}".strip()
+    return f"{allowed.instance} {wording.short_commit(allowed.commit) or allowed.id}".strip()
 
 
 def _despite(entry: pb.Override) -> str:
     if not entry.evaluation_id:
         return "no result"
-    return f"{figures.verdict_word(entry.verdict) or 'running'} ({entry.evaluation_id})"
+    return f"{wording.verdict_word(entry.verdict) or 'running'} ({entry.evaluation_id})"

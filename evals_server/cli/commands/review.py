@@ -10,8 +10,8 @@ from evals_server.cli.outputs import add_personal_argument, shows_personal
 from evals_server.cli.result import print_facts
 from evals_server.cli.terminal import paint, print_json, safe, say
 from evals_server.core.text import count, one_line
-from evals_server.reporters.figures import when
-from evals_server.services.ratings import SCALE_NAMES
+from evals_server.production.feedback import SCALE_NAMES
+from evals_server.reporters.wording import when
 
 _STATES = {
     "open": pb.REVIEW_STATE_OPEN,

@@ -1,23 +1,139 @@
-"""`evals runs`: what was stored."""
+"""`evals runs compare`: two runs, question by question.
+
+`evals runs export`: every row of a result, for a spreadsheet or a script.
+
+`evals runs`: what was stored.
+"""
 
 import argparse
+import csv
+import json
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import nullcontext
+from itertools import groupby
 from pathlib import Path
+from typing import TextIO
 
-from evals_api.v1.results_pb2 import Evaluation, Run
+from evals_api.v1.results_pb2 import TREND_BETTER, TREND_WORSE, Evaluation, Role, Run
+from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.runs_pb2 import CompareRunsRequest, CompareRunsResponse
 from evals_server.cli import jobs
 from evals_server.cli.arguments import add_action, whole_number
 from evals_server.cli.backend import Backend, add_backend_arguments, open_backend
-from evals_server.cli.comparing import compare
-from evals_server.cli.exporting import export
-from evals_server.cli.outputs import add_output_arguments, add_personal_argument, deliver, exit_code
-from evals_server.cli.result import STYLES, print_facts
-from evals_server.cli.terminal import print_json, print_table
-from evals_server.core.errors import FailedPrecondition, Unsupported
-from evals_server.core.subjects import Subject, runs_of
+from evals_server.cli.jobs import PAGE_SIZE, fetch, rows_of
+from evals_server.cli.outputs import (
+    add_output_arguments,
+    add_personal_argument,
+    deliver,
+    exit_code,
+    shows_personal,
+    writing,
+)
+from evals_server.cli.result import STYLES, print_change, print_facts, print_figures, print_heading
+from evals_server.cli.terminal import in_ci, paint, print_json, print_table, safe
+from evals_server.core.errors import FailedPrecondition, InvalidInput, Unsupported
 from evals_server.core.text import count
-from evals_server.core.wire import to_json
-from evals_server.reporters import figures
-from evals_server.reporters.facts import report_fact
+from evals_server.core.wire import Subject, runs_of, to_json
+from evals_server.reporters import wording
+from evals_server.reporters.privacy import public_comparison, public_row
+from evals_server.reporters.wording import report_fact
+
+_HEADINGS = {TREND_WORSE: "Lost", TREND_BETTER: "Gained"}
+
+
+async def compare(backend: Backend, args: argparse.Namespace) -> int:
+    runs = runs_of(await fetch(backend, args.id))
+    if args.baseline:
+        runs = [runs[0], runs_of(await fetch(backend, args.baseline))[0]]
+    elif len(runs) < 2:
+        raise InvalidInput(f"{args.id} has no main of its own. Name the older run after it.")
+    request = CompareRunsRequest(
+        candidate_id=runs[0].id,
+        baseline_id=runs[1].id,
+        include_unchanged=args.unchanged,
+        page_size=min(args.limit, PAGE_SIZE),
+    )
+    whole = CompareRunsResponse()
+    async for page in backend.pages("Runs.CompareRuns", request):
+        whole.MergeFrom(page)
+        if len(whole.rows) >= args.limit:
+            break
+    del whole.rows[args.limit :]
+    whole.ClearField("next_page_token")
+    if not shows_personal(args, data=args.json):
+        whole = public_comparison(whole)
+
+    if args.json:
+        print_json(whole)
+        return 0
+    print(paint(wording.change_counts(whole.comparison), "bold"))
+    print(paint(f"candidate {runs[0].id} against main {runs[1].id}", "dim"))
+    print_figures(wording.metrics_table(whole.comparison, compared=True))
+    print_figures(wording.breakdown_table(whole.comparison))
+    for trend, rows in groupby(whole.rows, key=lambda row: row.trend):
+        print_heading(_HEADINGS.get(trend, "Unchanged"))
+        for row in rows:
+            print_change(row.change)
+    return 0
+
+
+_COLUMNS = ("role", "row_id", "round", "source", "input", "expected", "answer", "contexts", "error", "tags")
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+Rows = AsyncIterator[tuple[str, RowResult]]
+
+
+async def export(backend: Backend, args: argparse.Namespace) -> int:
+    runs = runs_of(await fetch(backend, args.id))
+    personal = shows_personal(args, data=True)
+
+    async def rows() -> Rows:
+        for run in runs:
+            role = Role.Name(run.role).removeprefix("ROLE_").lower()
+            async for result in rows_of(backend, run.id):
+                yield role, result if personal else public_row(result)
+
+    implied = args.json or (args.output is not None and args.output.suffix.lower() in (".jsonl", ".ndjson"))
+    as_json = args.format == "jsonl" if args.format else implied
+    # Without a byte-order mark, Excel reads UTF-8 as the local code page.
+    encoding = "utf-8" if as_json else "utf-8-sig"
+    with writing(args.output, encoding) if args.output else nullcontext(sys.stdout) as file:
+        if as_json:
+            async for role, result in rows():
+                line = {"role": role} | to_json(result)
+                if args.output:
+                    print(json.dumps(line), file=file)
+                else:
+                    print_json(line, one_line=True)
+        else:
+            metrics = sorted({name for run in runs for name in run.metrics})
+            await _write_csv(file, rows(), metrics, displayed=not args.output and (file.isatty() or in_ci()))
+    return 0
+
+
+async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displayed: bool) -> None:
+    def cell(value: object) -> object:
+        return spreadsheet_text(safe(value) if displayed else value) if isinstance(value, str) else value
+
+    # Quoted throughout, so that a spreadsheet that splits on semicolons cannot start a cell inside a text.
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(cell, [*_COLUMNS, *(name + end for name in metrics for end in ("", " reason"))]))
+    async for role, row in rows:
+        tags = json.dumps(dict(row.tags), ensure_ascii=False, sort_keys=True) if row.tags else ""
+        cells: list[object] = [role, row.row_id, row.round, row.source, row.input, "\n".join(row.expected)]
+        cells += [row.answer, "\n\n".join(row.contexts), row.error, tags]
+        for name in metrics:
+            score = row.scores.get(name)
+            cells += [score.value if score.HasField("value") else "", score.reason] if score else ["", ""]
+        writer.writerow(map(cell, cells))
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet show what it would otherwise run as a formula."""
+    text = text.replace("\x00", "\ufffd")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
+
 
 _MOST = 1_000_000
 _MEANS_SHOWN = 3
@@ -84,7 +200,7 @@ async def run(args: argparse.Namespace) -> int:
 
 async def _suite_file(args: argparse.Namespace) -> Path | None:
     """The file that the job was started from, which has its keys' names and its reporters."""
-    from evals_server.services.jobs import suite_file_of
+    from evals_server.jobs.submit import suite_file_of
 
     async with open_backend(args) as backend:
         assert backend.services is not None
@@ -107,13 +223,13 @@ async def _list(backend: Backend, args: argparse.Namespace) -> int:
 
 def _line(subject: Subject) -> list[object]:
     tested = runs_of(subject)[0]
-    build = f"{tested.deployment.instance} {figures.short_commit(tested.deployment.commit)}".strip()
+    build = f"{tested.deployment.instance} {wording.short_commit(tested.deployment.commit)}".strip()
     means = [
-        f"{name} {figures.figure(summary.mean)}"
+        f"{name} {wording.figure(summary.mean)}"
         for name, summary in sorted(tested.metrics.items())
         if summary.HasField("mean")
     ]
-    started, status = figures.when(subject.created_at), figures.status_word(subject)
+    started, status = wording.when(subject.created_at), wording.status_word(subject)
     return [
         subject.id,
         started,
@@ -136,7 +252,7 @@ async def _resume(backend: Backend, args: argparse.Namespace) -> int:
         subject = await jobs.fetch(backend, subject.evaluation_id)
     # A server resumes its own work, which may be someone else's, so Ctrl-C only stops following it.
     if backend.services is not None:
-        from evals_server.services.jobs import resume
+        from evals_server.jobs.submit import resume
 
         await resume(backend.services, subject.id)
     result = await jobs.watch(backend, subject, cancels=backend.services is not None)
@@ -145,7 +261,7 @@ async def _resume(backend: Backend, args: argparse.Namespace) -> int:
 
 
 async def _report(backend: Backend, args: argparse.Namespace) -> int:
-    from evals_server.services.reporting import report_again
+    from evals_server.jobs.reporting import report_again
 
     assert backend.services is not None
     subject = await jobs.fetch(backend, args.id)
@@ -163,7 +279,7 @@ async def _report(backend: Backend, args: argparse.Namespace) -> int:
 
 
 async def _forget_personal(backend: Backend, args: argparse.Namespace) -> int:
-    from evals_server.services.retention import forget_personal
+    from evals_server.jobs.retention import forget_personal
 
     assert backend.services is not None
     removed = await forget_personal(backend.services)

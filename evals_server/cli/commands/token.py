@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from evals_server.cli.terminal import print_json, print_table, say
 from evals_server.core.caller import SCOPES
-from evals_server.services.context import evals_home
-from evals_server.services.tokens import create_token, revoke_token
+from evals_server.jobs.context import evals_home
 from evals_server.store import tokens
 from evals_server.store.connect import open_database
 from evals_server.store.database import Database
+from evals_server.store.tokens import create_token, revoke_token
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

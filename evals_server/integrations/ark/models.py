@@ -5,9 +5,9 @@ from urllib.parse import quote, urlencode
 from pydantic import Field, SecretStr, ValidationError
 
 from evals_server.core.errors import FailedPrecondition
-from evals_server.integrations.ark.parameters import Parameters, UnknownProvider
-from evals_server.integrations.ark.resources import Cluster, Value
-from evals_server.integrations.foreign import Body
+from evals_server.integrations.ark.cluster import Cluster, Value
+from evals_server.integrations.ark.wire import Parameters, UnknownProvider
+from evals_server.integrations.inbound import Body
 from evals_server.judges.settings import JudgeSettings
 
 _DEFAULTS = {"temperature": 0.1, "max_tokens": 1000}

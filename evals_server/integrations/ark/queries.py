@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from evals_server.core.errors import EvalsError, NotFound
-from evals_server.integrations.ark.resources import Cluster, Value
-from evals_server.integrations.foreign import Body, Text
+from evals_server.integrations.ark.cluster import Cluster, Value
+from evals_server.integrations.inbound import Body, Text
 
 _CONTEXT_WORDS = (
     *("context", "background", "reference", "document", "history", "previous", "retrieved", "knowledge"),

@@ -1,20 +1,177 @@
-"""The routes of the Ark listener."""
+"""Translates one Ark evaluation into rows for the `criteria` scorer.
+
+The routes of the Ark listener.
+"""
 
 import hmac
 import os
+from dataclasses import replace
+from typing import Any
 
+from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from evals_server.core.errors import EvalsError, Unauthenticated
-from evals_server.core.redaction import register_secret
-from evals_server.integrations.ark.evaluate import Evaluation, evaluate
-from evals_server.integrations.ark.parameters import UnknownProvider
-from evals_server.integrations.ark.resources import readable_namespaces
-from evals_server.integrations.foreign import RefusalFormat, route, unknown_routes, validated
-from evals_server.integrations.inbound import Authenticate, read_json, token_of
-from evals_server.services.context import Services
+from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED
+from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput, Unauthenticated
+from evals_server.core.rows import Row, with_minimum
+from evals_server.core.secrets import public_url, redact, register_secret
+from evals_server.core.text import shorten
+from evals_server.datasets.rows import parse_row
+from evals_server.integrations.ark import wire
+from evals_server.integrations.ark.cluster import Cluster, open_cluster, readable_namespaces
+from evals_server.integrations.ark.models import judge_for
+from evals_server.integrations.ark.queries import Exchange, NoAnswer, QueryRef, read_query
+from evals_server.integrations.ark.wire import Parameters, UnknownProvider
+from evals_server.integrations.inbound import (
+    Authenticate,
+    Body,
+    RefusalFormat,
+    Text,
+    read_json,
+    route,
+    token_of,
+    unknown_routes,
+    validated,
+)
+from evals_server.jobs.context import Services
+from evals_server.jobs.scoring import answers_of_judge
+from evals_server.judges.settings import JudgeSettings
+from evals_server.scorers.base import Score
+from evals_server.scorers.panel import passes
+from evals_server.scorers.rubric import CONDUCT, Criteria, Example
+from evals_server.services.score import grade
+
+_UNSUPPORTED = {
+    "event": "Event evaluation is not supported by this evaluator. Keep Ark's own evaluator for it.",
+    "batch": "Batch evaluation is not supported by an evaluator: Ark's controller carries it out.",
+}
+
+
+class Evaluation(Body):
+    type: Text = "direct"
+    config: dict[str, Any] = Field(default_factory=dict)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Direct(Body):
+    input: Text = Field(pattern=r"\S")
+    output: Text = Field(pattern=r"\S")
+
+
+async def evaluate(svc: Services, namespaces: frozenset[str], request: Evaluation) -> wire.Reply:
+    # The controller shows `error` to its user, but throws away the body of any other status.
+    if request.type in _UNSUPPORTED:
+        return wire.failure(_UNSUPPORTED[request.type])
+    if request.type not in ("direct", "query", "baseline"):
+        raise InvalidInput(f"type is {request.type!r:.40}. Use direct, query or baseline.")
+    if not request.parameters:
+        raise InvalidInput('parameters is required. Give at least one, such as {"scope": "all"}.')
+    parameters = validated(Parameters, request.parameters, "parameters")
+    if parameters.provider.lower() not in ("ark", "default", ""):
+        raise UnknownProvider(f"provider is {parameters.provider!r:.40}. Only `ark` is supported.")
+    examples = parameters.golden_rows()
+
+    async with open_cluster(namespaces) as cluster:
+        if request.type == "baseline":
+            _check_examples(examples)
+            return await _baseline(
+                svc, await judge_for(cluster, svc.config.judge, parameters), parameters, examples
+            )
+        try:
+            exchange, names = await _exchange(cluster, request, parameters)
+        except NoAnswer as missing:
+            return wire.failure(redact(str(missing)))
+        judge = await judge_for(cluster, svc.config.judge, parameters)
+    return await _single(svc, judge, parameters, examples, exchange, names)
+
+
+async def _exchange(
+    cluster: Cluster | None, request: Evaluation, parameters: Parameters
+) -> tuple[Exchange, dict[str, str]]:
+    if request.type == "direct":
+        direct = validated(_Direct, request.config, "config")
+        return Exchange(direct.input, direct.output), {"query_id": "direct-evaluation"}
+    ref = validated(QueryRef, request.config.get("queryRef"), "config.queryRef")
+    ref = ref.model_copy(
+        update={"namespace": ref.namespace or parameters.query.rpartition("/")[0] or parameters.namespace}
+    )
+    if cluster is None:
+        raise FailedPrecondition("A Query can be read only inside a cluster, with a service account.")
+    remit = not CONDUCT.keys().isdisjoint(parameters.criteria(with_context=False))
+    exchange = await read_query(cluster, ref, with_context=not parameters.context, with_remit=remit)
+    names = {"query.name": ref.name, "query.namespace": ref.namespace, "query.responseTarget": ref.target}
+    return exchange, names | {"query_id": ref.name}
+
+
+async def _single(
+    svc: Services,
+    judge: JudgeSettings,
+    parameters: Parameters,
+    examples: list[Row],
+    exchange: Exchange,
+    names: dict[str, str],
+) -> wire.Reply:
+    context = (parameters.context or exchange.context).strip()
+    record = {"input": exchange.input, "output": exchange.output, "contexts": [context]}
+    try:
+        row = parse_row(record | {"min_score": parameters.min_score})
+    except ValueError as error:
+        raise InvalidInput(f"The input cannot be graded: {error}") from None
+    scorer = Criteria(
+        scope=parameters.criteria(with_context=bool(context)),
+        role=parameters.role,
+        remit=exchange.remit,
+        examples=tuple(Example(input=e.input, expected=e.expected[0]) for e in examples if e.expected),
+    )
+    response = await grade(svc, [row], [scorer], {}, judge=judge)
+    metadata = _settings_used(judge, parameters, scorer) | names
+    if context:
+        metadata["context_source"] = exchange.context_source or parameters.context_source or "parameter"
+    return wire.graded(response.results[0], metadata, response.usage.judge)
+
+
+def _check_examples(examples: list[Row]) -> None:
+    if not examples:
+        raise InvalidInput("A baseline evaluation needs the parameter golden-examples, with at least one.")
+    for number, example in enumerate(examples, 1):
+        if not example.expected:
+            raise InvalidInput(f"golden-examples:{number}: it has no expectedOutput. Add one.")
+
+
+async def _baseline(
+    svc: Services, judge: JudgeSettings, parameters: Parameters, examples: list[Row]
+) -> wire.Reply:
+    context = (parameters.context,) if parameters.context.strip() else ()
+    rows = [replace(row, contexts=row.contexts + context) for row in examples]
+    rows = with_minimum(rows, parameters.min_score)
+    scorer = Criteria(scope=parameters.criteria(with_context=bool(context)), role=parameters.role)
+    answers, usage = await answers_of_judge(svc, judge, rows)
+    if all(answer.error for answer in answers):
+        return wire.failure(f"The model answered no example: {answers[0].error}", usage)
+    response = await grade(svc, rows, [scorer], {}, judge=judge, answers=answers)
+    usage.input_tokens += response.usage.judge.input_tokens
+    usage.output_tokens += response.usage.judge.output_tokens
+    for number, result in enumerate(response.results, 1):
+        if (score := result.scores[scorer.name]).state != SCORE_STATE_SCORED:
+            return wire.failure(f"Example {number} could not be graded: {score.reason}", usage)
+    mean, metadata = response.metrics[scorer.name].mean, _settings_used(judge, parameters, scorer)
+    passed = passes(Score(mean), parameters.min_score).value == 1
+    return wire.summed(response.results, mean, passed, metadata, usage)
+
+
+def _settings_used(judge: JudgeSettings, parameters: Parameters, scorer: Criteria) -> dict[str, str]:
+    used = {
+        "model_used": judge.model,
+        "model_base_url": redact(public_url(judge.url)),
+        "evaluation_scope": ",".join(scorer.scope),
+        "min_score_threshold": wire.decimal(parameters.min_score),
+    }
+    if unknown := parameters.unknown_criteria():
+        used["ignored_scope"] = shorten(",".join(unknown), 500)
+    return used
+
 
 SERVICE = "ark-evaluator"
 

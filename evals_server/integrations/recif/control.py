@@ -9,22 +9,21 @@ from starlette.responses import JSONResponse, Response
 from evals_api.v1.results_pb2 import Run
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, NotFound
-from evals_server.core.subjects import Subject, has_ended, runs_of
-from evals_server.integrations.recif import replies
-from evals_server.integrations.recif.requests import Control
-from evals_server.remotes.addresses import check_url, host_allowed
-from evals_server.remotes.rest import Rest
+from evals_server.core.names import check_name
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.http.addresses import check_url, host_allowed
+from evals_server.http.rest import Rest
+from evals_server.integrations.recif import agents, evaluations, wire
+from evals_server.integrations.recif.wire import Control
+from evals_server.jobs.context import Services
+from evals_server.jobs.job import seal, unseal
+from evals_server.jobs.reporting import reports_of
+from evals_server.jobs.watching import admit_watcher, outcome
 from evals_server.reporters.base import Bulletin
 from evals_server.scorers.base import Scorer
-from evals_server.scorers.profiles import PROFILE_MINIMUM, Profile, profile_scorers
-from evals_server.services import agent_runs, agents
-from evals_server.services.context import Services
-from evals_server.services.names import check_name
-from evals_server.services.orders import seal, unseal
-from evals_server.services.reporting import reports_of
+from evals_server.scorers.catalog import PROFILE_MINIMUM, Profile, profile_scorers
 from evals_server.services.score import read_scorers
-from evals_server.services.watching import admit_watcher, outcome
-from evals_server.store import agent_runs as tickets
+from evals_server.store import agents as tables
 
 PROFILES: dict[str, Profile] = {"low": "low", "medium": "standard", "standard": "standard", "high": "high"}
 _CALLBACK_SECONDS = 30
@@ -42,7 +41,7 @@ async def evaluate(svc: Services, caller: Caller, request: Control) -> Response:
     else:
         admit_watcher(svc)
     scorers = await asyncio.to_thread(_scorers, request, profile)
-    ticket = tickets.Ticket(
+    ticket = tables.Ticket(
         id=f"eval_{secrets.token_hex(6)}",
         instance=agent.instance,
         dataset="",
@@ -51,18 +50,18 @@ async def evaluate(svc: Services, caller: Caller, request: Control) -> Response:
         callback=seal(request.callback_url, svc.secret),
     )
     rows = await agents.rows_of(agent, request.dataset, "dataset")
-    job = await agent_runs.start(svc, caller, agent, ticket, rows, scorers)
+    job = await evaluations.start(svc, caller, agent, ticket, rows, scorers)
     if ticket.callback:
         return JSONResponse({"run_id": ticket.id, "status": "running"}, 202)
     ended = runs_of(await outcome(svc, job))[0]
     ended.reports.extend(await reports_of(svc, job.id))
-    return JSONResponse(replies.result(ticket, ended))
+    return JSONResponse(wire.result(ticket, ended))
 
 
 class Callback:
     """A reporter, so that a result is still posted after a crash, and shows if it was not delivered."""
 
-    name = agent_runs.CALLBACK
+    name = evaluations.CALLBACK
 
     def __init__(self, svc: Services) -> None:
         self._svc = svc
@@ -73,13 +72,13 @@ class Callback:
     async def send(self, bulletin: Bulletin) -> str:
         run = bulletin.subject
         assert isinstance(run, Run)
-        if not (found := await tickets.find(self._svc.db, job_id=run.id)):
+        if not (found := await tables.find(self._svc.db, job_id=run.id)):
             raise NotFound(f"The callback of {run.id} is no longer in the store.")
         ticket = found[0][0]
         url = unseal(ticket.callback, self._svc.secret)
         _check_callback(self._svc, url)
         async with Rest("The callback", url, patience=_CALLBACK_SECONDS, first_wait=_FIRST_WAIT) as receiver:
-            await receiver.request("POST", json=replies.result(ticket, run), limit=0)
+            await receiver.request("POST", json=wire.result(ticket, run), limit=0)
         return ""
 
 

@@ -1,26 +1,92 @@
-"""Recif's routes, with the scopes that each needs."""
+"""`POST /api/v1/feedback`.
+
+Recif's routes, with the scopes that each needs.
+"""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute
 
+from evals_api.v1 import review_pb2 as pb
 from evals_server.core.caller import Caller, Scope
 from evals_server.core.errors import InvalidInput, NotFound
-from evals_server.integrations.foreign import B, route, unknown_routes, validated
-from evals_server.integrations.inbound import Authenticate, read_json, token_of
-from evals_server.integrations.recif import control, feedback, replies, requests
-from evals_server.scorers.profiles import PROFILE_MEMBERS, PROFILE_MINIMUM
-from evals_server.services import agent_runs, agents, releases
-from evals_server.services.context import Services
-from evals_server.services.names import check_name
-from evals_server.services.watching import admit_watcher, outcome
-from evals_server.store import agent_runs as tickets
+from evals_server.core.names import check_name, new_id
+from evals_server.core.secrets import redact
+from evals_server.integrations.inbound import (
+    Authenticate,
+    B,
+    read_json,
+    route,
+    token_of,
+    unknown_routes,
+    validated,
+)
+from evals_server.integrations.mlflow.client import tracking_uri
+from evals_server.integrations.mlflow.spans import UnreadableTrace
+from evals_server.integrations.recif import agents, control, evaluations, releases, wire
+from evals_server.integrations.recif.wire import Feedback
+from evals_server.jobs.context import Services
+from evals_server.jobs.watching import admit_watcher, outcome
+from evals_server.production.feedback import is_negative, look_up_once_sent
+from evals_server.scorers.catalog import PROFILE_MEMBERS, PROFILE_MINIMUM
+from evals_server.services import rpcs
+from evals_server.store import agents as tables
 from evals_server.store.releases import of_instance
+
+
+async def submit(svc: Services, caller: Caller, feedback: Feedback) -> Response:
+    agent = agents.find_agent(svc, caller, feedback.agent_id) if feedback.agent_id else None
+    # Recif's dashboard sends "pending" until it has learnt the trace's id.
+    untraced = feedback.trace_id in ("", "pending")
+    trace_id = feedback.conversation_id if untraced else feedback.trace_id
+    check_name("trace_id", trace_id)
+    rating = pb.SubmitFeedbackRequest(
+        trace_id=trace_id or new_id("feedback"),
+        value=feedback.value,
+        scale=_scale(feedback),
+        comment=feedback.comment,
+        instance=feedback.agent_id,
+        input=feedback.input,
+        answer=feedback.answer,
+    )
+    negative = is_negative(rating.value, rating.scale)
+    question = redact(feedback.input.strip())
+    if negative and not question and not (question := await _traced_question(svc, caller, rating)):
+        question = rating.input = redact(feedback.comment.strip())
+    appended = False
+    if question or not negative:
+        taken = await rpcs.call(svc, caller, "Review.SubmitFeedback", rating)
+        # One that is not queued was liked, or a reviewer has already decided on it.
+        if taken.queued and agent:
+            appended = await agents.add_question(svc, agent, rating.trace_id, question, conversation=untraced)
+    reply = {"status": "recorded", "trace_id": trace_id, "name": feedback.name, "value": feedback.value}
+    return JSONResponse(reply | {"proxied": bool(tracking_uri()), "dataset_appended": appended}, 201)
+
+
+def _scale(feedback: Feedback) -> pb.FeedbackScale.ValueType:
+    """No field gives it, and 1 is both the worst of five stars and a thumbs-up."""
+    if not 0 <= feedback.value <= 5:
+        raise InvalidInput(f"value is {feedback.value:g}. Give 0 to 1, or 1 to 5.")
+    stars = feedback.value > 1 or (feedback.value == 1 and feedback.source.lower() != "human")
+    return pb.FEEDBACK_SCALE_FIVE if stars else pb.FEEDBACK_SCALE_UNIT
+
+
+async def _traced_question(svc: Services, caller: Caller, rating: pb.SubmitFeedbackRequest) -> str:
+    """Empty if there is no such trace. An MLflow that is down is an error, so that the caller tries again."""
+    if tracking_uri():
+        with suppress(NotFound, UnreadableTrace):
+            exchange, _, owner = await look_up_once_sent(svc, caller, rating)
+            if rating.instance not in ("", owner):
+                raise InvalidInput(f"The trace belongs to another agent than {rating.instance!r}.")
+            return exchange.question
+    return ""
+
 
 _AGENT = "/api/v1/agents/{agent}"
 _DIGITS = 9
@@ -48,59 +114,55 @@ class _Call:
 
     async def run(self, field: str, ticket_id: str) -> dict[str, Any]:
         check_name(field, ticket_id, required=True)
-        if not (found := await tickets.find(self.svc.db, instance=self.agent.instance, ticket_id=ticket_id)):
+        if not (found := await tables.find(self.svc.db, instance=self.agent.instance, ticket_id=ticket_id)):
             raise NotFound(f"The agent has no evaluation {ticket_id!r}. List its evaluations.")
-        return replies.run(*found[0])
+        return wire.run(*found[0])
 
 
 async def _create_dataset(call: _Call) -> Response:
-    svc, agent, new = call.svc, call.agent, await call.body(requests.NewDataset)
-    await agents.create_dataset(svc, agent, new.name, replies.ulid("ds_"), new.cases)
+    svc, agent, new = call.svc, call.agent, await call.body(wire.NewDataset)
+    await agents.create_dataset(svc, agent, new.name, wire.ulid("ds_"), new.cases)
     heading = next(each for each in await agents.list_datasets(svc, agent) if each.name == new.name)
     cases = await agents.read_dataset(svc, agent, new.name)
-    return replies.data(replies.dataset(agent.instance, heading) | {"cases": cases}, 201)
+    return wire.data(wire.dataset(agent.instance, heading) | {"cases": cases}, 201)
 
 
 async def _list_datasets(call: _Call) -> Response:
     agent = call.agent
-    return replies.data(
-        [replies.dataset(agent.instance, h) for h in await agents.list_datasets(call.svc, agent)]
-    )
+    return wire.data([wire.dataset(agent.instance, h) for h in await agents.list_datasets(call.svc, agent)])
 
 
 async def _evaluate(call: _Call) -> Response:
-    svc, agent, new = call.svc, call.agent, await call.body(requests.NewEvaluation)
+    svc, agent, new = call.svc, call.agent, await call.body(wire.NewEvaluation)
     check_name("version", new.version)
     admit_watcher(svc)
     rows = await agents.rows_of(
         agent, await agents.read_dataset(svc, agent, new.dataset_name), new.dataset_name
     )
-    suite, minimum = agent.suite, agent_runs.usual_minimum(agent.suite)
-    ticket = tickets.Ticket(
-        replies.ulid("ev_"), agent.instance, new.dataset_name, new.version or "1", minimum
-    )
-    job = await agent_runs.start(svc, call.caller, agent, ticket, rows, agent_runs.usual_scorers(suite))
-    return replies.data(replies.run(ticket, await outcome(svc, job)), 201)
+    suite, minimum = agent.suite, evaluations.usual_minimum(agent.suite)
+    ticket = tables.Ticket(wire.ulid("ev_"), agent.instance, new.dataset_name, new.version or "1", minimum)
+    job = await evaluations.start(svc, call.caller, agent, ticket, rows, evaluations.usual_scorers(suite))
+    return wire.data(wire.run(ticket, await outcome(svc, job)), 201)
 
 
 async def _list_runs(call: _Call) -> Response:
-    found = await tickets.find(call.svc.db, instance=call.agent.instance)
-    return replies.data([replies.run(*each) for each in found])
+    found = await tables.find(call.svc.db, instance=call.agent.instance)
+    return wire.data([wire.run(*each) for each in found])
 
 
 async def _get_run(call: _Call) -> Response:
-    return replies.data(await call.run("The evaluation's id", call.request.path_params["run"]))
+    return wire.data(await call.run("The evaluation's id", call.request.path_params["run"]))
 
 
 async def _compare(call: _Call) -> Response:
     ids = {name: call.request.query_params.get(name, "") for name in "ab"}
     if not all(ids.values()):
         raise InvalidInput("Name the two evaluations in the query: ?a=ID&b=ID.")
-    return replies.data(replies.comparison(await call.run("a", ids["a"]), await call.run("b", ids["b"])))
+    return wire.data(wire.comparison(await call.run("a", ids["a"]), await call.run("b", ids["b"])))
 
 
 async def _risk_profiles(call: _Call) -> Response:
-    return replies.data(
+    return wire.data(
         [
             {
                 "id": f"rp_{name}",
@@ -115,39 +177,37 @@ async def _risk_profiles(call: _Call) -> Response:
 
 
 async def _create_release(call: _Call) -> Response:
-    agent, new = call.agent, await call.body(requests.NewRelease)
-    release = await releases.create(call.svc, call.caller, agent, new.changelog, replies.ulid("ev_"))
+    agent, new = call.agent, await call.body(wire.NewRelease)
+    release = await releases.create(call.svc, call.caller, agent, new.changelog, wire.ulid("ev_"))
     message = "It is being evaluated." if release.job_id else "It is active, since the agent is not gated."
     reply = {"status": "created", "version": release.version, "message": f"Release created. {message}"}
-    return replies.data(reply, 201)
+    return wire.data(reply, 201)
 
 
 async def _list_releases(call: _Call) -> Response:
     instance = call.agent.instance
-    return replies.data(replies.releases(instance, await of_instance(call.svc.db, instance)))
+    return wire.data(wire.releases(instance, await of_instance(call.svc.db, instance)))
 
 
 async def _get_release(call: _Call) -> Response:
     instance = call.agent.instance
     known = await of_instance(call.svc.db, instance)
-    return replies.data(
-        replies.releases(instance, known)[known.index(releases.numbered(known, call.version))]
-    )
+    return wire.data(wire.releases(instance, known)[known.index(releases.numbered(known, call.version))])
 
 
 async def _take_result(call: _Call) -> Response:
-    agent, version, result = call.agent, call.version, await call.body(requests.Result)
+    agent, version, result = call.agent, call.version, await call.body(wire.Result)
     passed = result.passed and result.status == "completed"
     release = await releases.decide(call.svc, call.caller, agent, version, passed, result.verdict)
-    return replies.data({"version": version, "passed": release.allowed, "verdict": result.verdict})
+    return wire.data({"version": version, "passed": release.allowed, "verdict": result.verdict})
 
 
 async def _feedback(call: _Call) -> Response:
-    return await feedback.submit(call.svc, call.caller, await call.body(requests.Feedback))
+    return await submit(call.svc, call.caller, await call.body(wire.Feedback))
 
 
 async def _control(call: _Call) -> Response:
-    return await control.evaluate(call.svc, call.caller, await call.body(requests.Control))
+    return await control.evaluate(call.svc, call.caller, await call.body(wire.Control))
 
 
 _Handler = Callable[[_Call], Awaitable[Response]]
@@ -181,14 +241,12 @@ def routes(svc: Services, authenticate: Authenticate) -> list[BaseRoute]:
         return await handler(_Call(svc, caller, request))
 
     def refusal(handler: _Handler) -> Any:
-        return partial(replies.problem, invalid=422) if handler is _control else replies.problem
+        return partial(wire.problem, invalid=422) if handler is _control else wire.problem
 
     return [
         *(
             route(path, [method], partial(serve, handler, scopes), refusal(handler))
             for method, path, handler, scopes in ROUTES
         ),
-        unknown_routes(
-            "/api/v1/{rest:path}", "See the routes in the manual's page on Recif.", replies.problem
-        ),
+        unknown_routes("/api/v1/{rest:path}", "See the routes in the manual's page on Recif.", wire.problem),
     ]

@@ -1,0 +1,126 @@
+"""A server's background work: the queue of jobs, their recovery, and what runs on a schedule."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from evals_server.core.errors import EvalsError, InvalidInput
+from evals_server.core.logs import about_job
+from evals_server.jobs import retention
+from evals_server.jobs.context import Queue, Services
+from evals_server.jobs.queue import Queues, Worker, open_queues
+from evals_server.jobs.reporting import announce
+from evals_server.jobs.worker import execute, give_up
+from evals_server.production import online
+from evals_server.store import jobs
+
+log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 2.0
+_HOUSEKEEPING_SECONDS = 3600.0
+
+
+@asynccontextmanager
+async def run_workers(svc: Services) -> AsyncIterator[None]:
+    capacity = _number("EVALS_MAX_QUEUED", 1000)
+    retention_days = _number("EVALS_RETENTION_DAYS", 0, lowest=0)
+    await online.check_online(svc)
+
+    async def keep_house(_: str) -> None:
+        if retention_days:
+            await retention.prune(svc, retention_days)
+
+    workers = {
+        "jobs": Worker(partial(_logged, partial(execute, svc)), _number("EVALS_MAX_RUNNING", 16)),
+        "online": Worker(partial(_logged, partial(online.scan, svc)), 8),
+        "housekeeping": Worker(partial(_logged, keep_house), 1),
+    }
+    held: list[jobs.Job] = []
+    async with open_queues(svc.db, workers) as queues:
+        svc.queue = Queue(partial(_submit, queues), capacity)
+        loops = [
+            _every(_SWEEP_SECONDS, partial(_sweep, svc, queues)),
+            _every(_HOUSEKEEPING_SECONDS, queues.tidy),
+            *(
+                _on_schedule(queues, "online", suite.name, when.interval)
+                for suite, when in svc.config.online()
+            ),
+        ]
+        if retention_days:
+            loops.append(_on_schedule(queues, "housekeeping", str(retention_days), _HOUSEKEEPING_SECONDS))
+        tasks = [asyncio.create_task(loop) for loop in loops]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            held = svc.holdings.jobs()
+    with suppress(EvalsError):
+        await jobs.hand_over(svc.db, held)
+
+
+def _ticket(job_id: str, attempt: int) -> str:
+    """Each attempt is queued once, however many replicas notice that it is needed."""
+    return f"{job_id}:{attempt}"
+
+
+async def _submit(queues: Queues, job_id: str) -> None:
+    # The job is stored, so it is accepted: if it cannot be queued now, the sweep does that later.
+    await _logged(queues.put, "jobs", _ticket(job_id, 0), job_id)
+
+
+async def _sweep(svc: Services, queues: Queues) -> None:
+    """Picks up what a dead replica, or this one before its restart, left behind."""
+    for job_id in await jobs.overdue(svc.db):
+        with about_job(job_id):
+            await give_up(svc, job_id)
+    silent = {
+        _ticket(job_id, attempt): job_id
+        for job_id, attempt in await jobs.silent(svc.db)
+        if not svc.holdings.has(job_id)
+    }
+    waiting = await queues.waiting(list(silent), jobs.SILENCE)
+    for ticket, job_id in silent.items():
+        if ticket not in waiting:
+            with about_job(job_id):
+                log.warning("Nobody is working on it, so it is queued again")
+            await queues.put("jobs", ticket, job_id, urgent=True)
+    for job_id in await jobs.unreported(svc.db):
+        if job_id not in svc.deliveries:
+            announce(svc, job_id)
+
+
+async def _on_schedule(queues: Queues, queue: str, argument: str, seconds: float) -> None:
+    # Every replica asks for each period's turn, and the ticket lets one of them have it.
+    await _every(
+        seconds, lambda: queues.put(queue, f"{queue}:{argument}:{time.time() // seconds:.0f}", argument)
+    )
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await _logged(work)
+        await asyncio.sleep(seconds)
+
+
+async def _logged(work: Callable[..., Awaitable[None]], *arguments: str) -> None:
+    try:
+        await work(*arguments)
+    except EvalsError as error:
+        log.warning("%s", error)
+    except Exception:
+        log.exception("Background work broke, and will be tried again")
+
+
+def _number(name: str, default: int, *, lowest: int = 1) -> int:
+    text = os.environ.get(name, "").strip() or str(default)
+    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) >= lowest):
+        raise InvalidInput(
+            f"{name} is {text!r}. Set it to a whole number from {lowest} to 999999, or unset it."
+        )
+    return int(text)

@@ -1,0 +1,144 @@
+"""Makes an ASGI app of routes: errors as JSON, a record of each call, and CORS.
+
+Runs an ASGI app under uvicorn, on the event loop that the gRPC server uses too.
+"""
+
+import asyncio
+import math
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import uvicorn
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute, Match, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from evals_api.methods import METHODS
+from evals_server.api.calls import Calls, error_response, status_of
+from evals_server.api.listening import Tls
+from evals_server.api.transcoder import MEDIA_TYPE, error_event
+from evals_server.core.errors import EvalsError, InvalidInput, NotFound, Unsupported
+from evals_server.integrations.inbound import REFUSAL_FORMAT, RefusalFormat
+
+_ORIGIN = re.compile(r"\*|https?://[^/\s*?#@]+")
+
+
+class WrongMethod(Unsupported):
+    def __init__(self, allowed: str) -> None:
+        super().__init__(f"This route takes only {allowed}.")
+        self.allowed = allowed
+
+
+def http_app(calls: Calls, routes: Sequence[BaseRoute]) -> ASGIApp:
+    return CORSMiddleware(
+        _Guarded(calls, routes),
+        allow_origins=_cors_origins(),
+        allow_methods=["GET", "POST"],
+        allow_headers=["Authorization", "Content-Type", "Last-Event-ID"],
+    )
+
+
+def _cors_origins() -> list[str]:
+    listed = os.environ.get("EVALS_CORS_ORIGINS", "").replace(",", " ").split()
+    origins = [origin.lower().removesuffix("/") for origin in listed]
+    for origin in origins:
+        if not _ORIGIN.fullmatch(origin):
+            raise InvalidInput(
+                f"EVALS_CORS_ORIGINS: {origin!r} is not an origin. Write each like "
+                "https://console.example.com, without a path, or write * for all."
+            )
+    return origins
+
+
+class _Guarded:
+    def __init__(self, calls: Calls, routes: Sequence[BaseRoute]) -> None:
+        self._calls = calls
+        self._router = Router(routes, redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sent: MutableHeaders | None = None
+
+        async def send_with_defaults(message: Message) -> None:
+            nonlocal sent
+            if message["type"] == "http.response.start":
+                sent = MutableHeaders(scope=message)
+                sent.setdefault("cache-control", "no-store")
+                sent.setdefault("x-content-type-options", "nosniff")
+            await send(message)
+
+        async with self._calls.track("http", "") as call:
+            try:
+                # With an "app", the router raises its refusals and does not send them as plain text.
+                scope["app"] = self
+                await self._router(scope, receive, send_with_defaults)
+            except HTTPException as refusal:
+                raise self._routing_error(refusal, scope) from None
+            finally:
+                call.name = _name(scope.get("route"))
+        if call.error is None:
+            return
+        if sent is None:
+            await _refusal(call.error, scope.get(REFUSAL_FORMAT))(scope, receive, send_with_defaults)
+        elif sent.get("content-type") == MEDIA_TYPE:
+            await send({"type": "http.response.body", "body": error_event(call.error)})
+
+    def _routing_error(self, refusal: HTTPException, scope: Scope) -> EvalsError:
+        if refusal.status_code != 405:
+            return NotFound("There is no such route. GET /openapi.json lists them.")
+        # The router names the methods of only the first route with this path.
+        fitting = [route for route in self._router.routes if route.matches(scope)[0] != Match.NONE]
+        methods = {method for route in fitting for method in getattr(route, "methods", None) or ()}
+        return WrongMethod(", ".join(sorted(methods - {"HEAD"})))
+
+
+def _name(route: object) -> str:
+    name = getattr(route, "name", "")
+    return name if name in METHODS else getattr(route, "path", "unknown")
+
+
+def _refusal(error: EvalsError, foreign: RefusalFormat | None) -> ASGIApp:
+    if foreign:
+        return foreign(error, error_response(error).status_code, status_of(error).message)
+    if not isinstance(error, WrongMethod):
+        return error_response(error)
+    response = error_response(error, 405)
+    response.headers["Allow"] = error.allowed
+    return response
+
+
+@asynccontextmanager
+async def serving_http(
+    app: ASGIApp, listener: socket.socket, tls: Tls | None, grace: float
+) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        # Its lines would hold queries. `Calls` writes ours.
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        # Longer than the idle time of usual load balancers, which would else reuse a closed connection.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=math.ceil(grace),
+        ssl_certfile=tls.cert if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+    )
+    config.load()
+    # `serve` would take over the process's signals, so its three steps are called here.
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    ticking = asyncio.create_task(server.main_loop())
+    try:
+        yield
+    finally:
+        ticking.cancel()
+        await server.shutdown([listener])

@@ -1,0 +1,1 @@
+"""Suite files and apps' own files, and how they are checked."""

@@ -1,0 +1,186 @@
+"""The files that an app keeps in its own repository. Anyone who can open a pull request writes them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+
+from pydantic import AfterValidator, Field
+
+from evals_server.config.blocks import judge_gap, read_scorers, read_thresholds
+from evals_server.config.document import Document, Place, settle
+from evals_server.config.suites import Suite
+from evals_server.core import limits
+from evals_server.core.errors import InvalidAppFile, InvalidInput
+from evals_server.core.rows import Row
+from evals_server.core.settings import Settings
+from evals_server.datasets.decoding import read_capped
+from evals_server.datasets.files import parse_dataset
+from evals_server.judges.settings import JudgeSettings
+from evals_server.scorers.base import Scorer
+from evals_server.scorers.panel import PASS_RATE, metrics_of
+from evals_server.verdict.thresholds import Threshold, merge_thresholds, metric_of
+
+SETTINGS_PATH = ".seagit/evals/evals.yml"
+GOLDEN_PATH = ".seagit/evals/golden.jsonl"
+
+
+def _path(path: str) -> str:
+    plain = re.fullmatch(r"/(?!/)[\w\-.~!&'()*+,;=:@%/]*", path, re.ASCII)
+    if not plain or ".." in unquote(path) or "\\" in unquote(path):
+        raise ValueError(
+            'write only a path on the deployment\'s address, such as "/ask": no host, query or ".."'
+        )
+    return path
+
+
+class AppSettings(Settings):
+    # Not `recorded`: an app could then supply the answers along with the questions.
+    type: Literal["seagit-rag", "openai-chat", "http-json"] | None = None
+    model: str | None = Field(default=None, min_length=1, max_length=limits.NAME_CHARS)
+    path: Annotated[str, AfterValidator(_path)] | None = None
+    include_shared: bool = True
+    scorers: tuple[Any, ...] = ()
+    """Entries as in a suite file."""
+    thresholds: dict[str, Threshold] = Field(default_factory=dict)
+    lines: dict[str, int] = Field(default_factory=dict)
+    """Not a key of the file: where its entries stand, for faults that show only beside the suite."""
+
+
+APP_KEYS = tuple(key for key in AppSettings.model_fields if key != "lines")
+
+
+@dataclass(frozen=True, slots=True)
+class AppFiles:
+    settings: AppSettings | None
+    rows: list[Row]
+
+
+@dataclass(frozen=True, slots=True)
+class Merged:
+    scorers: tuple[Scorer, ...]
+    thresholds: dict[str, Threshold]
+    notes: list[str]
+
+
+def parse_app_files(settings: bytes | None, golden: bytes | None) -> AppFiles:
+    """None is a file that is absent. Raises InvalidAppFile with the problems of both."""
+    app, rows, problems = None, [], []
+    try:
+        app = None if settings is None else _parse_settings(settings)
+    except InvalidInput as error:
+        problems.append(str(error))
+    try:
+        rows = parse_dataset(
+            golden or b"",
+            GOLDEN_PATH,
+            source="app",
+            most=limits.APP_DATASET_ROWS,
+            largest=limits.APP_DATASET_BYTES,
+            may_be_empty=True,
+        )
+    except InvalidInput as error:
+        problems.append(str(error))
+    if problems:
+        raise InvalidAppFile("\n".join(problems))
+    return AppFiles(app, rows)
+
+
+def read_app_dir(folder: Path) -> AppFiles:
+    """`folder` is the root of the app's repository."""
+    if not folder.is_dir():
+        raise InvalidInput(f"{folder}: is not a folder. Give the root of the app's repository.")
+    with _blaming_the_app():
+        settings = _read(folder, SETTINGS_PATH, limits.APP_SETTINGS_BYTES)
+        if settings is None and (folder / SETTINGS_PATH).with_suffix(".yaml").exists():
+            raise InvalidInput(f"{SETTINGS_PATH}: is absent, and evals.yaml is not read. Rename it.")
+        golden = _read(folder, GOLDEN_PATH, limits.APP_DATASET_BYTES)
+    return parse_app_files(settings, golden)
+
+
+def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None) -> Merged:
+    """The suite's scorers plus the app's, and the stricter of their thresholds. Raises InvalidAppFile."""
+    if app is None:
+        return Merged(suite.scorers, suite.thresholds, [])
+    document = _Remembered(app)
+    scorers = {scorer.name: scorer for scorer in suite.scorers}
+    with _blaming_the_app():
+        for place, scorer in read_scorers(document, ("scorers",), app.scorers, folder=None, trusted=False):
+            if scorer is None:
+                continue
+            if scorers.setdefault(scorer.name, scorer) != scorer:
+                document.add(
+                    place, f"{scorer.name!r} is already defined otherwise. Give yours another `name`."
+                )
+            elif scorer not in suite.scorers and _moves_the_floor(scorer, suite):
+                document.add(
+                    place,
+                    f"the suite has a threshold on {PASS_RATE.name}, which averages all scorers, "
+                    "so an app cannot add one. Remove it, or ask for it in the suite.",
+                )
+            elif gap := judge_gap(scorer, judge):
+                document.add(place, gap)
+        metrics = None
+        with document.at(("scorers",)):
+            metrics = metrics_of(tuple(scorers.values()), profile=suite.profile)
+        thresholds = read_thresholds(document, ("thresholds",), app.thresholds, metrics)
+        document.finish()
+    assert metrics is not None
+    return Merged(tuple(scorers.values()), *merge_thresholds(suite.thresholds, thresholds, metrics))
+
+
+def _moves_the_floor(scorer: Scorer, suite: Suite) -> bool:
+    """Scorers that always give 1 would lift each row's mean over its `min_score`."""
+    return scorer.metrics[0].bounded and PASS_RATE.name in map(metric_of, suite.thresholds)
+
+
+class _Remembered(Document):
+    """The file is no longer at hand, since an app's settings pass through the store."""
+
+    def __init__(self, app: AppSettings) -> None:
+        super().__init__(SETTINGS_PATH)
+        self._lines = app.lines
+
+    def line_of(self, place: Place) -> int:
+        return self._lines.get(".".join(map(str, place[:2])), 1)
+
+
+@contextmanager
+def _blaming_the_app() -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidAppFile(str(error)) from None
+
+
+def _read(folder: Path, name: str, limit: int) -> bytes | None:
+    path = folder / name
+    if not path.exists() and not path.is_symlink():
+        return None
+    # A pull request can commit a link to any file on the machine that runs the gate.
+    if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
+        raise InvalidInput(f"{name}: is not a file inside the repository. Replace it with one.")
+    return read_capped(path, limit)
+
+
+def _parse_settings(data: bytes) -> AppSettings | None:
+    document = Document(SETTINGS_PATH)
+    document.read(data, limits.APP_SETTINGS_BYTES)
+
+    def refuse(text: str, place: Place) -> str:
+        document.add(place, "an app's file cannot use ${...}. Write the value itself.", settles=True)
+        return text
+
+    block = settle(document.mapping((), document.tree, APP_KEYS), refuse)
+    entries = block.pop("scorers", [])
+    places = [place for place, _ in read_scorers(document, ("scorers",), entries, folder=None, trusted=False)]
+    thresholds = read_thresholds(document, ("thresholds",), block.pop("thresholds", None), None)
+    places += [("thresholds", name) for name in thresholds]
+    app = document.validate((), AppSettings, block)
+    document.finish()
+    assert app is not None
+    lines = {".".join(map(str, place[:2])): document.line_of(place) for place in places}
+    return app.model_copy(update={"scorers": tuple(entries), "thresholds": thresholds, "lines": lines})

@@ -1,0 +1,130 @@
+"""The settings that hold for the whole service, and the environment variables that can give them."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from evals_server.core.secrets import register_secret
+from evals_server.core.settings import Settings
+from evals_server.http.addresses import check_url
+
+Mode = Literal["off", "warn", "block"]
+
+ENVIRONMENT = {
+    "judge": ("type", "url", "model"),
+    "gate": ("mode", "instances", "allowed_hosts"),
+    "seagit": ("url", "api_key"),
+    "github": ("token", "api_url", "status"),
+    "online": ("mode", "experiment", "interval", "sample"),
+}
+"""`gate.mode` is also GATE_MODE, and so on."""
+
+
+def with_other_names(environ: Mapping[str, str]) -> Mapping[str, str]:
+    """Recif's variables stand in for ours where those are unset."""
+    implied = {"JUDGE_MODEL": environ.get("RECIF_JUDGE_MODEL", "")}
+    if (rate := environ.get("RECIF_EVAL_SAMPLE_RATE", "")).strip("0. "):
+        implied |= {"ONLINE_SAMPLE": rate, "ONLINE_MODE": "score"}
+    return {**environ, **{name: value for name, value in implied.items() if not environ.get(name)}}
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _address(url: str) -> str:
+    check_url(url)
+    return url
+
+
+def _secret(value: str) -> str:
+    register_secret(value)
+    return value
+
+
+def _host(host: str) -> str:
+    if not re.fullmatch(r"((\*\.)?[\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?", host):
+        raise ValueError('write a host without a scheme or path: "host", "host:port" or "*.example.com"')
+    return host
+
+
+def _share(value: object) -> object:
+    percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value) if isinstance(value, str) else None
+    return float(percent[1]) / 100 if percent else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Address = Annotated[str, AfterValidator(_address)]
+Secret = Annotated[str, AfterValidator(_secret)]
+
+
+class GateSettings(Settings):
+    mode: Mode = Field(default="warn", description="What a failed or missing result does to a promotion.")
+    instances: Names = Field(default=(), description="Patterns of the apps to watch. By default, all.")
+    allowed_hosts: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_split)] = (
+        Field(default=(), description="Hosts, besides a suite's own, that may be sent its key.")
+    )
+
+
+class GitHubSettings(Settings):
+    token: Secret = Field(default="", repr=False, description="Reads apps' files and sets commit statuses.")
+    api_url: Address = Field(default="https://api.github.com", description="Differs on GitHub Enterprise.")
+    status: bool = Field(default=True, description="Whether to set commit statuses, given a token.")
+
+
+class SeagitSettings(Settings):
+    url: Address = Field(description="Where each result is posted.")
+    api_key: Secret = Field(default="", repr=False, description="Sent with each result.")
+
+
+class Requirement(Settings):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _values_suit_the_operator(self) -> Self:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError("In and NotIn need `values`, and Exists and DoesNotExist take none")
+        return self
+
+    def matches(self, tags: Mapping[str, str]) -> bool:
+        found = tags.get(self.key) in self.values if self.values else self.key in tags
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Settings):
+    """As in Kubernetes: every term must hold, so none matches everything."""
+
+    model_config = ConfigDict(populate_by_name=True)
+
+    match_labels: dict[str, str] = Field(default={}, alias="matchLabels")
+    match_expressions: tuple[Requirement, ...] = Field(default=(), alias="matchExpressions")
+
+    def matches(self, tags: Mapping[str, str]) -> bool:
+        labelled = all(tags.get(key) == value for key, value in self.match_labels.items())
+        return labelled and all(term.matches(tags) for term in self.match_expressions)
+
+
+class OnlineSettings(Settings):
+    mode: Literal["off", "review", "score"] = Field(
+        default="score",
+        description="`review` gathers answers that were rated down; `score` also scores traces.",
+    )
+    experiment: str = Field(default="", description="The MLflow experiment that holds the app's traces.")
+    interval: float = Field(default=60, gt=0, description="Seconds between passes.")
+    sample: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = Field(
+        default=1.0, description='The share of traces to score: 0 to 1, or as "10%".'
+    )
+    instance: str = Field(default="", description="The app that these traces come from.")
+    selector: Selector = Field(
+        default_factory=Selector.model_construct, description="Picks traces by their tags."
+    )
+
+    @model_validator(mode="after")
+    def _has_an_experiment(self) -> Self:
+        if self.mode != "off" and not self.experiment:
+            raise ValueError("name the MLflow experiment in `experiment`, or in ONLINE_EXPERIMENT")
+        return self

@@ -1,0 +1,49 @@
+"""When two names of a commit mean the same one.
+
+Ids that we make, and checks on the names that callers send.
+"""
+
+import re
+import secrets
+
+from evals_server.core.errors import InvalidInput
+from evals_server.core.limits import NAME_CHARS
+
+_SHORTEST = 7
+_SHA = re.compile(rf"[0-9a-fA-F]{{{_SHORTEST},64}}")
+
+
+def is_sha(commit: str) -> bool:
+    return _SHA.fullmatch(commit) is not None
+
+
+def canonical(commit: str) -> str:
+    return commit.lower() if is_sha(commit) else commit
+
+
+def build_key(commit: str) -> str:
+    """What all names of a commit have in common, for an index. Confirm a hit with `same_commit`."""
+    return commit[:_SHORTEST].lower() if is_sha(commit) else commit
+
+
+def same_commit(one: str, other: str) -> bool:
+    """A short SHA matches the full one. Any other name, such as a version, matches only itself."""
+    if is_sha(one) and is_sha(other):
+        return all(a == b for a, b in zip(one.lower(), other.lower(), strict=False))
+    return one == other
+
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(8)}"
+
+
+def check_name(field: str, value: str, *, required: bool = False, limit: int = NAME_CHARS) -> None:
+    if required and not value.strip():
+        raise InvalidInput(f"{field} is required.")
+    if len(value) > limit:
+        raise InvalidInput(f"{field} has {len(value):,} characters. The limit is {limit:,}.")
+    if _CONTROL.search(value):
+        raise InvalidInput(f"{field} holds a control character, such as a line break. Remove it.")

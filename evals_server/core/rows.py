@@ -1,0 +1,74 @@
+"""A question, and an app's answer to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Source = Literal["shared", "app", "reviewed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: str
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str = ""
+    """JSON text. In an expected call, empty accepts any arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A validated question. `input` is always text: of a conversation, its last user message."""
+
+    id: str
+    input: str
+    expected: tuple[str, ...] = ()
+    contexts: tuple[str, ...] = ()
+    """Reference passages; for a recorded answer, also the retrieved ones."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    messages: tuple[Message, ...] = ()
+    """The whole conversation, when the input is one."""
+    output: str | None = None
+    """A recorded answer."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """The calls that came with `output`."""
+    guidelines: tuple[str, ...] = ()
+    expected_facts: tuple[str, ...] = ()
+    expected_tool_calls: tuple[ToolCall, ...] = ()
+    min_score: float | None = None
+    source: Source = "shared"
+    personal: bool = False
+    """It came from production, so its text stays out of whatever reaches a code host."""
+
+    @property
+    def conversation(self) -> tuple[Message, ...]:
+        return self.messages or (Message("user", self.input),)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What one call gave. With `error` set, it is a failed call and has no text."""
+
+    text: str = ""
+    contexts: tuple[str, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    latency_ms: float | None = None
+    error: str = ""
+    calls: int = 0
+    """Requests sent, retries included."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    cached: bool = False
+    """The reply said that it came from a cache, so it may not be this side's own answer."""
+    cut: bool = False
+    """The model stopped at its limit on tokens."""
+
+
+def with_minimum(rows: Sequence[Row], minimum: float) -> list[Row]:
+    """Give `minimum` to the rows that have none, so that `pass_rate` counts every row."""
+    return [replace(row, min_score=minimum) if row.min_score is None else row for row in rows]

@@ -1,0 +1,1 @@
+"""The formats of datasets, their fields, and where they are kept."""

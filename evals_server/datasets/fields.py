@@ -1,0 +1,286 @@
+"""What each name in a record means.
+
+Reads the value of each field of a row. Errors never quote a value, which may be personal.
+"""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping
+from functools import lru_cache
+
+from evals_server.core import limits
+from evals_server.core.errors import suggest
+from evals_server.core.rows import Message, ToolCall
+from evals_server.core.text import well_formed
+from evals_server.datasets.json_records import TOO_DEEP, Spelled
+from evals_server.datasets.tables import Bracketed
+
+TAG = "tags."
+
+OTHER_NAMES: dict[str, tuple[str, ...]] = {
+    "id": (),
+    "input": ("question", "query", "prompt", "user_input", "messages"),
+    "expected": (
+        *("expected_output", "expected_answer", "expected_response", "reference", "reference_answer"),
+        *("ground_truth", "ground_truths", "golden_answer", "gold_answer", "correct_answer", "ideal"),
+    ),
+    "contexts": ("context", "reference_contexts", "retrieved_contexts", "retrieval_context"),
+    "tags": ("metadata",),
+    "output": ("actual_output",),
+    "tool_calls": (),
+    "guidelines": (),
+    "expected_facts": (),
+    "expected_tool_calls": (),
+    "min_score": ("expected_min_score",),
+}
+_AMBIGUOUS = frozenset({"answer", "answers", "response", "completion", "target"})
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+_MEANINGS = {_fold(name): (field, name) for field, others in OTHER_NAMES.items() for name in (field, *others)}
+
+
+def names_input(name: str) -> bool:
+    return _MEANINGS.get(_fold(name), ("",))[0] == "input"
+
+
+def check_columns(columns: Mapping[str, str]) -> None:
+    """`columns` maps a field, or `tags.NAME`, to the name that a file uses for it."""
+    for field in columns:
+        if field not in OTHER_NAMES and not field.startswith(TAG):
+            raise ValueError(
+                f"{field!r} is not a field of a row. Write the field first, then its name in the file, "
+                f"as in `expected: answer`. {suggest(field, OTHER_NAMES)}"
+            )
+
+
+@lru_cache(maxsize=256)
+def fields_of(names: tuple[str, ...], columns: tuple[tuple[str, str], ...] = ()) -> tuple[str, ...]:
+    """The field, or `tags.NAME`, that each name stands for. Rows of a file share names, hence the cache."""
+    if len(names) > limits.ROW_FIELDS:
+        raise ValueError(f"the row has more than the limit of {limits.ROW_FIELDS} fields. Remove some.")
+    mapped = {column.lower(): field for field, column in columns}
+    chosen = set(mapped.values())
+    found: dict[str, str] = {}
+    fields = tuple(mapped.get(name.lower()) or _field_of(name, chosen) for name in names)
+    for name, field in zip(names, fields, strict=True):
+        if field in found and field != "tags":
+            raise ValueError(
+                f"{found[field]!r:.60} and {name!r:.60} both mean {field!r:.60}. "
+                "Keep one, or choose with `dataset.columns`."
+            )
+        found[field] = name
+    if "input" not in found:
+        wanted = dict(columns).get("input", "input")
+        raise ValueError(
+            f"there is no {wanted!r} among the names {', '.join(f'{name!r:.30}' for name in names[:10])}. "
+            "Name the question so, or map it with `dataset.columns: {input: NAME}`. "
+            "A table needs a header, with no title above it."
+        )
+    if "expected" not in found:
+        _refuse_lost_expected(names, fields, mapped)
+    return fields
+
+
+def _field_of(name: str, chosen: set[str]) -> str:
+    if name.startswith(TAG):
+        return well_formed(name)
+    folded = _fold(name)
+    if folded in _MEANINGS:
+        if (field := _MEANINGS[folded][0]) not in chosen:
+            return field
+    elif folded in _AMBIGUOUS:
+        raise ValueError(
+            f"{name!r:.60} may be the right answer or a recorded one. Rename it to 'expected' or 'output', "
+            f"or say which with `dataset.columns`: {{expected: {folded}}} or {{output: {folded}}}."
+        )
+    elif nearest := _near_miss(folded):
+        raise ValueError(
+            f"unknown field {name!r:.60}. Did you mean {nearest!r}? "
+            f"To keep it as a tag, name it {TAG + name!r:.66}."
+        )
+    return TAG + well_formed(name)
+
+
+def _near_miss(folded: str) -> str:
+    """A slip of a letter or two. Longer names that merely start alike, such as question_id, are tags."""
+    candidates = [known for known in _MEANINGS if len(known) > 3 and abs(len(known) - len(folded)) <= 1]
+    if not candidates:
+        return ""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(folded, candidates, n=1, cutoff=0.8)
+    return _MEANINGS[nearest[0]][1] if nearest else ""
+
+
+def _refuse_lost_expected(names: tuple[str, ...], fields: tuple[str, ...], mapped: Mapping[str, str]) -> None:
+    """As a tag, `expected_result` would leave every row unscored."""
+    for name, field in zip(names, fields, strict=True):
+        if field.startswith(TAG) and _fold(name).startswith("expected") and name.lower() not in mapped:
+            raise ValueError(
+                f"unknown field {name!r:.60}. Did you mean 'expected'? Rename it, or map it with "
+                f"`dataset.columns`. To keep it as a tag, name it {TAG + name!r:.66}."
+            )
+
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"} | {
+    "assistant": "assistant",
+    "ai": "assistant",
+}
+_LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
+_MAPPING = re.compile(r"""\{\s*(["'].*)?\}""", re.DOTALL)
+_TURNS = re.compile(r"""\[\s*\{\s*["'](role|content)["'].*\]""", re.DOTALL)
+_CALLS = re.compile(f"{_LIST.pattern}|{_MAPPING.pattern}", re.DOTALL)
+
+
+def text(value: object, field: str) -> str:
+    """A scalar as it was written. Null is empty."""
+    if isinstance(value, str):
+        return well_formed(str(value))
+    if value is None:
+        return ""
+    if isinstance(value, Spelled):
+        return value.text
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    raise ValueError(f"{field!r} must be text, not {'a list' if isinstance(value, list) else 'a mapping'}.")
+
+
+def texts(value: object, field: str) -> tuple[str, ...]:
+    """One text or a list of them, without the blank ones."""
+    if type(value) is str:
+        return (well_formed(value),) if value.strip() else ()
+    value = _unpack(value, field, _LIST)
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple([found for item in items if (found := text(item, field)).strip()])
+
+
+def question(value: object) -> tuple[str, tuple[Message, ...]]:
+    """The question, and the conversation if there is more to it than that."""
+    value = _unpack(value, "input", _TURNS)
+    turns: tuple[Message, ...] = ()
+    if not isinstance(value, list | tuple):
+        asked = text(value, "input")
+    else:
+        conversation = tuple(_message(turn) for turn in value)
+        if not conversation or conversation[-1].role != "user":
+            raise ValueError("a conversation must end with a message from 'user', for the app to answer.")
+        asked, turns = conversation[-1].content, conversation if len(conversation) > 1 else ()
+    if not asked.strip():
+        raise ValueError("'input' is blank. Write the question, or remove the row.")
+    return asked, turns
+
+
+def _message(turn: object) -> Message:
+    if not isinstance(turn, Mapping) or "content" not in turn:
+        raise ValueError('a list in \'input\' must hold messages, such as {"role": "user", "content": "Hi"}.')
+    role = _ROLES.get(text(turn.get("role"), "role").lower())
+    if role is None:
+        raise ValueError("a message's 'role' must be system, user or assistant.")
+    content = turn["content"]
+    if not isinstance(content, list):
+        return Message(role, text(content, "content"))
+    if not all(isinstance(part, Mapping) and "text" in part for part in content):
+        raise ValueError("a message can hold only text. Remove its other parts.")
+    return Message(role, "\n".join(text(part["text"], "content") for part in content))
+
+
+def tags(value: object) -> dict[str, str]:
+    """A mapping, or a list of labels that each become `label: true`."""
+    value = _unpack(value, "tags", _CALLS)
+    if isinstance(value, Mapping):
+        return {text(name, "tags"): found for name, item in value.items() if (found := tag(item))}
+    if isinstance(value, list):
+        return dict.fromkeys(texts(value, "tags"), "true")
+    return {"tags": found} if (found := tag(value)) else {}
+
+
+def tag(value: object) -> str:
+    return _json_text(value) if isinstance(value, dict | list) else text(value, "tags").strip()
+
+
+def tool_calls(value: object, field: str) -> tuple[ToolCall, ...]:
+    value = _unpack(value, field, _CALLS)
+    if value is None or value == "":
+        return ()
+    return tuple(_tool_call(call, field) for call in (value if isinstance(value, list) else [value]))
+
+
+def _tool_call(call: object, field: str) -> ToolCall:
+    if isinstance(call, Mapping) and isinstance(call.get("function"), Mapping):
+        call = call["function"]
+    if isinstance(call, str):
+        call = {"name": call}
+    if not isinstance(call, Mapping) or not (name := text(call.get("name"), "name").strip()):
+        raise ValueError(f'each of {field!r} needs a name, as in {{"name": "search", "arguments": {{}}}}.')
+    if unknown := call.keys() - {"name", "arguments", "id", "type"}:
+        raise ValueError(
+            f"a call in {field!r} takes 'name' and 'arguments', not {min(map(str, unknown))!r:.60}."
+        )
+    arguments = call.get("arguments")
+    if isinstance(arguments, str) and arguments.strip():
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            # An app may really have sent broken arguments; nobody expects them.
+            if field == "tool_calls":
+                return ToolCall(name, well_formed(str(arguments)))
+            raise ValueError(f"the 'arguments' in {field!r} are not JSON. Write a mapping.") from None
+    elif arguments is None or isinstance(arguments, str):
+        return ToolCall(name)
+    return ToolCall(name, _json_text(arguments))
+
+
+def share(value: object, field: str) -> float | None:
+    if not (written := text(value, field).strip()):
+        return None
+    try:
+        # Between 0 and 1, a comma can only be the decimal mark.
+        number = float(written[:-1]) / 100 if written.endswith("%") else float(written.replace(",", "."))
+    except ValueError:
+        number = -1
+    if not 0 <= number <= 1:
+        raise ValueError(f"{field!r} must be a number from 0 to 1.")
+    return number
+
+
+def _json_text(value: object) -> str:
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        containers = (
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        )
+        if not (level := [child for container in containers for child in container]):
+            try:
+                return well_formed(json.dumps(value, sort_keys=True, ensure_ascii=False, allow_nan=False))
+            except (TypeError, ValueError):
+                raise ValueError("a value cannot be written as JSON. Put it in quotes.") from None
+    raise ValueError(TOO_DEEP)
+
+
+def _unpack(value: object, field: str, shape: re.Pattern[str]) -> object:
+    """The list or mapping that a cell spells, in JSON or as pandas writes it."""
+    if not isinstance(value, Bracketed) or not shape.fullmatch(value):
+        return value
+    try:
+        return json.loads(value, parse_float=Spelled)
+    except (ValueError, RecursionError):
+        pass
+    from ast import literal_eval
+
+    try:
+        # Python would join the items of NumPy's ['a' 'b'] into one.
+        if not re.search(r"""['"]\s+['"]""", value):
+            with warnings.catch_warnings(action="ignore"):
+                return literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        pass
+    raise ValueError(
+        f'{field!r} looks like a list or mapping but is not valid JSON. Write it as in ["a", "b"].'
+    )

@@ -1,0 +1,218 @@
+"""Where the dataset folder keeps its bytes: on disk or in S3. Every call blocks.
+
+`datasets/`, where the service keeps the questions that it gathers.
+"""
+
+import asyncio
+import json
+import os
+import random
+import re
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from evals_server.core import limits
+from evals_server.core.errors import Exhausted, FailedPrecondition, InvalidInput, NotFound, Unavailable
+from evals_server.core.rows import Row
+from evals_server.datasets.decoding import read_capped, size_text
+from evals_server.datasets.files import ENDINGS, LINE_ENDINGS, parse_dataset
+from evals_server.datasets.rows import content_id, row_to_json
+from evals_server.datasets.s3 import Bucket
+from evals_server.http.failures import TryAgain
+
+FOLDER = "datasets"
+
+Change = Callable[[bytes | None], bytes | None]
+"""From the present content, if any, to the new one, or None to leave it."""
+
+
+class Shelf(Protocol):
+    def address(self, name: str) -> str: ...
+
+    def names(self) -> list[str]: ...
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def update(self, name: str, change: Change) -> None:
+        """Atomic across processes. May raise TryAgain."""
+
+
+class DiskShelf:
+    def __init__(self, home: Path) -> None:
+        self._root = home / FOLDER
+
+    def address(self, name: str) -> str:
+        return str(self._root / name)
+
+    def names(self) -> list[str]:
+        return [path.relative_to(self._root).as_posix() for path in self._root.rglob("*") if path.is_file()]
+
+    def read(self, name: str) -> bytes | None:
+        path = self._root / name
+        return read_capped(path, limits.DATASET_BYTES) if path.exists() else None
+
+    def update(self, name: str, change: Change) -> None:
+        from filelock import FileLock
+
+        # A link is followed, so that it is still a link afterwards.
+        path = (self._root / name).resolve()
+        draft = path.with_name(f".{path.name}.new")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._root / ".lock", timeout=60):
+                current = self.read(name)
+                if (changed := change(current)) is None:
+                    return
+                with draft.open("wb") as file:
+                    if current is not None:
+                        shutil.copymode(path, draft)
+                    file.write(changed)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+        except OSError as error:
+            raise Unavailable(
+                f"{path}: cannot be written: {error.strerror or error}. Check permissions and space."
+            ) from None
+
+
+class BucketShelf:
+    def __init__(self, bucket: str) -> None:
+        self._bucket = Bucket(bucket)
+
+    def address(self, name: str) -> str:
+        return self._bucket.address(f"{FOLDER}/{name}")
+
+    def names(self) -> list[str]:
+        return [key.removeprefix(f"{FOLDER}/") for key in self._bucket.keys(f"{FOLDER}/")]
+
+    def read(self, name: str) -> bytes | None:
+        return self._bucket.read(f"{FOLDER}/{name}", limits.DATASET_BYTES)
+
+    def update(self, name: str, change: Change) -> None:
+        self._bucket.update(f"{FOLDER}/{name}", limits.DATASET_BYTES, change)
+
+
+REVIEWED = "reviewed.jsonl"
+FROM_TRACES = "from-traces.jsonl"
+
+_PATIENCE = 60.0
+"""Seconds to keep trying while other writers come first."""
+
+
+def is_personal(name: str) -> bool:
+    return Path(name).name in (REVIEWED, FROM_TRACES)
+
+
+def _is_valid(name: str) -> bool:
+    return (
+        name.isprintable()
+        and len(name.encode()) <= limits.NAME_CHARS
+        and "\\" not in name
+        and name.lower().endswith(ENDINGS)
+        and all(part and not part.startswith(".") for part in name.split("/"))
+    )
+
+
+def _check_name(name: str) -> None:
+    if not _is_valid(name):
+        raise InvalidInput(
+            f"{name!r:.80} is not a dataset's name. Use a path under datasets/ "
+            f"of up to {limits.NAME_CHARS} bytes, "
+            'with no part that starts with a dot, such as "support-bot/reviewed.jsonl".'
+        )
+
+
+class DatasetFolder:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        # Writers in one process take turns, which leaves only replicas to race.
+        self._turn = asyncio.Lock()
+
+    async def names(self) -> list[str]:
+        return sorted(filter(_is_valid, await asyncio.to_thread(self._shelf.names)))
+
+    async def read(self, name: str) -> list[Row]:
+        """Raises NotFound. An empty file has no rows."""
+        _check_name(name)
+        if (data := await asyncio.to_thread(self._shelf.read, name)) is None:
+            raise NotFound(f"There is no dataset {name!r}. List the datasets to see their names.")
+        return await asyncio.to_thread(self._parse, data, name)
+
+    async def create(self, name: str, rows: Sequence[Row]) -> None:
+        """Does nothing if the file exists."""
+        _check_name(name)
+        await self._update(name, lambda current: b"".join(map(_line, rows)) if current is None else None)
+
+    async def append(self, name: str, rows: Sequence[Row]) -> int:
+        """Adds the rows whose id and content are both new, and returns their number."""
+        _check_name(name)
+        if not name.lower().endswith(LINE_ENDINGS):
+            raise InvalidInput(
+                f"Rows can be added only to JSON Lines, and {name!r} is not. Use a .jsonl name."
+            )
+        added = 0
+
+        def change(current: bytes | None) -> bytes | None:
+            nonlocal added
+            changed, added = self._extend(current or b"", name, rows)
+            return changed if added else None
+
+        await self._update(name, change)
+        return added
+
+    def _parse(self, data: bytes, name: str) -> list[Row]:
+        return parse_dataset(data, self._shelf.address(name), personal=is_personal(name), may_be_empty=True)
+
+    def _extend(self, current: bytes, name: str, rows: Sequence[Row]) -> tuple[bytes, int]:
+        where = self._shelf.address(name)
+        if not json.detect_encoding(current).startswith("utf-8") or re.match(
+            rb"[\s\xef\xbb\xbf]*\[", current
+        ):
+            raise FailedPrecondition(
+                f"{where}: cannot be added to. Save it as UTF-8, with one row on each line."
+            )
+        existing = self._parse(current, name)
+        ids, questions = {row.id for row in existing}, {row.input for row in rows}
+        contents = {content_id(row) for row in existing if row.input in questions}
+        lines = []
+        for row in rows:
+            if row.id not in ids and (content := content_id(row)) not in contents:
+                ids.add(row.id or content)
+                contents.add(content)
+                lines.append(_line(row))
+        added = b"".join(lines)
+        # One line that cannot be read back would stop every gate that uses the file.
+        parse_dataset(added, "new-rows.jsonl", may_be_empty=True)
+        changed = current + (b"\n" if current and not current.endswith(b"\n") else b"") + added
+        if len(changed) > limits.DATASET_BYTES or len(existing) + len(lines) > limits.DATASET_ROWS:
+            raise Exhausted(
+                f"{where}: is full, at {limits.DATASET_ROWS:,} rows or {size_text(limits.DATASET_BYTES)}. "
+                "Move some rows elsewhere."
+            )
+        return changed, len(lines)
+
+    async def _update(self, name: str, change: Change) -> None:
+        async with self._turn:
+            deadline = time.monotonic() + _PATIENCE
+            while True:
+                try:
+                    return await asyncio.to_thread(self._shelf.update, name, change)
+                except TryAgain:
+                    if time.monotonic() > deadline:
+                        raise
+                # A lost race means that another writer finished, so a growing wait would starve this one.
+                await asyncio.sleep(random.uniform(0, 0.1))
+
+
+def _line(row: Row) -> bytes:
+    return json.dumps(row_to_json(row), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+
+def open_folder(home: Path, environ: Mapping[str, str] = os.environ) -> DatasetFolder:
+    """In the bucket `DATASET_BUCKET`, else under `home`."""
+    bucket = environ.get("DATASET_BUCKET", "").strip().removeprefix("s3://").rstrip("/")
+    return DatasetFolder(BucketShelf(bucket) if bucket else DiskShelf(home))

@@ -1,0 +1,149 @@
+"""One row, between its forms: a record in a file, a `Row`, and the contract's message."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from evals_api.v1 import rows_pb2 as pb
+from evals_server.core import limits
+from evals_server.core.rows import Row, Source, ToolCall
+from evals_server.core.wire import chat_messages, tool_call_messages
+from evals_server.datasets import fields as values
+from evals_server.datasets.fields import TAG, fields_of
+
+_RARE_READERS = {
+    "output": lambda value, field: None if value is None else values.text(value, field),
+    "tool_calls": values.tool_calls,
+    "guidelines": values.texts,
+    "expected_facts": values.texts,
+    "expected_tool_calls": values.tool_calls,
+    "min_score": values.share,
+}
+
+
+def parse_row(record: Mapping[str, object]) -> Row:
+    """Raises ValueError. Without an id, the row gets its `content_id`."""
+    return Row(**row_fields(record, (), "shared", False)[0])
+
+
+def row_fields(
+    record: Mapping[str, object], columns: tuple[tuple[str, str], ...], source: Source, personal: bool
+) -> tuple[dict[str, Any], bool]:
+    """The arguments of the record's `Row`, and whether the record gave its id."""
+    tags: dict[str, str] = {}
+    found: dict[str, Any] = {"tags": tags, "source": source}
+    for field, value in zip(fields_of(tuple(record), columns), record.values(), strict=True):
+        if field == "input":
+            found["input"], found["messages"] = values.question(value)
+        elif field == "expected" or field == "contexts":
+            found[field] = values.texts(value, field)
+        elif field == "id":
+            found["id"] = _given_id(value)
+        elif field == "tags":
+            tags.update(values.tags(value))
+        elif field in _RARE_READERS:
+            found[field] = _RARE_READERS[field](value, field)
+        elif text := values.tag(value):
+            tags[field[len(TAG) :]] = text
+    found["personal"] = personal or (bool(tags) and _from_production(tags))
+    if not (given := bool(found.get("id"))):
+        found["id"] = _content_id(found)
+    return found, given
+
+
+def _given_id(value: object) -> str:
+    name = values.text(value, "id").strip()
+    if len(name) > limits.NAME_CHARS or not name.isprintable():
+        raise ValueError(f"an 'id' takes up to {limits.NAME_CHARS} characters, all printable. Change it.")
+    return name
+
+
+def _from_production(tags: Mapping[str, str]) -> bool:
+    return (
+        "trace_id" in tags or tags.get("origin") == "production" or tags.get("source") == "negative_feedback"
+    )
+
+
+_CONTENT = ("input", "expected", "contexts", "tags", "messages", *_RARE_READERS)
+
+
+def _content_id(fields: Mapping[str, Any]) -> str:
+    """Stored results refer to these ids, so the recipe must not change."""
+    content = [
+        (name, sorted(value.items()) if name == "tags" else value)
+        for name in _CONTENT
+        if (value := fields.get(name)) is not None and value != () and value != {}
+    ]
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:12]
+
+
+def content_id(row: Row) -> str:
+    """Equal for rows that differ at most in their id and in where they came from."""
+    return _content_id({name: getattr(row, name) for name in _CONTENT})
+
+
+def _call_to_json(call: ToolCall) -> dict[str, str]:
+    return {"name": call.name, "arguments": call.arguments} if call.arguments else {"name": call.name}
+
+
+def row_to_json(row: Row) -> dict[str, object]:
+    """The native line form, with only the fields that are set."""
+    record: dict[str, object] = {"id": row.id, "input": row.input}
+    if row.messages:
+        record["input"] = [{"role": turn.role, "content": turn.content} for turn in row.messages]
+    if row.expected:
+        record["expected"] = row.expected[0] if len(row.expected) == 1 else list(row.expected)
+    if row.contexts:
+        record["contexts"] = list(row.contexts)
+    if row.tags:
+        record["tags"] = dict(sorted(row.tags.items()))
+    if row.output is not None:
+        record["output"] = row.output
+    if row.tool_calls:
+        record["tool_calls"] = [_call_to_json(call) for call in row.tool_calls]
+    if row.guidelines:
+        record["guidelines"] = list(row.guidelines)
+    if row.expected_facts:
+        record["expected_facts"] = list(row.expected_facts)
+    if row.expected_tool_calls:
+        record["expected_tool_calls"] = [_call_to_json(call) for call in row.expected_tool_calls]
+    if row.min_score is not None:
+        record["min_score"] = row.min_score
+    return record
+
+
+def row_from_message(message: pb.Row) -> Row:
+    """Validates it as a file's row is. Raises ValueError."""
+    turns = [{"role": turn.role, "content": turn.content} for turn in message.messages]
+    record: dict[str, object] = {
+        "id": message.id,
+        "input": turns or message.input,
+        "tags": dict(message.tags),
+        "output": message.output if message.HasField("output") else None,
+        "min_score": message.min_score if message.HasField("min_score") else None,
+    }
+    for field in ("expected", "contexts", "guidelines", "expected_facts"):
+        record[field] = list(getattr(message, field))
+    for field in ("tool_calls", "expected_tool_calls"):
+        record[field] = [{"name": call.name, "arguments": call.arguments} for call in getattr(message, field)]
+    row = parse_row(record)
+    if turns and message.input and message.input != row.input:
+        raise ValueError("'input' differs from the last of 'messages'. Give only one of the two.")
+    return row
+
+
+def row_to_message(row: Row) -> pb.Row:
+    return pb.Row(
+        id=row.id,
+        input=row.input,
+        messages=chat_messages(row),
+        expected=row.expected,
+        contexts=row.contexts,
+        tags=row.tags,
+        output=row.output,
+        guidelines=row.guidelines,
+        expected_facts=row.expected_facts,
+        expected_tool_calls=tool_call_messages(row.expected_tool_calls),
+        tool_calls=tool_call_messages(row.tool_calls),
+        min_score=row.min_score,
+    )

@@ -1,0 +1,155 @@
+"""Finds what would spoil a suite's first run, for the price of one question."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Literal
+
+from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, ModelUsage
+from evals_server.config.sides import resolve_side
+from evals_server.config.suite_rows import load_rows
+from evals_server.config.suites import Suite
+from evals_server.core.errors import EvalsError, FailedPrecondition
+from evals_server.core.rows import Answer, Message, Row
+from evals_server.core.secrets import public_url, redact
+from evals_server.core.text import count, one_line
+from evals_server.engine.results import scored
+from evals_server.integrations.mlflow.client import load_prompt
+from evals_server.jobs.context import Services
+from evals_server.judges.base import Judge, JudgeFailed
+from evals_server.reporters.privacy import public_row
+from evals_server.reporters.wording import score_line
+from evals_server.scorers.panel import build_panel
+from evals_server.targets.connect import open_target
+from evals_server.targets.settings import TargetSettings
+from evals_server.verdict.thresholds import metric_of
+
+_QUOTED_CHARS = 80
+_KEY = (
+    "Check the key. `api_key_env` names a variable to send as a Bearer token; "
+    'for another header, write `headers: {X-Api-Key: "${NAME}"}`.'
+)
+_ADVICE = {
+    "cannot connect": "Start the app, or correct the target's `url`.",
+    "HTTP 400": "Make the target's `request`, or its `model`, what the app takes.",
+    "HTTP 401": _KEY,
+    "HTTP 403": _KEY,
+    "HTTP 404": "Correct the path in the target's `url`.",
+    "HTTP 405": "Point the target's `url` at the path that takes a POST.",
+    "HTTP 422": "Make the target's `request` the JSON that the app takes.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    level: Literal["ok", "warn", "error"]
+    part: str
+    message: str
+
+
+class _NoCache:
+    """A cached reply would hide a judge that no longer answers."""
+
+    async def get(self, key: str) -> str | None:
+        return None
+
+    async def put(self, key: str, reply: str) -> None:
+        return None
+
+
+async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = "") -> AsyncIterator[Finding]:
+    """`offline` calls nothing, so it also leaves a dataset on S3 unread."""
+    part = "dataset"
+    try:
+        if not suite.thresholds:
+            yield Finding("warn", "thresholds", "There are none, so a gate would have nothing to check.")
+        if offline and suite.dataset.path.startswith("s3://"):
+            yield Finding("warn", part, "It is on S3, so it was not read.")
+            return
+        rows = await load_rows(suite, svc.folder)
+        if not rows:
+            yield Finding("warn", part, "The suite has no questions of its own, so nothing was tried.")
+            return
+        target = resolve_side(suite, "run", url=url, trusted=lambda _: True).settings
+        yield (dataset := await asyncio.to_thread(_check_rows, rows, target))
+        part, limited = "scorers", set(map(metric_of, suite.thresholds))
+        for scorer in suite.scorers:
+            if missing := scorer.uninstalled():
+                raise FailedPrecondition(missing)
+            if misfit := scorer.misfit(rows):
+                yield Finding("warn", scorer.name, misfit)
+            if scorer.judged and not limited & {scorer.name, "pass_rate", "profile"}:
+                yield Finding("warn", scorer.name, f"{scorer.name} has no threshold, so no gate fails on it.")
+        if offline or dataset.level == "error":
+            return
+
+        part, row = "target", next((row for row in rows if not row.personal), rows[0])
+        with open_target(target, svc.pool) as app:
+            answer = await app.ask(row)
+        yield _check_answer(target, row, answer)
+        part = "scorers"
+        for finding in await _check_scoring(svc, suite, row, answer):
+            yield finding
+    except EvalsError as error:
+        yield Finding("error", part, redact(str(error)))
+
+
+def _check_rows(rows: Sequence[Row], target: TargetSettings) -> Finding:
+    for row in rows:
+        try:
+            target.check_row(row)
+        except ValueError as error:
+            return Finding("error", "dataset", f"Row {row.id!r} cannot be asked: {error}")
+    answered = sum(bool(row.expected) for row in rows)
+    return Finding("ok", "dataset", f"{count(len(rows), 'question')}, {answered:,} with an expected answer")
+
+
+def _check_answer(target: TargetSettings, row: Row, answer: Answer) -> Finding:
+    where = redact(public_url(target.url)) or "recorded"
+    if answer.error:
+        why = f"the call for row {row.id} failed" if row.personal else answer.error
+        advice = next((text for sign, text in _ADVICE.items() if sign in why), "")
+        return Finding("error", "target", f"{where}: {why}\n{advice}".strip())
+    facts = [where]
+    if answer.latency_ms is not None:
+        facts.append(f"{answer.latency_ms:,.0f} ms")
+    if answer.contexts:
+        facts.append(count(len(answer.contexts), "passage"))
+    lines = [", ".join(facts)]
+    if not row.personal:
+        texts = {"Q": row.input, "A": answer.text}
+        lines += [f"{label}: {one_line(redact(text), _QUOTED_CHARS)}" for label, text in texts.items()]
+    return Finding("ok", "target", "\n".join(lines))
+
+
+async def _check_scoring(svc: Services, suite: Suite, row: Row, answer: Answer) -> list[Finding]:
+    with ExitStack() as stack:
+        judge = None
+        if svc.config.judge and any(scorer.judged for scorer in suite.scorers):
+            from evals_server.judges.judge import open_judge
+
+            judge = stack.enter_context(open_judge(svc.config.judge, svc.pool, _NoCache()))
+        panel = await build_panel(suite.scorers, profile=suite.profile, judge=judge, load_rubric=load_prompt)
+        result = public_row(await scored(panel, row, answer, position=0))
+        findings = []
+        for name, score in () if answer.error else sorted(result.scores.items()):
+            line = one_line(score_line(name, score), 500)
+            if score.state == SCORE_STATE_SCORED:
+                findings.append(Finding("ok", "score", one_line(line, _QUOTED_CHARS)))
+            else:
+                findings.append(
+                    Finding("error" if score.state == SCORE_STATE_ERRORED else "warn", "score", line)
+                )
+        if judge and not result.usage.judge.calls:
+            findings.append(await _greet(judge))
+        return findings
+
+
+async def _greet(judge: Judge) -> Finding:
+    """Tries a judge that the sample gave nothing to score."""
+    try:
+        await judge.write([Message("user", "Reply with the word OK.")], ModelUsage())
+    except JudgeFailed as error:
+        return Finding("error", "judge", redact(str(error)))
+    return Finding("ok", "judge", f"{judge.model} answers")

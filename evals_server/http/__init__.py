@@ -1,0 +1,1 @@
+"""Outgoing HTTP: addresses, connections, limits and retries."""

@@ -1,0 +1,270 @@
+"""One HTTP request to a target or a judge: timed, bounded in time and size, and never redirected.
+
+The aiohttp session behind every call to a target or a judge.
+"""
+
+import asyncio
+import errno
+import math
+import os
+import socket
+from base64 import b64encode
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp import AddrInfoType, ClientSession, DummyCookieJar, TCPConnector
+from aiohttp.connector import Connection
+from multidict import CIMultiDict
+from yarl import URL
+
+from evals_server import __version__
+from evals_server.core import limits
+from evals_server.core.errors import InvalidInput
+from evals_server.core.secrets import public_url, register_secret
+from evals_server.http.access import Access, names_secret
+from evals_server.http.addresses import LINK_LOCAL, is_link_local, proxy_for
+from evals_server.http.event_stream import DONE, EventStream
+from evals_server.http.failures import CallFailed, TimedOut, TooLarge, excerpt, is_transient, retry_after
+from evals_server.http.pool import Pool
+
+_STALE_WITHIN = 1.0
+"""Seconds. A connection that the server had already closed fails within a round trip."""
+_ERROR_BYTES = 64 * limits.KB
+_SLICE_BYTES = 16 * limits.KB
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+
+
+@dataclass(slots=True)
+class Reply:
+    body: bytes
+    stream: EventStream | None
+    """In place of `body`, if the reply came as events."""
+    latency_ms: float
+
+    @property
+    def is_large(self) -> bool:
+        """Whether making sense of it would hold up the event loop."""
+        return len(self.stream.events) > 5_000 if self.stream else len(self.body) > 256 * limits.KB
+
+
+@dataclass(slots=True)
+class Tally:
+    requests: int = 0
+
+
+class Endpoint:
+    """Raises InvalidInput at once if the key cannot be read."""
+
+    def __init__(self, pool: Pool, access: Access, url: URL, *, stream_end: str = DONE) -> None:
+        self._pool = pool
+        self._access = access
+        self._url = url.with_user(None)
+        self._stream_end = stream_end
+        self._proxy = _proxy(url)
+        self._seconds = access.timeout
+        self._timeout = aiohttp.ClientTimeout(total=access.timeout, ceil_threshold=math.inf)
+        self._fixed = {name: value for name, value in access.headers.items() if "{{" not in value}
+        self._basic = _basic_credentials(url)
+        self._azure = (url.host or "").endswith(_AZURE_HOSTS) or "/openai/deployments/" in url.path
+        self._headers = self._current_headers()
+        for name, value in (*self._fixed.items(), *url.query.items()):
+            if names_secret(name):
+                register_secret(value)
+                # An app may echo the token without its scheme.
+                register_secret(value.rpartition(" ")[2])
+
+    async def send(
+        self,
+        body: bytes | None,
+        tally: Tally,
+        headers: Mapping[str, str] | None = None,
+        *,
+        fresh: bool = False,
+    ) -> Reply:
+        """POSTs `body`, or GETs without one. Raises CallFailed for all but a whole 2xx reply."""
+        sent = self._headers_with(headers)
+        session = self._pool.session(fresh=fresh)
+        tally.requests += 1
+        response = None
+        start = perf_counter()
+        try:
+            response = await session.request(
+                "GET" if body is None else "POST",
+                self._url,
+                data=body,
+                headers=sent,
+                proxy=self._proxy,
+                timeout=self._timeout,
+                allow_redirects=False,
+            )
+            try:
+                return await self._read(response, start)
+            finally:
+                response.release()
+        except TimeoutError:
+            raise TimedOut(self._seconds) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
+            if response is None and _went_stale(error, perf_counter() - start):
+                # The other idle connections are as old, so this one goes over a new one.
+                return await self.send(body, tally, headers, fresh=True)
+            raise CallFailed(self._describe(error), transient=True) from None
+
+    async def _read(self, response: aiohttp.ClientResponse, start: float) -> Reply:
+        if not 200 <= response.status < 300:
+            raise await _refusal(response)
+        streamed = response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+        stream = EventStream(self._stream_end) if streamed else None
+        content, chunks, size = response.content, [], 0
+        while chunk := await content.readany():
+            size += len(chunk)
+            if size > limits.REPLY_BYTES:
+                raise TooLarge
+            if stream is None:
+                chunks.append(chunk)
+            else:
+                await _feed(stream, chunk)
+                if stream.done:
+                    break
+        if stream is not None:
+            stream.close()
+        return Reply(b"".join(chunks), stream, (perf_counter() - start) * 1000)
+
+    def _headers_with(self, more: Mapping[str, str] | None) -> CIMultiDict[str]:
+        headers = self._headers
+        if self._access.api_key_file:
+            try:
+                headers = self._current_headers()
+            except InvalidInput as error:
+                raise CallFailed(str(error)) from None
+        if more:
+            headers = headers.copy()
+            headers.update(more)
+        return headers
+
+    def _current_headers(self) -> CIMultiDict[str]:
+        headers = CIMultiDict({"Content-Type": "application/json", "Cache-Control": "no-cache"})
+        if key := self._access.read_key():
+            headers["Authorization"] = f"Bearer {key}"
+            if self._azure:
+                headers["api-key"] = key
+        elif self._basic:
+            headers["Authorization"] = f"Basic {self._basic}"
+        headers.update(self._fixed)
+        return headers
+
+    def _describe(self, error: Exception) -> str:
+        """aiohttp's own messages can quote the query, and the proxy's password."""
+        where = f"{self._url.origin()}{' through the proxy' if self._proxy else ''}"
+        match error:
+            case aiohttp.ClientSSLError():
+                return f"no TLS connection to {where}: {excerpt(str(error.__cause__))}"
+            case aiohttp.ClientConnectorDNSError():
+                return f"cannot connect to {where}: the name was not found"
+            case aiohttp.ClientConnectorError():
+                if LINK_LOCAL in str(error.os_error):
+                    return f"cannot connect to {where}: {LINK_LOCAL}"
+                return f"cannot connect to {where}: {os.strerror(error.errno) if error.errno else 'no route'}"
+            case aiohttp.ClientHttpProxyError():
+                return f"the proxy answered HTTP {error.status} for {self._url.origin()}"
+            case aiohttp.ClientResponseError() | aiohttp.http.HttpProcessingError():
+                return f"{where} did not send valid HTTP: {excerpt(error.message)}"
+            case aiohttp.ClientPayloadError():
+                return "the reply was cut off, or could not be decompressed"
+            case ValueError():
+                return f"the request to {where} cannot be sent: its address or a header is malformed"
+        return f"{where} closed the connection before it had replied"
+
+
+async def _feed(stream: EventStream, chunk: bytes) -> None:
+    """Events that were compressed arrive all at once, and parsing them must not hold up other calls."""
+    for start in range(0, len(chunk), _SLICE_BYTES):
+        if start:
+            await asyncio.sleep(0)
+        stream.feed(chunk[start : start + _SLICE_BYTES])
+
+
+def _went_stale(error: Exception, seconds: float) -> bool:
+    dropped = isinstance(error, aiohttp.ClientConnectionError)
+    return dropped and connection_reused.get() and seconds < _STALE_WITHIN
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> CallFailed:
+    status, body = response.status, b""
+    while len(body) < _ERROR_BYTES and (chunk := await response.content.readany()):
+        body += chunk
+    after = retry_after(response.headers)
+    message = f"HTTP {status}" + (f" (retry after {after:g} s)" if after else "")
+    if 300 <= status < 400:
+        location = excerpt(public_url(response.headers.get("Location", "")))
+        message += f": a redirect to {location}, which is not followed. Use the final address."
+    elif body:
+        message += f": {excerpt(body)}"
+    # OpenAI also answers 429 to an account that is out of credit, which no wait mends.
+    transient = is_transient(status) and b'"insufficient_quota"' not in body
+    return CallFailed(message, status=status, transient=transient, after=after)
+
+
+def _basic_credentials(url: URL) -> str:
+    if not (url.user or url.password):
+        return ""
+    encoded = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    register_secret(url.password or url.user or "")
+    register_secret(encoded)
+    return encoded
+
+
+def _proxy(url: URL) -> URL | None:
+    try:
+        proxy = proxy_for(url)
+        if proxy is None or (proxy.scheme in ("http", "https") and proxy.host):
+            return proxy
+    except ValueError:
+        pass
+    raise InvalidInput(
+        f"The proxy for {url.scheme} is not an HTTP address. "
+        f"Set {url.scheme.upper()}_PROXY to http://HOST:PORT, or list {url.host} in NO_PROXY."
+    )
+
+
+connection_reused: ContextVar[bool] = ContextVar("connection_reused", default=False)
+"""Whether this task's latest request went over a connection that had served another."""
+
+
+class _Connector(TCPConnector):
+    """Sets `connection_reused`. aiohttp's tracing tells the same, but with a dozen hooks per request."""
+
+    def __init__(self, *, keep_alive: bool) -> None:
+        # Limiters bound the connections. A queue in here would count as the app's latency.
+        super().__init__(limit=0, force_close=not keep_alive, socket_factory=guarded_socket)
+        self._seen: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        connection_reused.set(False)
+        connection = await super().connect(*arguments, **options)
+        if connection.protocol in self._seen:
+            connection_reused.set(True)
+        else:
+            self._seen.add(connection.protocol)
+        return connection
+
+
+def guarded_socket(resolved: AddrInfoType) -> socket.socket:
+    """Sees the very address that is about to be dialled, so a name cannot change after the check."""
+    family, kind, protocol, _, address = resolved
+    if is_link_local(str(address[0])):
+        raise OSError(errno.EACCES, LINK_LOCAL)
+    return socket.socket(family, kind, protocol)
+
+
+def new_session(*, keep_alive: bool) -> ClientSession:
+    # `trust_env` stays off: it would send .netrc credentials, and costs two thread hops per request.
+    return ClientSession(
+        connector=_Connector(keep_alive=keep_alive),
+        cookie_jar=DummyCookieJar(),
+        headers={"User-Agent": f"evals-server/{__version__}"},
+    )

@@ -1,0 +1,162 @@
+"""What all calls of one process and event loop share: connections, limiters and what they have learnt.
+
+Bounds the calls in flight to one service, and finds how many it takes when it answers 429.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from evals_server.http.failures import LONGEST_WAIT, CallFailed, backoff
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+T = TypeVar("T")
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._sessions: dict[bool, ClientSession] = {}
+        self._limiters: dict[str, Limiter] = {}
+        self._shared: dict[type, object] = {}
+
+    def session(self, *, fresh: bool = False) -> ClientSession:
+        """A `fresh` session opens a new connection for each request."""
+        if fresh not in self._sessions:
+            from evals_server.http.endpoint import new_session
+
+            self._sessions[fresh] = new_session(keep_alive=not fresh)
+        return self._sessions[fresh]
+
+    @contextmanager
+    def limiter(self, name: str, limit: int) -> Iterator[Limiter]:
+        """The limiter of this name, held to `limit` or less until the block ends."""
+        limiter = self._limiters.setdefault(name, Limiter())
+        limiter.add_limit(limit)
+        try:
+            yield limiter
+        finally:
+            limiter.remove_limit(limit)
+            if not limiter.held:
+                del self._limiters[name]
+
+    def shared(self, kind: type[T]) -> T:
+        """This pool's one instance of `kind`."""
+        if kind not in self._shared:
+            self._shared[kind] = kind()
+        return cast(T, self._shared[kind])
+
+    async def aclose(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+
+THROTTLE_RETRIES = 5
+_SHORTEST_STREAK = 4
+
+
+class Limiter:
+    """The lowest of `limits` holds. Slots are given in order of arrival, background work last."""
+
+    def __init__(self) -> None:
+        self._limits: list[int] = []
+        self._limit = 1
+        self._window: int | None = None
+        """A lower limit, while backing off."""
+        self._active = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._background: deque[asyncio.Future[None]] = deque()
+        self._streak = 0
+        self._step = 1
+        self._struggling = 0
+        """Calls that were refused twice or more and are still trying."""
+
+    @property
+    def capacity(self) -> int:
+        return self._limit if self._window is None else min(self._limit, self._window)
+
+    @property
+    def held(self) -> bool:
+        return bool(self._limits)
+
+    def add_limit(self, limit: int) -> None:
+        self._limits.append(limit)
+        self._limit = min(self._limits)
+
+    def remove_limit(self, limit: int) -> None:
+        self._limits.remove(limit)
+        self._limit = min(self._limits, default=limit)
+        self._admit()
+
+    async def acquire(self, *, background: bool = False) -> None:
+        if self._has_room(background):
+            self._active += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        (self._background if background else self._queue).append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self._active -= 1
+        self._admit()
+
+    async def run(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Makes the call in a slot, and again after a 429. The slot is free during the wait."""
+        refusals = 0
+        try:
+            while True:
+                await self.acquire()
+                try:
+                    result = await call()
+                except CallFailed as failure:
+                    if failure.status != 429 or not failure.transient:
+                        raise
+                    self._narrow()
+                    if refusals == THROTTLE_RETRIES or (failure.after or 0) > LONGEST_WAIT:
+                        raise
+                    refusals += 1
+                    self._struggling += refusals == 2
+                    wait = max(failure.after or 0, backoff(refusals))
+                else:
+                    if self._window is not None:
+                        self._widen(self._window)
+                    return result
+                finally:
+                    self.release()
+                await asyncio.sleep(wait)
+        finally:
+            self._struggling -= refusals >= 2
+
+    def _narrow(self) -> None:
+        # Refusals come back first, so the calls that stay in flight are those that the service took.
+        self._window = max(1, min(self.capacity, self._active - 1))
+        self._streak, self._step = 0, 1
+
+    def _widen(self, window: int) -> None:
+        self._streak += 1
+        # Trying for more causes refusals, which must not use up the retries of one unlucky call.
+        if self._streak >= max(window, _SHORTEST_STREAK) and not self._struggling:
+            self._window = window + self._step if window + self._step < self._limit else None
+            self._streak, self._step = 0, self._step * 2
+
+    def _has_room(self, background: bool) -> bool:
+        # Background work leaves half of the slots free, so that a gate starts at once.
+        return self._active < (max(1, self.capacity // 2) if background else self.capacity)
+
+    def _admit(self) -> None:
+        for queue in (self._queue, self._background):
+            while queue and self._has_room(queue is self._background):
+                turn = queue.popleft()
+                if not turn.done():
+                    self._active += 1
+                    turn.set_result(None)

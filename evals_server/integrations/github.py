@@ -1,0 +1,122 @@
+"""GitHub's REST API: files at a commit, and commit statuses."""
+
+import asyncio
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from evals_server.core.errors import InvalidAppFile, NotFound, Unavailable
+from evals_server.core.secrets import register_secret
+from evals_server.http.failures import TryAgain, retry_after
+from evals_server.http.rest import Refused, Reply, Rest, segment
+
+READ_SECONDS = 10.0
+
+_FULL_SHA = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+_SECONDARY_LIMIT_WAIT = 60.0
+
+
+class GitHub(Rest):
+    # A renamed repository redirects. httpx drops the token if a redirect leaves the origin.
+    follow_redirects = True
+
+    def __init__(self, api_url: str, token: str, repository: str) -> None:
+        register_secret(token)
+        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+        if token.strip():
+            headers["Authorization"] = f"Bearer {token.strip()}"
+        super().__init__("GitHub", api_url, headers=headers, patience=READ_SECONDS)
+        self._repository = repository
+        owner, _, name = repository.partition("/")
+        self._root = f"/repos/{segment(owner)}/{segment(name)}"
+
+    async def resolve(self, commit: str) -> str:
+        """The full SHA of a short one, a branch or a tag."""
+        path = f"{self._root}/commits/{segment(commit)}"
+        try:
+            reply = await self.request("GET", path, headers={"Accept": "application/vnd.github.sha"})
+        except Refused as refusal:
+            if refusal.reply.status in (409, 422) or _no_such_commit(refusal.reply):
+                raise NotFound(
+                    f"{self._repository} has no commit {commit!r} on GitHub. Push it, or give its full SHA."
+                ) from None
+            if refusal.reply.status == 404:
+                raise NotFound(
+                    f"{self.where} shows no repository {self._repository!r}. Check its name, and that "
+                    "GITHUB_TOKEN may read its contents."
+                ) from None
+            raise
+        sha = reply.body.decode(errors="replace").strip()
+        if not _FULL_SHA.fullmatch(sha):
+            raise Refused(f"{self.where} did not answer with a commit's SHA. Check GITHUB_API_URL.", reply)
+        return sha
+
+    async def full_sha(self, commit: str) -> str:
+        """Asks only if it must, so that a token for statuses alone is enough."""
+        return commit.lower() if _FULL_SHA.fullmatch(commit) else await self.resolve(commit)
+
+    async def read_file(self, sha: str, path: str, limit: int) -> bytes | None:
+        """None if it is absent. `sha` must come from `resolve`, since a hidden repository also gives 404."""
+        try:
+            reply = await self.request(
+                "GET",
+                f"{self._root}/contents/{quote(path)}",
+                params={"ref": sha},
+                headers={"Accept": "application/vnd.github.raw+json"},
+                limit=limit,
+            )
+        except Refused as refusal:
+            if refusal.reply.status == 404 and not _no_such_commit(refusal.reply):
+                return None
+            raise
+        if reply.headers.get("content-type", "").startswith("application/json") and b'"_links"' in reply.body:
+            raise InvalidAppFile(f"{path} is a folder or a submodule in {self._repository}. Make it a file.")
+        return reply.body
+
+    async def latest_status(self, sha: str, context: str) -> dict[str, Any]:
+        """The status that the commit shows under this name, or an empty one."""
+        reply = await self.attempt("GET", f"{self._root}/commits/{sha}/status", params={"per_page": 100})
+        statuses = self.parse(reply).get("statuses") or []
+        return next((status for status in statuses if status["context"].lower() == context), {})
+
+    async def post_status(self, sha: str, status: Mapping[str, str]) -> None:
+        """One attempt: each adds to a history of at most 1,000, so look before posting again."""
+        await self.attempt("POST", f"{self._root}/statuses/{sha}", json=status)
+
+    def failure(self, reply: Reply) -> TryAgain | Refused:
+        if reply.status in (403, 429) and (wait := _rate_limit_wait(reply)) is not None:
+            return TryAgain(self.describe(reply), wait)
+        if reply.status in (401, 403, 404):
+            advice = f"Check that GITHUB_TOKEN may read contents and write statuses in {self._repository}."
+            return Refused(self.describe(reply, advice), reply)
+        return super().failure(reply)
+
+
+def _no_such_commit(reply: Reply) -> bool:
+    return reply.message.startswith("No commit found")
+
+
+def _rate_limit_wait(reply: Reply) -> float | None:
+    if (wait := retry_after(reply.headers)) is not None:
+        return wait
+    reset = reply.headers.get("x-ratelimit-reset", "")
+    if reply.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        return max(float(reset) - time.time(), 0.0)
+    return _SECONDARY_LIMIT_WAIT if "secondary rate limit" in reply.message.lower() else None
+
+
+async def read_files(
+    api_url: str, token: str, repository: str, commit: str, limits: Mapping[str, int]
+) -> dict[str, bytes | None]:
+    """Each path's bytes at the commit, cut to one more than its limit, or None if it is absent."""
+    github = GitHub(api_url, token, repository)
+    try:
+        async with github, asyncio.timeout(READ_SECONDS):
+            sha = await github.resolve(commit)
+            return {path: await github.read_file(sha, path, limit) for path, limit in limits.items()}
+    except TimeoutError:
+        raise Unavailable(
+            f"{github.where} did not give the files of {repository} in {READ_SECONDS:g} s. Try again."
+        ) from None

@@ -1,0 +1,1 @@
+"""The client for MLflow's runs, traces and prompts."""

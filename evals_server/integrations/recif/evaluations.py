@@ -1,0 +1,108 @@
+"""Evaluates an agent on the questions that its platform names, and sums the result up in one figure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evals_api.v1.results_pb2 import (
+    ROLE_ADHOC,
+    VERDICT_ERROR,
+    Deployment,
+    Report,
+    Run,
+)
+from evals_server.config.blocks import judge_gap
+from evals_server.config.suites import Suite
+from evals_server.core.caller import Caller
+from evals_server.core.errors import FailedPrecondition, InvalidInput
+from evals_server.core.metric import COST, LATENCY, TOKENS
+from evals_server.core.rows import Row, with_minimum
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.integrations.recif.agents import Agent
+from evals_server.jobs import submit
+from evals_server.jobs.context import Services
+from evals_server.jobs.job import Brief, Order, write_brief
+from evals_server.scorers.base import Scorer
+from evals_server.scorers.catalog import PROFILE_MINIMUM, profile_scorers
+from evals_server.scorers.panel import PASS_RATE, PROFILE
+from evals_server.store import agents
+from evals_server.store.agents import Ticket
+from evals_server.store.jobs import Job
+from evals_server.verdict.overall import Overall, overall
+
+CALLBACK = "callback"
+"""The name of the report that a run with a callback is owed."""
+
+_NOT_SCORERS = {metric.name for metric in (LATENCY, TOKENS, COST, PASS_RATE, PROFILE)}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    overall: Overall
+    means: dict[str, float]
+    passed_rows: int
+    problem: str
+    """Why there is no verdict, if there is none."""
+
+
+def usual_scorers(suite: Suite) -> Sequence[Scorer]:
+    """The suite's, or the standard profile's if it has none that grade an answer."""
+    graded = any(scorer.name not in _NOT_SCORERS for scorer in suite.scorers)
+    return suite.scorers if graded else profile_scorers("standard")
+
+
+def usual_minimum(suite: Suite) -> float:
+    limit = suite.thresholds.get(PROFILE.name)
+    return PROFILE_MINIMUM["standard"] if limit is None or limit.min is None else limit.min
+
+
+async def start(
+    svc: Services,
+    caller: Caller,
+    agent: Agent,
+    ticket: Ticket,
+    rows: Sequence[Row],
+    scorers: Sequence[Scorer],
+) -> Job:
+    if not rows:
+        raise InvalidInput(f"The dataset {ticket.dataset!r} has no cases. Add at least one.")
+    for scorer in scorers:
+        if scorer.needs_judge and (gap := judge_gap(scorer, svc.config.judge)):
+            raise FailedPrecondition(gap)
+    run = submit.new_run(ROLE_ADHOC, Deployment(instance=agent.instance, id=ticket.version))
+    if ticket.callback:
+        run.reports.append(Report(reporter=CALLBACK, error="It is sent when the run ends."))
+    brief = await write_brief(svc, Brief(with_minimum(rows, ticket.minimum), scorers, {}))
+    # First, since the run may end and look for its callback at any moment. Without a job it is not listed.
+    await agents.add(svc.db, ticket, run.id)
+    return await submit.start(svc, caller, agent.suite, run, Order(brief=brief), "")
+
+
+def outcome_of(ticket: Ticket, subject: Subject) -> Outcome | None:
+    """None until it has ended."""
+    if not has_ended(subject):
+        return None
+    run = runs_of(subject)[0]
+    if problem := _problem(subject, run):
+        return Outcome(Overall(VERDICT_ERROR), {}, 0, problem)
+    summaries = {name: summary for name, summary in run.metrics.items() if name not in _NOT_SCORERS}
+    # The parts of a scorer, such as criteria.accuracy, would give it more than one vote.
+    whole = {name: each for name, each in summaries.items() if name.rpartition(".")[0] not in summaries}
+    found = overall(whole, ticket.minimum)
+    if found.verdict == VERDICT_ERROR:
+        errored = sum(summary.errored for summary in whole.values())
+        problem = (
+            f"{errored:,} of its scores errored, which could change the outcome. Run {run.id} says why."
+            if errored
+            else "No scorer could score any case. Check that the cases have what the scorers need."
+        )
+    rate = run.metrics.get(PASS_RATE.name)
+    passed = round(rate.mean * rate.scored / run.rounds) if rate else 0
+    means = {name: summary.mean for name, summary in sorted(summaries.items()) if summary.scored}
+    return Outcome(found, means, passed, problem)
+
+
+def _problem(subject: Subject, run: Run) -> str:
+    """A run that stopped early, or whose agent hardly answered, measured nothing."""
+    if subject.HasField("comparison") and run.errors * 2 <= run.rows:
+        return ""
+    return " ".join(reason.message for reason in subject.reasons)

@@ -1,0 +1,1 @@
+"""Gates and runs as stored jobs: submitting, running, watching and reporting them."""

@@ -1,0 +1,147 @@
+"""Tells outside systems about a job, behind the work and never in its way."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+
+from evals_api.v1.results_pb2 import STATE_CANCELLED, Evaluation, Report
+from evals_api.v1.rows_pb2 import RowResult
+from evals_server.core.errors import EvalsError, FailedPrecondition, NotFound
+from evals_server.core.logs import current_job
+from evals_server.core.names import build_key
+from evals_server.core.secrets import redact
+from evals_server.core.text import fingerprint, one_line, well_formed
+from evals_server.core.wire import Subject, has_ended, mlflow_link, runs_of
+from evals_server.jobs.context import Services
+from evals_server.reporters.base import Bulletin, Reporter
+from evals_server.store import events, history, jobs
+from evals_server.store.leases import in_turn
+from evals_server.verdict.promotion import clears, standing_of_commit
+
+log = logging.getLogger(__name__)
+
+
+def is_reported(svc: Services, subject: Subject) -> bool:
+    return any(reporter.wants(subject) for reporter in svc.reporters)
+
+
+def announce(svc: Services, job_id: str, *, again: bool = False) -> None:
+    """Starts sending the job as it then stands, after its earlier reports."""
+    earlier = svc.deliveries.get(job_id)
+
+    async def send() -> None:
+        current_job.set(job_id)
+        try:
+            if earlier:
+                await earlier
+            await _deliver_in_turn(svc, job_id, again)
+        except EvalsError as error:
+            log.warning("The reports of %s could not be recorded: %s", job_id, error)
+        finally:
+            if svc.deliveries.get(job_id) is asyncio.current_task():
+                del svc.deliveries[job_id]
+
+    svc.deliveries[job_id] = asyncio.create_task(send())
+
+
+async def reports_of(svc: Services, job_id: str) -> list[Report]:
+    """Waits for the reports that are under way."""
+    if svc.endings:
+        await asyncio.wait(svc.endings)
+    if delivery := svc.deliveries.get(job_id):
+        await asyncio.shield(delivery)
+    return list((await _job(svc, job_id)).subject.reports)
+
+
+async def report_again(svc: Services, job_id: str) -> list[Report]:
+    job = await _job(svc, job_id)
+    if not has_ended(job.subject):
+        raise FailedPrecondition(f"{job_id} has not ended, so there is no result to report yet.")
+    if not is_reported(svc, job.subject):
+        raise FailedPrecondition(
+            f"No reporter is set up for {job_id}. Set MLFLOW_TRACKING_URI, SEAGIT_URL or GITHUB_TOKEN as "
+            "they were when it ran."
+        )
+    announce(svc, job.id, again=True)
+    return await reports_of(svc, job.id)
+
+
+async def _job(svc: Services, job_id: str) -> jobs.Job:
+    if job := await jobs.get(svc.db, job_id) or await jobs.of_run(svc.db, job_id):
+        return job
+    raise NotFound(f"No evaluation or run has the id {job_id!r}. List them with `evals runs list`.")
+
+
+async def _deliver_in_turn(svc: Services, job_id: str, again: bool) -> None:
+    # One sender at a time, across replicas, each reading the job afresh: so "running" never follows a result.
+    async with in_turn(svc.db, f"report:{job_id}"):
+        job = await _job(svc, job_id)
+        if again or job.unreported or not has_ended(job.subject):
+            await _deliver(svc, job)
+
+
+async def _deliver(svc: Services, job: jobs.Job) -> None:
+    subject = job.subject
+    roles = {run.id: run.role for run in runs_of(subject)}
+
+    def rows(run_id: str) -> AsyncIterator[RowResult]:
+        return events.results(svc.db, job.seq, roles[run_id])
+
+    link = page_of(svc, subject)
+    reports = {report.reporter: report for report in subject.reports}
+    for reporter in svc.reporters:
+        if reporter.wants(subject):
+            send = _send_for_the_commit if reporter.name == "github" else _send
+            report = reports[reporter.name] = await send(svc, reporter, Bulletin(subject, rows, link))
+            if reporter.name == "mlflow" and report.url:
+                link = report.url
+    if has_ended(subject):
+        del subject.reports[:]
+        subject.reports.extend(reports.values())
+        await jobs.save_reports(svc.db, job)
+
+
+async def _send_for_the_commit(svc: Services, reporter: Reporter, bulletin: Bulletin) -> Report:
+    """A commit has one status for all of its gates, so they take turns, and each sends what then stands."""
+    gate = bulletin.subject
+    assert isinstance(gate, Evaluation)
+    build = gate.candidate.deployment
+    async with in_turn(svc.db, f"status:{fingerprint([build.repository.lower(), build_key(build.commit)])}"):
+        gates = await history.gates_of_commit(svc.db, build)
+        shown = _latest_attempt(gate, gates)
+        if clears(shown):
+            shown = standing_of_commit(shown, gates)
+        if shown.id != gate.id:
+            bulletin = replace(bulletin, subject=shown, link=mlflow_link(shown) or page_of(svc, shown))
+        return await _send(svc, reporter, bulletin)
+
+
+def _latest_attempt(gate: Evaluation, gates: Sequence[Evaluation]) -> Evaluation:
+    """The gate's newest rerun that was not cancelled, else the gate itself. `gates` come newest first."""
+    instance = gate.candidate.deployment.instance
+    for other in gates:
+        if other.id == gate.id:
+            break
+        is_rerun = (other.suite, other.candidate.deployment.instance) == (gate.suite, instance)
+        if is_rerun and other.state != STATE_CANCELLED:
+            return other
+    return gate
+
+
+def page_of(svc: Services, subject: Subject) -> str:
+    kind = "evaluations" if isinstance(subject, Evaluation) else "runs"
+    return svc.public_url and f"{svc.public_url}/ui/{kind}/{subject.id}"
+
+
+async def _send(svc: Services, reporter: Reporter, bulletin: Bulletin) -> Report:
+    try:
+        return Report(reporter=reporter.name, delivered=True, url=await reporter.send(bulletin))
+    except EvalsError as error:
+        why = one_line(well_formed(redact(str(error))), 1000)
+        log.info("The report to %s was not delivered: %s", reporter.name, why)
+    except Exception as error:
+        why = f"An internal fault stopped it ({type(error).__name__}). The log has the details."
+        log.exception("The reporter %s broke", reporter.name)
+    svc.counters["undelivered_reports", reporter.name] += 1
+    return Report(reporter=reporter.name, error=why)

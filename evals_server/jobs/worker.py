@@ -1,0 +1,125 @@
+"""Runs a stored job to its end, and ends those that cannot get there."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from evals_api.v1.results_pb2 import (
+    STATE_CANCELLED,
+    STATE_FINISHED,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    Reason,
+    State,
+    Verdict,
+)
+from evals_server.core.errors import EvalsError, InvalidAppFile
+from evals_server.core.logs import current_job
+from evals_server.core.secrets import redact
+from evals_server.core.text import shorten, well_formed
+from evals_server.core.wire import Subject, runs_of
+from evals_server.jobs.conduct import conduct
+from evals_server.jobs.context import Services
+from evals_server.jobs.reporting import announce, is_reported
+from evals_server.store import jobs
+from evals_server.store.database import DatabaseAway
+from evals_server.store.events import Superseded
+
+log = logging.getLogger(__name__)
+
+Conclusion = Callable[[Subject], None]
+
+_LEFT = "Left: it has ended elsewhere, or is another worker's now"
+_OVERDUE = (
+    "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`, or ask fewer rows."
+)
+
+
+async def execute(svc: Services, job_id: str) -> None:
+    """Safe to call at any time: it asks only what the job lacks, and any earlier worker is fenced off."""
+    current_job.set(job_id)
+    # A job that was queued again because of an outage may be back in its first worker's hands by now.
+    if (job := await jobs.claim(svc.db, job_id, by_force=svc.queue is None)) is None:
+        return
+    svc.counters["attempts", "first" if job.attempt == 1 else "resumed"] += 1
+    log.info("Started, attempt %d", job.attempt)
+    try:
+        async with svc.holdings.hold(job):
+            decision = await conduct(svc, job)
+    except Exception as raised:
+        error = _first(raised)
+        if isinstance(error, Superseded) or (isinstance(error, DatabaseAway) and svc.queue):
+            log.info(_LEFT)
+            return
+        conclusion = _failure(error)
+    else:
+
+        def conclusion(stored: Subject) -> None:
+            stored.CopyFrom(job.subject)  # type: ignore[arg-type]
+            stored.comparison.CopyFrom(decision.comparison)
+            _close(stored, STATE_FINISHED, decision.verdict, decision.reasons)
+
+    await _end(svc, job_id, conclusion, job.attempt)
+
+
+async def cancel(svc: Services, job_id: str, by: str) -> None:
+    """Takes effect at once, whichever replica has the job."""
+    await _end(svc, job_id, _stopped(f"Cancelled by {by}.", state=STATE_CANCELLED), None)
+
+
+async def give_up(svc: Services, job_id: str, why: str = _OVERDUE) -> None:
+    await _end(svc, job_id, _stopped(why), None)
+
+
+async def _end(svc: Services, job_id: str, conclusion: Conclusion, attempt: int | None) -> None:
+    async def end() -> None:
+        ended = await jobs.end(svc.db, job_id, conclusion, attempt=attempt, report=partial(is_reported, svc))
+        if ended is None:
+            if attempt is not None:
+                log.info(_LEFT)
+            return
+        svc.holdings.stop(job_id)
+        if is_reported(svc, ended):
+            announce(svc, job_id)
+        svc.feeds.nudge(job_id)
+        verdict = Verdict.Name(ended.verdict).removeprefix("VERDICT_").lower()
+        svc.counters["verdicts", verdict] += 1
+        log.info("%s ended: %s", job_id, verdict)
+
+    # A watcher can see the end, and close the services, before its reports have been put under way.
+    task = asyncio.create_task(end())
+    svc.endings.add(task)
+    task.add_done_callback(svc.endings.discard)
+    await asyncio.shield(task)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _failure(error: BaseException) -> Conclusion:
+    if isinstance(error, TimeoutError):
+        return _stopped(_OVERDUE)
+    if isinstance(error, EvalsError):
+        return _stopped(str(error), VERDICT_FAIL if isinstance(error, InvalidAppFile) else VERDICT_ERROR)
+    log.error("The job broke", exc_info=error)
+    return _stopped(f"An internal fault stopped it ({type(error).__name__}). The log has the details.")
+
+
+def _stopped(
+    message: str, verdict: Verdict.ValueType = VERDICT_ERROR, state: State.ValueType = STATE_FINISHED
+) -> Conclusion:
+    reason = Reason(verdict=verdict, message=shorten(well_formed(redact(message)), 10_000))
+    return lambda stored: _close(stored, state, verdict, [reason])
+
+
+def _close(
+    subject: Subject, state: State.ValueType, verdict: Verdict.ValueType, reasons: Sequence[Reason]
+) -> None:
+    runs = runs_of(subject)
+    for part in (subject, *runs):
+        part.state = state
+        part.finished_at.GetCurrentTime()
+    subject.verdict = runs[0].verdict = verdict
+    subject.reasons.extend(reasons)

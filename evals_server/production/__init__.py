@@ -1,0 +1,1 @@
+"""Production traffic: traces, users' feedback and the review queue."""

@@ -1,0 +1,245 @@
+"""When a rating is negative, whether it came through our API or through MLflow.
+
+Takes users' ratings, and puts the answers that they disliked in the review queue.
+"""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from evals_api.v1 import review_pb2 as pb
+from evals_api.v1.rows_pb2 import ChatMessage
+from evals_server.config.suites import Suite
+from evals_server.core.caller import Caller, matches
+from evals_server.core.errors import EvalsError, InvalidInput, NotFound, PermissionDenied
+from evals_server.core.limits import NAME_CHARS
+from evals_server.core.names import check_name, new_id
+from evals_server.core.secrets import redact
+from evals_server.core.text import fingerprint, shorten
+from evals_server.integrations.mlflow.client import Mlflow, tracking_uri
+from evals_server.integrations.mlflow.spans import QUESTION_CHARS, Exchange
+from evals_server.integrations.mlflow.traces import (
+    SOURCE_PREFIX,
+    Feedback,
+    Trace,
+    TraceUnderWay,
+    get_trace,
+    read_trace,
+    write_feedback,
+)
+from evals_server.jobs.context import Services
+from evals_server.store import review
+
+SCALE_NAMES = {
+    pb.FEEDBACK_SCALE_UNIT: "unit",
+    pb.FEEDBACK_SCALE_FIVE: "five",
+    pb.FEEDBACK_SCALE_THUMBS: "thumbs",
+}
+
+_DOWN = frozenset({"no", "false", "down", "thumbs_down", "bad", "negative", "dislike", "incorrect", "👎"})
+_A_USERS = re.compile(r"^feedback$|thumb|rating|^user(?:[_ .-]?(?:feedback|satisfaction|score|vote))?$", re.I)
+
+
+def is_negative(value: float, scale: pb.FeedbackScale.ValueType) -> bool:
+    """Refuses a value that is off its scale, which most likely means that the scale was left out."""
+    if scale == pb.FEEDBACK_SCALE_UNIT and 0 <= value <= 1:
+        return value < 0.6
+    if scale == pb.FEEDBACK_SCALE_FIVE and 1 <= value <= 5:
+        return value < 3
+    if scale == pb.FEEDBACK_SCALE_THUMBS and value in (-1, 0, 1):
+        return value < 1
+    raise InvalidInput(
+        f"value {value:g} is not on its scale. Give 0 to 1; or 1 to 5 with scale FEEDBACK_SCALE_FIVE; "
+        "or 1, 0 or -1 with scale FEEDBACK_SCALE_THUMBS."
+    )
+
+
+def complaint(trace: Trace) -> str | None:
+    """The comments of those who rated the trace down, which may be empty. None if nobody did."""
+    down = [
+        assessment for assessment in trace.assessments if _by_a_person(assessment) and _is_down(assessment)
+    ]
+    return "\n".join(filter(None, (assessment.get("rationale") for assessment in down))) if down else None
+
+
+def _by_a_person(assessment: Mapping[str, Any]) -> bool:
+    source = assessment.get("source", {})
+    if assessment.get("valid") is False or source.get("source_id", "").startswith(SOURCE_PREFIX):
+        return False
+    # `mlflow.log_feedback` says CODE unless told otherwise, and many apps leave it at that.
+    unstated = (source.get("source_type"), source.get("source_id")) == ("CODE", "default")
+    named_so = _A_USERS.search(assessment.get("assessment_name", "")) is not None
+    return source.get("source_type") == "HUMAN" or (unstated and named_so)
+
+
+def _is_down(assessment: Mapping[str, Any]) -> bool:
+    value = assessment.get("feedback", {}).get("value")
+    if isinstance(value, str) and re.sub(r"[ -]", "_", value.strip().lower()) in _DOWN:
+        return True
+    try:
+        number = float(value)
+    except (ValueError, TypeError):
+        return False
+    if number <= 0:
+        return True
+    # A bare 1 is a thumbs-up; only a stated scale makes it one star.
+    five = number > 1 or assessment.get("metadata", {}).get("scale") in ("five", "1-5")
+    scale = pb.FEEDBACK_SCALE_FIVE if five and number >= 1 else pb.FEEDBACK_SCALE_UNIT
+    return number <= 5 and is_negative(number, scale)
+
+
+log = logging.getLogger(__name__)
+
+ARRIVAL_SECONDS = 8.0
+"""MLflow's client sends traces in batches, up to 5 s apart, so a quick rating can come before its trace."""
+
+_COMMENT_CHARS = 10_000
+_ANSWER_CHARS = 100_000
+_PASSAGES = 50
+_PASSAGE_CHARS = 2_000
+_COPY_SECONDS = 2.0
+_MLFLOW_ID = "tr-"
+
+
+async def submit_feedback(
+    svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest
+) -> pb.SubmitFeedbackResponse:
+    _check(caller, request)
+    negative = is_negative(request.value, request.scale or pb.FEEDBACK_SCALE_UNIT)
+    queued = False
+    if negative:
+        if request.input.strip():
+            exchange = Exchange(redact(request.input), redact(request.answer))
+            suite, instance = svc.config.suite(instance=request.instance), request.instance
+        else:
+            exchange, suite, instance = await look_up_once_sent(svc, caller, request)
+        item = new_item(request.trace_id, suite.name, instance, exchange, request.comment)
+        stored = await review.add(svc.db, item)
+        if _is_another_answer(caller, stored, item):
+            suffix = fingerprint([item.trace_id, instance, item.input])[:8]
+            item.trace_id = f"{item.trace_id[: NAME_CHARS - 9]}-{suffix}"
+            stored = await review.add(svc.db, item)
+        queued = stored.state == pb.REVIEW_STATE_OPEN
+    svc.counters["feedback", "negative" if negative else "positive"] += 1
+    await _copy_to_trace(svc, caller, request, negative)
+    return pb.SubmitFeedbackResponse(negative=negative, queued=queued)
+
+
+async def look_up(svc: Services, caller: Caller, trace_id: str, instance: str) -> tuple[Exchange, Suite, str]:
+    """A trace's question, answer and passages, with the suite and the instance that it belongs to."""
+    if not tracking_uri():
+        raise InvalidInput(
+            "input is required, since there is no MLflow to read the question from. "
+            "Send input and answer, or set MLFLOW_TRACKING_URI on the service."
+        )
+    async with Mlflow() as mlflow:
+        trace = await get_trace(mlflow, trace_id)
+        watcher, owner = await _owner(svc, caller, mlflow, trace)
+        instance = owner or instance
+        return await read_trace(mlflow, trace), suite_of(svc, instance, watcher), instance
+
+
+def suite_of(svc: Services, instance: str, watcher: Suite | None) -> Suite:
+    """The suite whose gates will ask the question. Apps that share an experiment may each have their own."""
+    gating = svc.config.suite(instance=instance)
+    if watcher is None or (instance and (watcher.instances or matches(instance, gating.instances))):
+        return gating
+    return watcher
+
+
+def instance_of(trace: Trace, configured: str = "") -> str:
+    """The suite's setting comes first, so that an app cannot tag its traces as another's."""
+    tagged = trace.tags.get("sg.instance") or trace.tags.get("instance", "")
+    return configured or "".join(filter(str.isprintable, tagged[:NAME_CHARS]))
+
+
+def new_item(trace_id: str, suite: str, instance: str, exchange: Exchange, comment: str) -> pb.ReviewItem:
+    """The question stays whole, since it may become a test. The rest is only there to be read."""
+    item = pb.ReviewItem(
+        trace_id=trace_id,
+        suite=suite,
+        instance=instance,
+        input=exchange.question,
+        messages=[ChatMessage(role=turn.role, content=turn.content) for turn in exchange.messages],
+        answer=shorten(exchange.answer, _ANSWER_CHARS),
+        contexts=[shorten(passage, _PASSAGE_CHARS) for passage in exchange.passages[:_PASSAGES]],
+        comment=shorten(redact(comment), _COMMENT_CHARS),
+        state=pb.REVIEW_STATE_OPEN,
+    )
+    item.created_at.GetCurrentTime()
+    return item
+
+
+def _check(caller: Caller, request: pb.SubmitFeedbackRequest) -> None:
+    check_name("trace_id", request.trace_id, required=True)
+    check_name("instance", request.instance)
+    caller.require_instance(request.instance)
+    if not request.HasField("value"):
+        raise InvalidInput("value is required. Give 0 for a bad answer and 1 for a good one.")
+    if len(request.input) > QUESTION_CHARS:
+        raise InvalidInput(f"input has {len(request.input):,} characters. The limit is {QUESTION_CHARS:,}.")
+
+
+async def look_up_once_sent(
+    svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest
+) -> tuple[Exchange, Suite, str]:
+    deadline = time.monotonic() + ARRIVAL_SECONDS
+    while True:
+        try:
+            return await look_up(svc, caller, request.trace_id, request.instance)
+        except (NotFound, TraceUnderWay):
+            if time.monotonic() > deadline or not request.trace_id.startswith(_MLFLOW_ID):
+                raise
+        await asyncio.sleep(0.5)
+
+
+def _is_another_answer(caller: Caller, stored: pb.ReviewItem, item: pb.ReviewItem) -> bool:
+    """An app's own id may name a whole conversation, and two apps may both number theirs from 1."""
+    if item.trace_id.startswith(_MLFLOW_ID):
+        return not caller.may_touch(stored.instance)
+    # An item that was decided long ago has lost its texts.
+    return stored.instance != item.instance or stored.input not in ("", item.input)
+
+
+async def _owner(svc: Services, caller: Caller, mlflow: Mlflow, trace: Trace) -> tuple[Suite | None, str]:
+    """The suite that watches the trace, if any, and its instance, which the caller must be allowed."""
+    watcher, instance = None, instance_of(trace)
+    for suite, online in svc.config.online():
+        chosen = online.selector.matches(trace.tags)
+        if chosen and await mlflow.find_experiment(online.experiment) == trace.experiment_id:
+            watcher, instance = suite, instance_of(trace, online.instance)
+            break
+    if not caller.may_touch(instance):
+        raise PermissionDenied(
+            f"Token {caller.name!r} is limited to some instances, and the trace is not marked as theirs. "
+            "Tag traces with `instance`, or send input and answer."
+        )
+    return watcher, instance
+
+
+async def _copy_to_trace(
+    svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest, negative: bool
+) -> None:
+    """Shows the rating in MLflow too. The queue does not depend on it."""
+    if not (tracking_uri() and request.trace_id.startswith(_MLFLOW_ID)):
+        return
+    scale = request.scale or pb.FEEDBACK_SCALE_UNIT
+    feedback = Feedback(
+        name="user_feedback",
+        source_type="HUMAN",
+        source=new_id("rating"),
+        value=not negative if scale == pb.FEEDBACK_SCALE_THUMBS else request.value,
+        rationale=shorten(redact(request.comment), _COMMENT_CHARS),
+        metadata={"scale": SCALE_NAMES[scale], "token": caller.name},
+    )
+    try:
+        async with Mlflow(patience=_COPY_SECONDS) as mlflow:
+            trace = await get_trace(mlflow, request.trace_id)
+            if caller.instances:
+                await _owner(svc, caller, mlflow, trace)
+            await write_feedback(mlflow, trace, feedback)
+    except EvalsError as error:
+        log.info("A rating was not copied to its trace: %s", error)

@@ -1,1 +1,0 @@
-"""Shared HTTP, limiters and the clients of outside services."""

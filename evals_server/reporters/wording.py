@@ -1,0 +1,356 @@
+"""A result's figures in words and table cells, the same in a terminal, Markdown and JUnit.
+
+Labelled lines on what was asked, how often, at what cost, and who was told.
+
+Picks out and describes the answers that are worth a look. It has no say in the verdict.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from evals_api.v1 import results_pb2 as pb
+from evals_api.v1.results_pb2 import VERDICT_PASS, Comparison, MetricComparison
+from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, ModelUsage, RowResult, Score
+from evals_server.core.names import is_sha
+from evals_server.core.text import count, one_line, shorten
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.verdict.thresholds import parse_name
+
+NOT_MEASURED = "-"
+_BREAKDOWN_METRICS = 3
+_BREAKDOWN_ROWS = 12
+_UNITS = ((86_400, "day"), (3_600, "hour"), (60, "minute"))
+_TRENDS = {pb.TREND_BETTER: "better", pb.TREND_WORSE: "worse", pb.TREND_UNCLEAR: "unclear"}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Leaves out the columns that no row fills."""
+    filled = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    return Table([headers[index] for index in filled], [[row[index] for index in filled] for row in rows])
+
+
+def figure(value: float) -> str:
+    return f"{value:z,.{_decimals(abs(value))}f}"
+
+
+def _decimals(size: float) -> int:
+    if size >= 10:
+        return 0 if size >= 100 else 1
+    # A cost of a few millionths of a dollar must not read as zero, but rounding error should.
+    return 6 if 5e-7 <= size < 0.001 else 3
+
+
+def verdict_word(verdict: pb.Verdict.ValueType) -> str:
+    return pb.Verdict.Name(verdict).removeprefix("VERDICT_").lower() if verdict else ""
+
+
+def status_word(subject: Subject) -> str:
+    """The verdict once there is one, else how far the work has come."""
+    if subject.state == pb.STATE_FINISHED and subject.verdict:
+        return verdict_word(subject.verdict)
+    return pb.State.Name(subject.state).removeprefix("STATE_").lower()
+
+
+def headline(subject: Subject) -> str:
+    """What the verdict means, to follow `status_word`."""
+    if not has_ended(subject):
+        return "there is no verdict yet"
+    if subject.state == pb.STATE_CANCELLED:
+        return "stopped before it had a verdict"
+    if subject.verdict == pb.VERDICT_PASS and not any(row.verdict for row in subject.comparison.metrics):
+        return "measured, with no limits to check"
+    gated = isinstance(subject, pb.Evaluation)
+    if subject.verdict == pb.VERDICT_FAIL and not subject.comparison.metrics:
+        return "the candidate cannot be evaluated as it is"
+    return {
+        pb.VERDICT_PASS: "the candidate keeps every threshold" if gated else "the app keeps every limit",
+        pb.VERDICT_WARN: "no threshold is broken, but not everything could be checked",
+        pb.VERDICT_FAIL: f"{'the candidate' if gated else 'the app'} is worse than allowed",
+        pb.VERDICT_ERROR: "could not evaluate, so this is not a pass",
+    }.get(subject.verdict, "one side of a gate")
+
+
+def short_commit(commit: str) -> str:
+    return commit[:7] if is_sha(commit) else commit
+
+
+def deployment_name(deployment: pb.Deployment) -> str:
+    where = deployment.url or "the suite's target"
+    return f"{where} at {short_commit(deployment.commit)}" if deployment.commit else where
+
+
+def scope(subject: Subject) -> str:
+    """Such as "support-bot, 50 questions, 2 rounds, 3.1 s"."""
+    if not (rows := runs_of(subject)[0].rows):
+        return subject.suite
+    parts = [subject.suite, count(rows, "question")]
+    if subject.rounds > 1 or (subject.rounds and isinstance(subject, pb.Evaluation)):
+        parts.append(count(subject.rounds, "round"))
+    if subject.HasField("finished_at"):
+        seconds = (subject.finished_at.ToMilliseconds() - subject.created_at.ToMilliseconds()) / 1000
+        parts.append(f"{seconds:.1f} s" if seconds < 120 else duration(seconds))
+    return ", ".join(parts)
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), (1, "second"))
+    return count(max(0, int(seconds // size)), unit)
+
+
+def cell(row: pb.MetricComparison, field: Literal["candidate", "baseline"]) -> str:
+    """A metric's figures all have the same number of decimals, so that they can be compared by eye."""
+    return _like(row, getattr(row, field)) if row.HasField(field) else NOT_MEASURED
+
+
+def _like(row: pb.MetricComparison, value: float, sign: str = "") -> str:
+    decimals = _decimals(max(abs(row.candidate), abs(row.baseline)))
+    if row.metric in ("rows", "errors") and value.is_integer():
+        decimals = 0
+    return f"{value:{sign if round(value, decimals) else ''}z,.{decimals}f}"
+
+
+def metrics_table(comparison: pb.Comparison, *, compared: bool) -> Table:
+    rows = [
+        [
+            row.metric,
+            cell(row, "baseline") if compared else "",
+            cell(row, "candidate"),
+            _change(row),
+            _trend(row),
+            threshold_text(row, compared=compared),
+            verdict_word(row.verdict) + (" (close)" if row.close else ""),
+        ]
+        for row in comparison.metrics
+    ]
+    value = "Candidate" if compared else "Value"
+    return _table(["Metric", "Main", value, "Change (95% interval)", "Trend", "Threshold", "Verdict"], rows)
+
+
+def summaries_table(run: pb.Run) -> Table:
+    """For a run that has no comparison: one under way, cancelled, or a side of a gate."""
+    rows = [
+        [
+            name,
+            figure(found.mean) if found.HasField("mean") else NOT_MEASURED,
+            *map(str, (found.scored, found.skipped, found.errored)),
+        ]
+        for name, found in sorted(run.metrics.items())
+    ]
+    return _table(["Metric", "Mean", "Scored", "Skipped", "Errored"], rows)
+
+
+def subject_table(subject: Subject) -> Table:
+    runs = runs_of(subject)
+    if subject.comparison.metrics:
+        return metrics_table(subject.comparison, compared=len(runs) > 1)
+    return summaries_table(runs[0])
+
+
+def _trend(row: pb.MetricComparison) -> str:
+    if row.HasField("change") and not (row.change or row.change_low or row.change_high):
+        return "same"
+    # A count or a percentile has no interval by which to call it clear or unclear.
+    return (
+        "" if row.trend == pb.TREND_UNCLEAR and not row.HasField("change_low") else _TRENDS.get(row.trend, "")
+    )
+
+
+def _change(row: pb.MetricComparison) -> str:
+    if not row.HasField("change"):
+        return ""
+    change, low, high = (_like(row, value, "+") for value in (row.change, row.change_low, row.change_high))
+    # A change in latency can be too small to matter, and an interval that misses 0 would then mislead.
+    too_small = row.trend == pb.TREND_UNCLEAR and row.change_low * row.change_high > 0
+    return change if low == high or too_small else f"{change} ({low} to {high})"
+
+
+def threshold_text(row: pb.MetricComparison, *, compared: bool) -> str:
+    """Without a main, a tolerance is not checked, so it is not shown."""
+    parts = [f"{name} {getattr(row, name):.12g}" for name in ("min", "max") if row.HasField(name)]
+    if compared and row.HasField("tolerance"):
+        # One that was written as a share of main has been worked out, to many digits.
+        parts.append(f"tolerance {float(f'{row.tolerance:.4g}'):.12g}")
+    return ", ".join(parts)
+
+
+def breakdown_table(comparison: pb.Comparison) -> Table:
+    """The groups that moved most, or else score lowest, on the first few quality metrics."""
+    sizes: dict[str, int] = {}
+    for group in comparison.breakdowns:
+        sizes[group.tag] = sizes.get(group.tag, 0) + 1
+    groups = [group for group in comparison.breakdowns if sizes[group.tag] > 1]
+    names = [
+        row.metric
+        for row in comparison.metrics
+        if not row.lower_is_better and any(row.metric in group.candidate for group in groups)
+    ][:_BREAKDOWN_METRICS]
+    if not names:
+        return Table([], [])
+    groups.sort(key=lambda group: group.candidate.get(names[0], 1) - group.baseline.get(names[0], 0))
+    rows = [
+        [shorten(f"{group.tag}={group.value}", 40), str(group.rows), *(_both(group, name) for name in names)]
+        for group in groups[:_BREAKDOWN_ROWS]
+    ]
+    shown = "Group" if len(rows) == len(groups) else f"Group (worst {len(rows)} of {len(groups)})"
+    return _table([shown, "Questions", *names], rows)
+
+
+def _both(group: pb.Breakdown, name: str) -> str:
+    sides = (group.baseline, group.candidate) if group.baseline else (group.candidate,)
+    return " -> ".join(figure(side[name]) if name in side else NOT_MEASURED for side in sides)
+
+
+def change_details(change: pb.QuestionChange) -> list[tuple[str, str]]:
+    """The labelled texts of a question that was lost or gained."""
+    details = {
+        "expected": " | ".join(change.expected),
+        "main": change.baseline_answer,
+        "candidate": change.candidate_answer,
+        "why": change.reason,
+    }
+    return [(label, text) for label, text in details.items() if text]
+
+
+def change_score(change: pb.QuestionChange) -> str:
+    means = f"main {figure(change.baseline_score)}, candidate {figure(change.candidate_score)}"
+    return f"{change.metric}: {change.counts or means}"
+
+
+def change_counts(comparison: pb.Comparison) -> str:
+    return f"{count(comparison.lost_count, 'question')} lost, {comparison.gained_count:,} gained"
+
+
+def when(moment: Timestamp) -> str:
+    return f"{moment.ToDatetime():%Y-%m-%d %H:%M}"
+
+
+Fact = tuple[str, str]
+
+_ERROR_CHARS = 300
+
+
+def facts(subject: Subject, failures: Mapping[str, str]) -> list[Fact]:
+    """`failures` has, by run id, why one of its calls failed."""
+    runs = runs_of(subject)
+    lines = _sides(subject, failures) if runs[0].rows else []
+    lines += [
+        ("Coverage", f"{name}: {found.scored} scored, {found.skipped} skipped, {found.errored} errored")
+        for name, found in sorted(runs[0].metrics.items())
+        if found.errored or (found.skipped and not runs[0].errors)
+    ]
+    used = {"app": _usage(subject.usage.target), "judge": _usage(subject.usage.judge)}
+    if usage := "; ".join(f"{who}: {text}" for who, text in used.items() if text):
+        lines.append(("Usage", usage))
+    lines += [("Note", note) for note in subject.notes]
+    return lines + [report_fact(report, subject.id) for report in subject.reports]
+
+
+def report_fact(report: pb.Report, subject_id: str) -> Fact:
+    if report.delivered:
+        return "Reported", f"{report.reporter} {report.url}".strip()
+    retry = f"Send it again with `evals runs report {subject_id}`."
+    return "Undelivered", f"{report.reporter}: {report.error.rstrip('.')}. {retry}"
+
+
+def _sides(subject: Subject, failures: Mapping[str, str]) -> list[Fact]:
+    def side(run: pb.Run, age: str = "") -> str:
+        line = ", ".join(filter(None, [deployment_name(run.deployment), age]))
+        if not run.errors:
+            return line
+        why = f", such as: {one_line(failures[run.id], _ERROR_CHARS)}" if run.id in failures else ""
+        return f"{line}\n{count(run.errors, 'failed call')}{why}"
+
+    if not isinstance(subject, pb.Evaluation):
+        return [("Target", side(subject))]
+    main = side(subject.baseline, _baseline_age(subject)) if subject.HasField("baseline") else "none"
+    rounds = [(f"Round {asked.number}", asked.why) for asked in subject.round_log if asked.why]
+    return [("Candidate", side(subject.candidate)), ("Main", main), *rounds]
+
+
+def _baseline_age(evaluation: pb.Evaluation) -> str:
+    if not evaluation.HasField("baseline_asked_at"):
+        return "asked afresh" if evaluation.baseline.metrics else ""
+    age = evaluation.created_at.ToSeconds() - evaluation.baseline_asked_at.ToSeconds()
+    return f"answers reused from {duration(age)} earlier"
+
+
+def _usage(usage: ModelUsage) -> str:
+    parts = [count(usage.calls, "call")] if usage.calls or usage.cache_hits else []
+    if usage.cache_hits:
+        parts.append(f"{usage.cache_hits:,} from the cache")
+    if tokens := usage.input_tokens + usage.output_tokens:
+        parts.append(count(tokens, "token"))
+    if usage.cost_usd:
+        parts.append(f"${figure(usage.cost_usd)}")
+    return ", ".join(parts)
+
+
+LISTED_MISSES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Examples:
+    """What explains a result, from among its rows."""
+
+    misses: list[RowResult] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    """By run id, why one call failed. It is never the call for a production question."""
+
+
+def needs_misses(subject: Subject) -> bool:
+    if subject.comparison.lost_count:
+        return False
+    return subject.verdict != VERDICT_PASS or len(runs_of(subject)) == 1
+
+
+def score_under(figures: MetricComparison, result: RowResult) -> tuple[str, Score] | None:
+    """The row's score that goes into these figures, as into "latency_ms.p95" or "contains[area=tax]"."""
+    selector = parse_name(figures.metric)
+    if selector.tag:
+        tag, value = selector.tag
+        if value != (result.source if tag == "source" else result.tags.get(tag)):
+            return None
+    name = selector.metric
+    return (name, result.scores[name]) if name in result.scores else None
+
+
+def breaks_limit(figures: MetricComparison, value: float) -> bool:
+    return (figures.HasField("min") and value < figures.min) or (
+        figures.HasField("max") and value > figures.max
+    )
+
+
+def shortfalls(result: RowResult, comparison: Comparison) -> list[str]:
+    """A line for a failed call, else for each score that errored, is outside a limit or earned nothing."""
+    if result.error:
+        return [result.error]
+    lines = {}
+    for figures in comparison.metrics:
+        if found := score_under(figures, result):
+            name, score = found
+            earned_nothing = score.value == 0 and not figures.lower_is_better
+            short = score.HasField("value") and (earned_nothing or breaks_limit(figures, score.value))
+            if short or score.state == SCORE_STATE_ERRORED:
+                lines[name] = score_line(name, score)
+    return list(lines.values())
+
+
+def score_line(name: str, score: Score) -> str:
+    absent = "errored" if score.state == SCORE_STATE_ERRORED else "skipped"
+    line = f"{name} {figure(score.value) if score.HasField('value') else absent}"
+    return f"{line}: {score.reason}" if score.reason else line
+
+
+def miss_details(result: RowResult, comparison: Comparison) -> list[tuple[str, str]]:
+    details = [("expected", " | ".join(result.expected)), ("answer", result.answer)]
+    details += [("why", line) for line in shortfalls(result, comparison)]
+    return [(label, text) for label, text in details if text]

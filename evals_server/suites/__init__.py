@@ -1,1 +1,0 @@
-"""What users write: suite files, datasets and an app's own files."""

@@ -1,0 +1,60 @@
+"""Picks values out of a reply by JSONPath. Plain paths are walked here, to spare the library's import."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from evals_server.http.failures import CallFailed
+
+Finder = Callable[[object], list[Any]]
+
+_STEP = r"\.([^\W\d][\w-]*)|\[(0|-?[1-9][0-9]{0,8})\]|\[\*\]"
+
+
+def compile_path(path: str) -> Finder:
+    """Raises ValueError."""
+    if not path.startswith("$"):
+        raise ValueError(f"a JSONPath starts with $. Did you mean '$.{path.lstrip('.') or 'answer'}'?")
+    if re.fullmatch(rf"\$(?:{_STEP})*", path):
+        steps = [name or (int(index) if index else None) for name, index in re.findall(_STEP, path)]
+        return partial(_walk, steps)
+    return library_path(path)
+
+
+def _walk(steps: list[str | int | None], document: object) -> list[Any]:
+    """A step is a member's name, an index, or None for every child."""
+    found = [document]
+    for step in steps:
+        parents, found = found, []
+        for parent in parents:
+            if isinstance(parent, dict):
+                if step is None:
+                    found.extend(parent.values())
+                elif step in parent:
+                    found.append(parent[step])
+            elif isinstance(parent, list):
+                if step is None:
+                    found.extend(parent)
+                elif isinstance(step, int) and -len(parent) <= step < len(parent):
+                    found.append(parent[step])
+    return found
+
+
+def library_path(path: str) -> Finder:
+    import jsonpath
+
+    try:
+        compiled = jsonpath.compile(path, strict=True)
+    except (jsonpath.JSONPathError, ValueError, OverflowError, RecursionError) as error:
+        reason = error.args[0] if error.args else "it cannot be read"
+        raise ValueError(f"{path!r} is not a JSONPath: {reason}. An example: $.sources[*].text") from None
+
+    def find(document: object) -> list[Any]:
+        try:
+            # The library would parse a bare string as JSON once more.
+            return compiled.findall(document) if isinstance(document, dict | list) else []
+        except jsonpath.JSONPathError as error:
+            raise CallFailed(f"{path} cannot be applied to the reply: {error.args[0]}") from None
+
+    return find

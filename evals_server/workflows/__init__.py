@@ -1,1 +1,0 @@
-"""Durable execution: which replica runs what, and what runs again after a crash."""
