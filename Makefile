@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 EXPORT := $(BIN)/uv export --quiet --no-header --no-hashes --no-annotate --no-emit-project
 
-.PHONY: demo install test quick lint format generate lock
+.PHONY: demo install test quick compat lint format generate lock
 
 demo: .venv/.runtime  ## Gate two bundled example apps
 	@$(BIN)/evals demo
@@ -16,6 +16,9 @@ test: .venv/.dev  ## Every test; those whose outside program is missing are skip
 
 quick: .venv/.dev  ## The tests that need no outside program
 	$(BIN)/pytest -q -n auto -m "not slow" $(ARGS)
+
+compat: .venv/.dev  ## Checks against peers, frameworks and old versions, which they install
+	$(BIN)/pytest -q tests/compat $(ARGS)
 
 lint: .venv/.dev  ## Style, types, the import rules and the contract
 	$(BIN)/ruff check
