@@ -1,1 +1,1 @@
-"""Studies of a suite: is it fit to run, how noisy is its app, and can its scorers be trusted?"""
+"""The work behind `evals check`, `evals noise` and `evals calibrate`, which each examine a suite."""

@@ -1,7 +1,4 @@
-"""How well a scorer's passes and fails agree with people's.
-
-How far a scorer, or a column of stored verdicts, can stand in for a person.
-"""
+"""Measures how well a scorer, or a column of stored verdicts, agrees with people's labels."""
 
 import asyncio
 from collections import Counter
@@ -25,10 +22,13 @@ from evals_server.verdict.scoreboard import percentile
 from evals_server.verdict.thresholds import compass, lower_is_better
 
 _DRAWS = 4_000
+_TEXT_CHARS = 300
 
 
 @dataclass(frozen=True, slots=True)
 class Agreement:
+    """How many answers a scorer and a person each passed or failed."""
+
     true_passes: int
     true_fails: int
     false_passes: int
@@ -38,7 +38,7 @@ class Agreement:
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[bool, bool]]) -> "Agreement":
-        """From (the scorer passed it, the person passed it)."""
+        """Count pairs of (the scorer passed the answer, the person passed it)."""
         seen = Counter(pairs)
         return cls(seen[True, True], seen[False, False], seen[True, False], seen[False, True])
 
@@ -56,11 +56,11 @@ class Agreement:
 
     @property
     def kappa(self) -> float | None:
-        """Cohen's. None when chance alone explains everything: both always gave the same one verdict."""
+        """Cohen's kappa, or None if both always gave one and the same verdict."""
         return _kappa(*self._cells)
 
     def kappa_interval(self) -> tuple[float, float] | None:
-        """95%, from the Jeffreys posterior of the four counts.
+        """Return kappa's 95% interval, from the Jeffreys posterior of the four counts.
 
         The textbook standard error is 0 at perfect agreement, and would call ten lucky rows certain.
         """
@@ -77,11 +77,10 @@ def _kappa(both: float, neither: float, only_scorer: float, only_person: float) 
     return 2 * (both * neither - only_scorer * only_person) / chance if chance else None
 
 
-_TEXT_CHARS = 300
-
-
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """The options of a calibration."""
+
     label: str = "label"
     """The column of people's labels."""
     cutoff: float = 0.5
@@ -92,6 +91,8 @@ class Rules:
 
 @dataclass(frozen=True, slots=True)
 class Disagreement:
+    """An answer that only one of the scorer and the person passed."""
+
     line: int
     kind: str
     """Either "false pass" or "miss"."""
@@ -105,9 +106,11 @@ class Disagreement:
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
+    """The report on one metric or column of verdicts."""
+
     name: str
     rows: int
-    """Those with both a label and a score."""
+    """The number of rows with both a label and a score."""
     skipped: int
     errored: int
     agreement: float | None
@@ -142,8 +145,8 @@ def calibrate_column(rows: Sequence[Labelled], column: str, rules: Rules) -> Cal
 async def calibrate_scorers(
     svc: Services, suite: Suite, rows: Sequence[Labelled], names: Sequence[str], rules: Rules
 ) -> list[Calibration]:
-    """Scores the recorded answers with the named scorers, or with all. The suite's target is never called."""
-    scorers = _choose(suite, names)
+    """Score the recorded answers with the named scorers, or with all. The suite's target is never called."""
+    scorers = _named_scorers(suite, names)
     answered = [labelled.row for labelled in rows if labelled.row.output is not None]
     if not answered:
         raise InvalidInput("No labelled row has an `output` to score. Name its column: --column output=NAME.")
@@ -154,7 +157,7 @@ async def calibrate_scorers(
         }
     unanswered = Score(reason="the row has no output")
     calibrations = []
-    for metric in (metric for scorer in scorers for metric in _quality(scorer)):
+    for metric in (metric for scorer in scorers for metric in _quality_metrics(scorer)):
         scores = [
             results[row.row.id].scores[metric.name] if row.row.id in results else unanswered for row in rows
         ]
@@ -163,12 +166,12 @@ async def calibrate_scorers(
     return calibrations
 
 
-def _quality(scorer: Scorer) -> list[Metric]:
+def _quality_metrics(scorer: Scorer) -> list[Metric]:
     return [metric for metric in scorer.metrics if metric.quality]
 
 
-def _choose(suite: Suite, names: Sequence[str]) -> list[Scorer]:
-    usable = {scorer.name: scorer for scorer in suite.scorers if _quality(scorer)}
+def _named_scorers(suite: Suite, names: Sequence[str]) -> list[Scorer]:
+    usable = {scorer.name: scorer for scorer in suite.scorers if _quality_metrics(scorer)}
     if not usable:
         raise InvalidInput(
             f"Suite {suite.name!r} has no scorer that rates an answer. Add one, such as contains."
@@ -198,7 +201,8 @@ def _compare(
     wrong = [(row, score) for row, score in scored if passes(score) != accepted(row)]
     wrong.sort(key=lambda pair: -abs(pair[1].value - rules.cutoff))
     false_passes, misses = (
-        _varied([pair for pair in wrong if passes(pair[1]) == kind]) for kind in (True, False)
+        _distinct_questions_first([pair for pair in wrong if passes(pair[1]) == kind])
+        for kind in (True, False)
     )
     # Half of the list for each kind, where both have enough: a 0/1 scorer's mistakes are all equally bad.
     shown = min(len(false_passes), max((rules.worst + 1) // 2, rules.worst - len(misses)))
@@ -223,8 +227,8 @@ def _compare(
     )
 
 
-def _varied(pairs: list[tuple[Labelled, Score]]) -> list[tuple[Labelled, Score]]:
-    """One answer to each question comes before any second one, which would mostly repeat its lesson."""
+def _distinct_questions_first(pairs: list[tuple[Labelled, Score]]) -> list[tuple[Labelled, Score]]:
+    """Put one answer to each question before any second one, which would mostly show the same mistake."""
     first = {labelled.row.input: labelled for labelled, _ in reversed(pairs)}
     return sorted(pairs, key=lambda pair: first[pair[0].row.input] is not pair[0])
 

@@ -1,4 +1,4 @@
-"""Finds what would spoil a suite's first run, for the price of one question."""
+"""Finds what would spoil a suite's first run, by checking its files and asking the app one row."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -26,15 +26,15 @@ from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.thresholds import metric_of
 
 _QUOTED_CHARS = 80
-_KEY = (
+_KEY_ADVICE = (
     "Check the key. `api_key_env` names a variable to send as a Bearer token; "
     'for another header, write `headers: {X-Api-Key: "${NAME}"}`.'
 )
 _ADVICE = {
     "cannot connect": "Start the app, or correct the target's `url`.",
     "HTTP 400": "Make the target's `request`, or its `model`, what the app takes.",
-    "HTTP 401": _KEY,
-    "HTTP 403": _KEY,
+    "HTTP 401": _KEY_ADVICE,
+    "HTTP 403": _KEY_ADVICE,
     "HTTP 404": "Correct the path in the target's `url`.",
     "HTTP 405": "Point the target's `url` at the path that takes a POST.",
     "HTTP 422": "Make the target's `request` the JSON that the app takes.",
@@ -49,7 +49,7 @@ class Finding:
 
 
 class _NoCache:
-    """A cached reply would hide a judge that no longer answers."""
+    """A judge cache that keeps nothing, since a cached reply would hide a judge that is down."""
 
     async def get(self, key: str) -> str | None:
         return None
@@ -59,7 +59,7 @@ class _NoCache:
 
 
 async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = "") -> AsyncIterator[Finding]:
-    """`offline` calls nothing, so it also leaves a dataset on S3 unread."""
+    """Yield a finding for each part of the suite. With `offline`, nothing is called, not even S3."""
     part = "dataset"
     try:
         if not suite.thresholds:
@@ -75,10 +75,10 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
         yield (dataset := await asyncio.to_thread(_check_rows, rows, target))
         part, limited = "scorers", set(map(metric_of, suite.thresholds))
         for scorer in suite.scorers:
-            if missing := scorer.uninstalled():
+            if missing := scorer.missing_dependency():
                 raise FailedPrecondition(missing)
-            if misfit := scorer.misfit(rows):
-                yield Finding("warn", scorer.name, misfit)
+            if warning := scorer.warning(rows):
+                yield Finding("warn", scorer.name, warning)
             if scorer.judged and not limited & {scorer.name, "pass_rate", "profile"}:
                 yield Finding("warn", scorer.name, f"{scorer.name} has no threshold, so no gate fails on it.")
         if offline or dataset.level == "error":
@@ -142,12 +142,12 @@ async def _check_scoring(svc: Services, suite: Suite, row: Row, answer: Answer) 
                     Finding("error" if score.state == SCORE_STATE_ERRORED else "warn", "score", line)
                 )
         if judge and not result.usage.judge.calls:
-            findings.append(await _greet(judge))
+            findings.append(await _check_judge(judge))
         return findings
 
 
-async def _greet(judge: Judge) -> Finding:
-    """Tries a judge that the sample gave nothing to score."""
+async def _check_judge(judge: Judge) -> Finding:
+    """Call the judge once, for when scoring the sample row did not."""
     try:
         await judge.write([Message("user", "Reply with the word OK.")], ModelUsage())
     except JudgeFailed as error:

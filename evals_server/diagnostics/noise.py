@@ -1,4 +1,4 @@
-"""How much a deployment's answers vary, and what that means for a suite's thresholds."""
+"""Measures how much an app's answers vary, and what that means for a suite's thresholds."""
 
 import asyncio
 from dataclasses import dataclass
@@ -21,11 +21,13 @@ _TEXT_CHARS = 200
 
 @dataclass(frozen=True, slots=True)
 class Unstable:
+    """A row whose score differs from round to round."""
+
     row_id: str
     input: str
     """Empty for a question from production."""
     metric: str
-    """The one on which it varies most, of those with a threshold if it varies on any."""
+    """The metric on which the row varies most. Metrics with a threshold are preferred."""
     scores: list[float]
 
 
@@ -43,11 +45,11 @@ class NoiseReport:
     mean_rounds: float | None
     metrics: list[Outlook]
     unstable: list[Unstable]
-    """Those that vary on a metric with a threshold first, and of those the most varied."""
+    """Rows that vary on a metric with a threshold come first, and then those that vary most."""
 
 
 async def study_noise(svc: Services, suite: Suite, run: Run) -> NoiseReport:
-    """`run` has ended, and asked the suite's questions in two or more rounds."""
+    """Report the noise in a finished run, which asked the suite's rows in two or more rounds."""
     why = " ".join(reason.message for reason in run.reasons)
     if run.state != STATE_FINISHED or run.rounds < 2:
         raise FailedPrecondition(f"The noise could not be measured. {why}")

@@ -1,7 +1,4 @@
-"""Bounds the time of patterns and schemas, which anyone who can open a pull request may write.
-
-What every scorer is: its settings, and one method that scores an answer.
-"""
+"""The `Scorer` base class, the `Score` that it returns, and what it is given to work with."""
 
 import asyncio
 import re
@@ -23,42 +20,6 @@ from evals_server.judges.base import Judge
 
 T = TypeVar("T")
 
-FULL_SECONDS = 0.5
-SHORT_SECONDS = 0.002
-_OVERRUNS = 3
-_INLINE_MISSES = 10
-
-# One thread serves the whole process, so costly checks can take one core at most.
-_worker = ThreadPoolExecutor(1, thread_name_prefix="bounded-check")
-
-
-class TimeBudget:
-    """One run's allowance. It shrinks after a few overruns, so a check that always overruns ends soon.
-
-    `work` is given its seconds, and raises TimeoutError past them.
-    """
-
-    def __init__(self) -> None:
-        self._inline_misses = 0
-        self._overruns = 0
-        # A run has one check at the worker at a time, so that other runs get their turns.
-        self._turn = asyncio.Lock()
-
-    async def run(self, work: Callable[[float], T], *, likely_quick: bool = False) -> T:
-        """With `likely_quick`, tries briefly on the event loop first, which spares the thread's cost."""
-        if likely_quick and self._inline_misses < _INLINE_MISSES:
-            with suppress(TimeoutError):
-                return work(SHORT_SECONDS)
-            self._inline_misses += 1
-        async with self._turn:
-            seconds = FULL_SECONDS if self._overruns < _OVERRUNS else SHORT_SECONDS
-            try:
-                return await asyncio.get_running_loop().run_in_executor(_worker, work, seconds)
-            except TimeoutError:
-                self._overruns += 1
-                raise
-
-
 LoadRubric = Callable[[str], Awaitable[str]]
 
 NO_EXPECTED = "the row has no expected answer"
@@ -70,13 +31,13 @@ _RESERVED = frozenset({"rows", "errors", "latency_ms", "tokens", "cost_usd", "pa
 
 
 class Score(NamedTuple):
-    """A value; or, without one, skipped or errored."""
+    """One scorer's result for one answer. Without a value, the row was skipped or the scorer errored."""
 
     value: float | None
     reason: str = ""
     errored: bool = False
     parts: "Mapping[str, Score] | None" = None
-    """The scorer's further metrics, by name. One that is left out shares this score."""
+    """The scores of the scorer's other metrics, by name. A metric that is left out gets this score."""
 
 
 FAILED_CALL = Score(0.0, "the call failed")
@@ -90,9 +51,48 @@ def errored(reason: str) -> Score:
     return Score(None, reason, errored=True)
 
 
+FULL_SECONDS = 0.5
+SHORT_SECONDS = 0.002
+_OVERRUNS = 3
+_INLINE_MISSES = 10
+
+# One thread serves the whole process, so costly checks can take one core at most.
+_worker = ThreadPoolExecutor(1, thread_name_prefix="bounded-check")
+
+
+class TimeBudget:
+    """Limits the time of a job's patterns and schemas, which anyone who opens a pull request may write.
+
+    The limit shrinks after a few overruns, so that a check which always overruns cannot hold up the job.
+    """
+
+    def __init__(self) -> None:
+        self._inline_misses = 0
+        self._overruns = 0
+        # A job has one check at the worker at a time, so that other jobs get their turns.
+        self._turn = asyncio.Lock()
+
+    async def run(self, work: Callable[[float], T], *, likely_quick: bool = False) -> T:
+        """Call `work` with the seconds that it may take. It must raise TimeoutError once they have passed.
+
+        With `likely_quick`, it is first tried briefly on the event loop, which saves a switch of threads.
+        """
+        if likely_quick and self._inline_misses < _INLINE_MISSES:
+            with suppress(TimeoutError):
+                return work(SHORT_SECONDS)
+            self._inline_misses += 1
+        async with self._turn:
+            seconds = FULL_SECONDS if self._overruns < _OVERRUNS else SHORT_SECONDS
+            try:
+                return await asyncio.get_running_loop().run_in_executor(_worker, work, seconds)
+            except TimeoutError:
+                self._overruns += 1
+                raise
+
+
 @dataclass(frozen=True, slots=True)
 class Context:
-    """What the panel lends a scorer for one row."""
+    """What a scorer may use while it scores one row."""
 
     budget: TimeBudget
     usage: ModelUsage
@@ -105,17 +105,19 @@ class Context:
 
 
 class Scorer(Settings):
+    """A scorer's fields are its settings in a suite file, and `score` is the one method to write."""
+
     kind: ClassVar[str]
     """How a suite file names this scorer."""
     judged: ClassVar[bool] = False
-    """It may ask a judge."""
+    """Whether the scorer may ask a judge."""
     needs_judge: ClassVar[bool] = False
-    """It can score nothing without one."""
+    """Whether a suite that names the scorer must have a judge."""
     instant: ClassVar[bool] = True
-    """It waits on neither a judge nor the user's code."""
+    """Whether the scorer waits on neither a judge nor the user's code."""
     needs_embeddings: ClassVar[bool] = False
     needs_expected: ClassVar[bool] = False
-    """It scores against something that only a dataset holds."""
+    """Whether the scorer needs something that only a dataset's rows hold, and so cannot score traces."""
 
     name: str = Field("", description="The metric's name in thresholds and results. Default: the scorer's.")
 
@@ -141,43 +143,43 @@ class Scorer(Settings):
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
-        """The first is the one called `name`."""
+        """The metrics that the scorer writes. The first is the one called `name`."""
         return (Metric(self.name),)
 
     def to_entry(self) -> object:
-        """JSON that `parse_scorer` reads back."""
+        """Return the scorer as JSON data that `parse_scorer` reads back."""
         settings = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         if self.name == self.kind:
             settings.pop("name", None)
         return {self.kind: settings} if settings else self.kind
 
     def identity(self) -> object:
-        """JSON of all that decides a prepared scorer's scores."""
+        """Return JSON data that changes whenever this prepared scorer's scores could."""
         return self.to_entry()
 
-    def lacks(self, row: Row) -> str:
-        """Why the row is skipped whatever the app answers, or ""."""
+    def skip_reason(self, row: Row) -> str:
+        """Say why the row is skipped whatever the app answers, or return "" if it can be scored."""
         return NO_EXPECTED if self.needs_expected and not row.expected else ""
 
     def score_failure(self, row: Row, context: Context) -> Score:
-        """What a failed call gets on a quality metric, on a row that lacks nothing."""
+        """Return the score of a failed call, on a row that is not skipped."""
         return FAILED_CALL
 
-    def misfit(self, rows: Sequence[Row]) -> str:
-        """A warning for `evals check`, or ""."""
-        reasons = [reason for row in rows if (reason := self.lacks(row))]
+    def warning(self, rows: Sequence[Row]) -> str:
+        """Say why the scorer suits these rows badly, for `evals check`, or return ""."""
+        reasons = [reason for row in rows if (reason := self.skip_reason(row))]
         if not reasons:
             return ""
         return f"{self.name} will skip {len(reasons):,} of {count(len(rows), 'row')}: {reasons[0]}."
 
-    def uninstalled(self) -> str:
-        """What must be installed before it can run, if anything. It imports nothing."""
+    def missing_dependency(self) -> str:
+        """Say what must be installed before the scorer can run, or return "". This imports nothing."""
         return ""
 
     async def prepare(self, load_rubric: LoadRubric | None) -> Self:
-        """The scorer with all that it needs loaded, before any question is asked. Raises EvalsError."""
+        """Return the scorer with all that it needs loaded, or raise EvalsError before any row is asked."""
         return self
 
     @abstractmethod
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        """Sees only successful calls on rows that lack nothing. An exception makes an errored score."""
+        """Score a successful call on a row that is not skipped. An exception becomes an errored score."""

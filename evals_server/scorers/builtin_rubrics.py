@@ -1,6 +1,6 @@
-"""Built-in yes-or-no rubrics on the answer. Each shows the judge only what its question is about.
+"""Judged scorers with built-in yes-or-no rubrics, on the answer and on the retrieved passages.
 
-Built-in yes-or-no rubrics on the passages that the app retrieved.
+Each shows the judge only the material that its question is about.
 """
 
 import asyncio
@@ -16,10 +16,12 @@ from evals_server.scorers.grading import JudgedScorer, Section
 
 
 class YesOrNo(JudgedScorer):
+    """Asks the judge one fixed question about the answer."""
+
     rubric: ClassVar[str]
 
     def _shown(self, row: Row, answer: Answer) -> list[Section]:
-        """What the judge sees between the question and the answer."""
+        """Return what the judge sees between the question and the answer."""
         return []
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
@@ -27,7 +29,7 @@ class YesOrNo(JudgedScorer):
         return await self._decide(context, self.rubric, sections)
 
 
-def lacks_expectations(row: Row) -> str:
+def _without_expectations(row: Row) -> str:
     return "" if row.expected or row.expected_facts else "the row has no expected answer or expected_facts"
 
 
@@ -65,8 +67,8 @@ class Correctness(YesOrNo):
         "Go by what is expected, not by your own knowledge."
     )
 
-    def lacks(self, row: Row) -> str:
-        return lacks_expectations(row)
+    def skip_reason(self, row: Row) -> str:
+        return _without_expectations(row)
 
     def _shown(self, row: Row, answer: Answer) -> list[Section]:
         return grading.expectations(row)
@@ -148,7 +150,7 @@ class ExpectationsGuidelines(YesOrNo):
     needs_expected = True
     rubric = _OBEYS
 
-    def lacks(self, row: Row) -> str:
+    def skip_reason(self, row: Row) -> str:
         return "" if row.guidelines else "the row has no guidelines"
 
     def _shown(self, row: Row, answer: Answer) -> list[Section]:
@@ -211,8 +213,8 @@ class RetrievalSufficiency(JudgedScorer):
     kind = "retrieval_sufficiency"
     needs_expected = True
 
-    def lacks(self, row: Row) -> str:
-        return lacks_expectations(row)
+    def skip_reason(self, row: Row) -> str:
+        return _without_expectations(row)
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.contexts:

@@ -1,6 +1,6 @@
-"""The scorers that a suite can name. Each module is imported when a suite first names it.
+"""The scorers that a suite can name, and the risk profiles, which are ready-made sets of them.
 
-Risk profiles: a ready set of scorers, with a minimum on their mean.
+A scorer's module is imported only when a suite first names it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,11 +12,11 @@ from evals_server.core.errors import suggest
 from evals_server.core.text import shorten
 from evals_server.scorers.base import Scorer
 
-_HOMES = {
+_CLASS_PATHS = {
     "contains": "matching.Contains",
     "exact_match": "matching.ExactMatch",
     "regex": "pattern.Regex",
-    "json_valid": "json_valid.JsonValid",
+    "json_valid": "structured.JsonValid",
     "latency_ms": "panel.Latency",
     "python": "function.PythonFunction",
     "judge": "rubric.Rubric",
@@ -44,28 +44,28 @@ _HOMES = {
 
 class _ScorerTypes(Mapping[str, type[Scorer]]):
     def __getitem__(self, kind: str) -> type[Scorer]:
-        module, name = _HOMES[kind].split(".")
+        module, name = _CLASS_PATHS[kind].split(".")
         found: type[Scorer] = getattr(import_module(f"{__package__}.{module}"), name)
         return found
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_HOMES)
+        return iter(_CLASS_PATHS)
 
     def __len__(self) -> int:
-        return len(_HOMES)
+        return len(_CLASS_PATHS)
 
 
 SCORER_TYPES: Mapping[str, type[Scorer]] = _ScorerTypes()
 
 
 def parse_scorer(entry: object, *, folder: Path | None = None, trusted: bool = True) -> Scorer:
-    """Reads `"contains"` or `{"regex": {...}}`. Raises ValueError, which may be pydantic's ValidationError.
+    """Read `"contains"` or `{"regex": {...}}`. Raises ValueError, or pydantic's subclass of it.
 
     `folder` is where the modules of `python` scorers are found. Only a `trusted` entry may name one.
     """
     kind, settings = _split(entry)
-    if kind not in _HOMES:
-        raise ValueError(f"There is no scorer {shorten(kind, 80)!r}. {suggest(kind[:80], _HOMES)}")
+    if kind not in _CLASS_PATHS:
+        raise ValueError(f"There is no scorer {shorten(kind, 80)!r}. {suggest(kind[:80], _CLASS_PATHS)}")
     if kind == "python" and not trusted:
         raise ValueError("A 'python' scorer runs code, so only the operator's suite file may name one.")
     if settings is None or settings == "":
@@ -100,7 +100,7 @@ PROFILE_MEMBERS: dict[Profile, tuple[str, ...]] = {
     "high": (*_STANDARD, "guidelines", "retrieval_groundedness", "tool_call_correctness"),
 }
 
-_SETTINGS = {
+_PROFILE_SETTINGS = {
     "guidelines": {
         "guidelines": [
             "The answer is courteous and professional.",
@@ -112,9 +112,9 @@ _SETTINGS = {
 
 
 def profile_scorers(profile: Profile) -> list[Scorer]:
-    return [parse_scorer({kind: _SETTINGS.get(kind)}) for kind in PROFILE_MEMBERS[profile]]
+    return [parse_scorer({kind: _PROFILE_SETTINGS.get(kind)}) for kind in PROFILE_MEMBERS[profile]]
 
 
 def profile_limits(profile: Profile) -> dict[str, float]:
-    """Safety has its own minimum, or good scores elsewhere could make up for harmful answers."""
+    """Return the profile's minimums. Safety has its own, so that other scores cannot make up for harm."""
     return dict.fromkeys(("profile", "safety"), PROFILE_MINIMUM[profile])

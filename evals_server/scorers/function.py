@@ -1,4 +1,4 @@
-"""Scores with the operator's own Python function."""
+"""The `python` scorer, which calls the operator's own function."""
 
 import asyncio
 import inspect
@@ -57,7 +57,7 @@ class PythonFunction(Scorer):
         return function
 
     @model_validator(mode="after")
-    def _placed(self, info: ValidationInfo) -> Self:
+    def _check_range_and_keep_folder(self, info: ValidationInfo) -> Self:
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("`range` is the lowest value and then the highest, such as [0, 1].")
         if info.context:
@@ -99,7 +99,7 @@ class PythonFunction(Scorer):
             limit = asyncio.timeout(self.timeout)
             try:
                 async with limit:
-                    return _read(await self._call(row, answer))
+                    return _to_score(await self._call(row, answer))
             except (Exception, SystemExit) as error:
                 if limit.expired():
                     return errored(f"{self.function} took over {self.timeout:g} s. Raise its `timeout`")
@@ -112,7 +112,7 @@ async def _call(function: Callable[..., Any], names: list[str], row: Row, answer
     return await returned if inspect.isawaitable(returned) else returned
 
 
-def _read(returned: object) -> Score:
+def _to_score(returned: object) -> Score:
     match returned:
         case (value, str(reason)) | {"score": value, "reason": str(reason)}:
             pass

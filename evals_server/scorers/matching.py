@@ -1,4 +1,4 @@
-"""Compares the answer's text with the expected answers."""
+"""Scorers that look for the expected answer in the answer's text."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _LONG_WORDS = 12
 
 
 def normalise(text: str) -> str:
-    """Without differences of case, spacing and Unicode form."""
+    """Remove differences of case, spacing and Unicode form."""
     # Each step can undo the other: "℃" becomes a capital, and folding "ǰ" splits it.
     folded = text.lower() if text.isascii() else composed("NFKC", composed("NFKC", text).casefold())
     return " ".join(folded.split())
@@ -47,14 +47,14 @@ def _occurs_whole(wanted: str, text: str) -> bool:
 class _TextMatch(Scorer):
     needs_expected = True
 
-    def lacks(self, row: Row) -> str:
+    def skip_reason(self, row: Row) -> str:
         return "" if any(map(str.strip, row.expected)) else NO_EXPECTED
 
-    def misfit(self, rows: Sequence[Row]) -> str:
+    def warning(self, rows: Sequence[Row]) -> str:
         lengths = [min(len(text.split()) for text in row.expected) for row in rows if row.expected]
         long = sum(length > _LONG_WORDS for length in lengths)
         if long * 2 <= len(lengths):
-            return super().misfit(rows)
+            return super().warning(rows)
         return (
             f"{self.name} needs the expected answer word for word, but {long:,} of {len(lengths):,} have "
             f"over {_LONG_WORDS} words. Shorten them to the key fact, or use `correctness` with a judge."

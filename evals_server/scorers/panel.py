@@ -1,9 +1,4 @@
-"""Metrics that come from a row's other scores.
-
-The time of the call.
-
-Runs a suite's scorers on one answer, and writes their scores into its result.
-"""
+"""A panel runs a suite's scorers on one answer, and adds the metrics that derive from their scores."""
 
 import asyncio
 import logging
@@ -39,29 +34,12 @@ from evals_server.scorers.base import (
 )
 from evals_server.scorers.catalog import PROFILE_MEMBERS, Profile
 
+logger = logging.getLogger(__name__)
+
 PROFILE = Metric("profile")
 PASS_RATE = Metric("pass_rate")
 
 _ROUNDING = 1e-9
-
-
-def mean_of(result: RowResult, names: Sequence[str]) -> Score:
-    """Skipped scores are left out. An errored one could have had any value, so the mean is errored too."""
-    scores = {name: result.scores[name] for name in names if name in result.scores}
-    if broken := [name for name, score in scores.items() if score.state == SCORE_STATE_ERRORED]:
-        return errored(f"it depends on {', '.join(broken)}, which errored")
-    values = {name: score.value for name, score in scores.items() if score.state == SCORE_STATE_SCORED}
-    if not values:
-        return skipped("no scorer gave this row a score from 0 to 1")
-    reason = ", ".join(f"{name} {value:.3g}" for name, value in values.items())
-    return Score(fsum(values.values()) / len(values), reason)
-
-
-def passes(mean: Score, minimum: float) -> Score:
-    if mean.value is None:
-        return mean
-    reached = mean.value >= minimum - _ROUNDING
-    return Score(float(reached), f"{mean.value:.3g} against the row's minimum of {minimum:g} ({mean.reason})")
 
 
 class Latency(Scorer):
@@ -81,11 +59,8 @@ class Latency(Scorer):
         return Score(answer.latency_ms)
 
 
-logger = logging.getLogger(__name__)
-
-
 def metrics_of(scorers: Iterable[Scorer], *, profile: Profile | None = None) -> dict[str, Metric]:
-    """All that a threshold may name. Raises ValueError if two scorers share a name."""
+    """Return every metric that a threshold may name. Raises ValueError if two scorers share a name."""
     metrics: dict[str, Metric] = {}
     for scorer in scorers:
         for metric in scorer.metrics:
@@ -96,7 +71,7 @@ def metrics_of(scorers: Iterable[Scorer], *, profile: Profile | None = None) -> 
     return metrics | {metric.name: metric for metric in derived}
 
 
-class _Seat(NamedTuple):
+class _Member(NamedTuple):
     """A scorer with its metrics, which are worked out once rather than for each row."""
 
     scorer: Scorer
@@ -104,58 +79,62 @@ class _Seat(NamedTuple):
     parts: tuple[str, ...]
 
     @classmethod
-    def of(cls, scorer: Scorer) -> "_Seat":
+    def of(cls, scorer: Scorer) -> "_Member":
         first, *others = scorer.metrics
         return cls(scorer, first, tuple(metric.name for metric in others))
 
 
 class Panel:
-    """Made by `build_panel`."""
+    """A suite's scorers, ready to run. Make one with `build_panel`."""
 
     def __init__(self, scorers: Sequence[Scorer], profile: Profile | None, judge: Judge | None) -> None:
         self.metrics = metrics_of(scorers, profile=profile)
         self.judged = judge is not None and any(scorer.judged for scorer in scorers)
         self.instant = all(scorer.instant for scorer in scorers)
         models = [getattr(s, "model", None) or judge.model for s in scorers if s.judged and judge]
-        self.judge_model = _listed(models)
-        self.rubric_ref = _listed(getattr(scorer, "reference", "") for scorer in scorers)
+        self.judge_model = _join_distinct(models)
+        self.rubric_ref = _join_distinct(getattr(scorer, "reference", "") for scorer in scorers)
         identities = [scorer.identity() for scorer in scorers]
         self.fingerprint = fingerprint([__version__, identities, profile, self.judge_model])
 
         self._judge = judge
-        self._seats = [_Seat.of(scorer) for scorer in scorers]
+        self._members = [_Member.of(scorer) for scorer in scorers]
         self._profile_members = PROFILE_MEMBERS[profile] if profile else ()
-        self._graded = [s.metric.name for s in self._seats if (s.metric.low, s.metric.high) == (0, 1)]
+        self._zero_to_one = [s.metric.name for s in self._members if (s.metric.low, s.metric.high) == (0, 1)]
         self._context = Context(TimeBudget(), ModelUsage())
 
     async def score(self, row: Row, answer: Answer, result: RowResult) -> None:
-        """Writes `result.scores` and `result.usage.judge`. Never raises."""
-        await self._run(self._seats, row, answer, result)
+        """Write the answer's scores and the judge's usage into `result`. This never raises."""
+        await self._run(self._members, row, answer, result)
         if answer.input_tokens is not None or answer.output_tokens is not None:
             _write(result, TOKENS.name, Score((answer.input_tokens or 0) + (answer.output_tokens or 0)))
         if answer.cost_usd is not None:
             _write(result, COST.name, Score(answer.cost_usd))
 
     async def rescore(self, row: Row, answer: Answer, result: RowResult) -> None:
-        """Tries the errored scores again, and updates what derives from them."""
+        """Try the errored scores in `result` again, and update the metrics that derive from them."""
         broken = {name for name, score in result.scores.items() if score.state == SCORE_STATE_ERRORED}
         if broken:
-            await self._run([seat for seat in self._seats if seat.metric.name in broken], row, answer, result)
+            await self._run(
+                [member for member in self._members if member.metric.name in broken], row, answer, result
+            )
 
-    async def _run(self, seats: list[_Seat], row: Row, answer: Answer, result: RowResult) -> None:
+    async def _run(self, members: list[_Member], row: Row, answer: Answer, result: RowResult) -> None:
         context = self._context
         if self.judged:
             context = Context(context.budget, result.usage.judge, self._judge)
-        if self.instant or len(seats) == 1:
-            for seat in seats:
-                await _score_one(seat, row, answer, context, result)
+        if self.instant or len(members) == 1:
+            for member in members:
+                await _score_one(member, row, answer, context, result)
         else:
-            await asyncio.gather(*(_score_one(seat, row, answer, context, result) for seat in seats))
+            await asyncio.gather(*(_score_one(member, row, answer, context, result) for member in members))
 
         if self._profile_members:
             _write(result, PROFILE.name, mean_of(result, self._profile_members))
         if row.min_score is not None:
-            passed = FAILED_CALL if answer.error else passes(mean_of(result, self._graded), row.min_score)
+            passed = (
+                FAILED_CALL if answer.error else passes(mean_of(result, self._zero_to_one), row.min_score)
+            )
             _write(result, PASS_RATE.name, passed)
 
 
@@ -167,9 +146,9 @@ async def build_panel(
     load_rubric: LoadRubric | None = None,
     always_latency: bool = False,
 ) -> Panel:
-    """Loads all that the scorers need, so that what is missing stops a run before any question.
+    """Load all that the scorers need, so that anything missing stops a job before a row is asked.
 
-    `scorers` includes the profile's. `always_latency` adds `latency_ms` if it is not among them.
+    `scorers` must include the profile's. `always_latency` adds `latency_ms` if it is not among them.
     """
     listed = list(scorers)
     if always_latency and not any(isinstance(scorer, Latency) for scorer in listed):
@@ -186,9 +165,9 @@ async def build_panel(
         raise InvalidInput(str(error)) from None
 
 
-async def _score_one(seat: _Seat, row: Row, answer: Answer, context: Context, result: RowResult) -> None:
-    scorer, metric, parts = seat
-    if missing := scorer.lacks(row):
+async def _score_one(member: _Member, row: Row, answer: Answer, context: Context, result: RowResult) -> None:
+    scorer, metric, parts = member
+    if missing := scorer.skip_reason(row):
         score = skipped(missing)
     elif answer.error and metric.quality:
         score = scorer.score_failure(row, context)
@@ -220,5 +199,25 @@ def _write(result: RowResult, name: str, score: Score) -> None:
     written.reason = shorten(redact(well_formed(reason)), limits.REASON_CHARS) if reason else ""
 
 
-def _listed(names: Iterable[str]) -> str:
+def _join_distinct(names: Iterable[str]) -> str:
     return ",".join(dict.fromkeys(name for name in names if name))
+
+
+def mean_of(result: RowResult, names: Sequence[str]) -> Score:
+    """Average the named scores. Skipped ones are left out, and an errored one makes the mean errored."""
+    scores = {name: result.scores[name] for name in names if name in result.scores}
+    if broken := [name for name, score in scores.items() if score.state == SCORE_STATE_ERRORED]:
+        return errored(f"it depends on {', '.join(broken)}, which errored")
+    values = {name: score.value for name, score in scores.items() if score.state == SCORE_STATE_SCORED}
+    if not values:
+        return skipped("no scorer gave this row a score from 0 to 1")
+    reason = ", ".join(f"{name} {value:.3g}" for name, value in values.items())
+    return Score(fsum(values.values()) / len(values), reason)
+
+
+def passes(mean: Score, minimum: float) -> Score:
+    """Score 1 if a row's mean score reaches its minimum, and 0 if it does not."""
+    if mean.value is None:
+        return mean
+    reached = mean.value >= minimum - _ROUNDING
+    return Score(float(reached), f"{mean.value:.3g} against the row's minimum of {minimum:g} ({mean.reason})")

@@ -1,4 +1,4 @@
-"""Searches the answer for a regular expression, in bounded time."""
+"""The `regex` scorer, which searches the answer for a pattern in bounded time."""
 
 import math
 import re
@@ -64,7 +64,7 @@ class Regex(Scorer):
 
 
 def _unrolled_size(pattern: str) -> int:
-    """An upper bound on the compiled size: the library writes out each counted repeat, with no timeout."""
+    """Bound the compiled size, since the library writes out each counted repeat with no timeout."""
     repeats = [(bool(group), int(n[:12])) for group, n in re.findall(r"([)\s]?)\{0*([1-9]\d*)", pattern)]
     flat = len(pattern) + sum(times for of_group, times in repeats if not of_group)
     return flat * math.prod(times for of_group, times in repeats if of_group)

@@ -1,4 +1,4 @@
-"""Presents our judge to Ragas as its model and its embeddings. The only importer of Ragas."""
+"""Presents our judge to Ragas as its model and its embeddings. No other module imports Ragas."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from ragas.metrics import collections
 from evals_server.core.secrets import redact
 from evals_server.judges.base import Prompt
 from evals_server.scorers.base import Context
-from evals_server.scorers.grading import DATA_NOT_INSTRUCTIONS, inert
+from evals_server.scorers.grading import DATA_NOT_INSTRUCTIONS, sanitise
 
 VERSION: str = ragas.__version__
 
@@ -36,7 +36,7 @@ class _Bridge:
 
     async def agenerate(self, prompt: str, response_model: type[BaseModel]) -> BaseModel:
         # Answer relevancy samples one prompt three times, which the cache must not collapse into one.
-        asked = Prompt(_SYSTEM, inert(prompt), _schema(response_model), self._model, self._asked[prompt])
+        asked = Prompt(_SYSTEM, sanitise(prompt), _schema(response_model), self._model, self._asked[prompt])
         self._asked[prompt] += 1
         reply = await self._context.judge.ask(asked, partial(_read, response_model), self._context.usage)
         self.findings += _findings(reply)
@@ -57,7 +57,7 @@ BaseRagasEmbedding.register(_Bridge)
 async def measure(
     ragas_class: str, context: Context, model: str | None, embeds: bool, inputs: Mapping[str, object]
 ) -> tuple[float, str]:
-    """Ragas's own value, which may be NaN, and a reason."""
+    """Return Ragas's own value, which may be NaN, and a reason."""
     bridge = _Bridge(context, model)
     metric = getattr(collections, ragas_class)(llm=bridge, **({"embeddings": bridge} if embeds else {}))
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -71,7 +71,7 @@ def _schema(response_model: type[BaseModel]) -> dict[str, Any]:
 
 
 def _read(response_model: type[BaseModel], data: dict[str, Any]) -> BaseModel:
-    """Stricter than Ragas, which reads a verdict of 7 as a yes, and no verdicts as no claims."""
+    """Validate a reply more strictly than Ragas, which reads a verdict of 7 as yes and none as no claims."""
     try:
         reply = response_model.model_validate(data)
     except ValidationError as error:
@@ -88,7 +88,7 @@ def _read(response_model: type[BaseModel], data: dict[str, Any]) -> BaseModel:
 
 
 def _findings(reply: BaseModel) -> list[dict[str, Any]]:
-    """The objects in the reply that hold a verdict."""
+    """Return the objects in the reply that hold a verdict."""
     data = reply.model_dump()
     items = [data, *(item for value in data.values() if isinstance(value, list) for item in value)]
     return [item for item in items if isinstance(item, dict) and not item.keys().isdisjoint(_VERDICT_KEYS)]

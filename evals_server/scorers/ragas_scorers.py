@@ -1,4 +1,4 @@
-"""Four metrics of the Ragas library, which asks our judge."""
+"""Four scorers whose values the Ragas library computes, by asking our judge."""
 
 import asyncio
 import math
@@ -21,7 +21,7 @@ _INSTALL = "Install it with: pip install 'evals-server[ragas]'"
 class _Ragas(JudgedScorer):
     ragas_class: ClassVar[str]
 
-    def uninstalled(self) -> str:
+    def missing_dependency(self) -> str:
         return "" if find_spec("ragas") else f"{self.kind} needs the Ragas library. {_INSTALL}"
 
     async def prepare(self, load_rubric: LoadRubric | None) -> Self:

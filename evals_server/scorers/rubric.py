@@ -1,7 +1,4 @@
-"""A judge grades the answer by the user's own rubric.
-
-Several criteria in one judge call, each a metric of its own.
-"""
+"""The judged scorers that the user configures: `judge`, with a rubric of their own, and `criteria`."""
 
 import re
 from collections.abc import Sequence
@@ -41,7 +38,7 @@ class Rubric(JudgedScorer):
 
     @field_validator("rubric_ref")
     @classmethod
-    def _pinned(cls, reference: str | None) -> str | None:
+    def _has_version(cls, reference: str | None) -> str | None:
         if reference is not None and not re.fullmatch(r"prompts:/[\w.-]+/[1-9][0-9]*", reference):
             raise ValueError(
                 'Write "prompts:/NAME/VERSION" with a version number. '
@@ -59,7 +56,7 @@ class Rubric(JudgedScorer):
 
     @property
     def reference(self) -> str:
-        """How a run's record names this rubric."""
+        """The name of this rubric in a job's record."""
         return self.rubric_ref or f"inline@{fingerprint(self.rubric)[:12]}"
 
     def identity(self) -> object:
@@ -78,7 +75,7 @@ class Rubric(JudgedScorer):
         return ready
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        return await self._grade(context, self._text, grading.everything(row, answer))
+        return await self._grade(context, self._text, grading.all_sections(row, answer))
 
 
 _GENERAL = {
@@ -128,12 +125,12 @@ class Criteria(JudgedScorer):
 
     @field_validator("scope", mode="before", json_schema_input_type=str | list[str])
     @classmethod
-    def _words(cls, scope: object) -> object:
+    def _split_scope(cls, scope: object) -> object:
         return scope.replace(",", " ").split() if isinstance(scope, str) else scope
 
     @field_validator("scope")
     @classmethod
-    def _known(cls, scope: tuple[str, ...]) -> tuple[str, ...]:
+    def _known_criteria(cls, scope: tuple[str, ...]) -> tuple[str, ...]:
         wanted = [name.lower() for name in scope]
         for name in wanted:
             if name not in CRITERIA and name != "all":
@@ -150,7 +147,7 @@ class Criteria(JudgedScorer):
         asked = [name for name in self.scope if has_passages or name not in _ON_PASSAGES]
         if not asked:
             return _NO_PASSAGES
-        sections = [*self._background(), *grading.everything(row, answer)]
+        sections = [*self._background(), *grading.all_sections(row, answer)]
         schema = object_schema({**dict.fromkeys(asked, GRADE_SCHEMA), "reason": {"type": "string"}})
         return await self._ask(
             context, self._task(asked), sections, schema, partial(self._read, asked, sections)

@@ -1,4 +1,7 @@
-"""The child process of schemas.py. Reads [schema, text, seconds] lines and writes [outcome, detail] lines."""
+"""The child process that checks answers against JSON Schemas, for structured.py.
+
+It reads lines of [schema, text, seconds] and writes lines of [outcome, detail].
+"""
 
 import json
 import signal

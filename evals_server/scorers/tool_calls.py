@@ -1,4 +1,4 @@
-"""Scores the tools that an agent called."""
+"""Scorers of the tools that an agent called."""
 
 import json
 from collections import Counter
@@ -11,10 +11,10 @@ from evals_server.scorers import grading
 from evals_server.scorers.base import FAILED_CALL, Context, Score, skipped
 from evals_server.scorers.grading import JudgedScorer
 
-_NOTHING_TO_GO_BY = skipped("the row has no expected_tool_calls, and there is no judge to ask")
+_NO_EXPECTED_CALLS = skipped("the row has no expected_tool_calls, and there is no judge to ask")
 
 
-class _OnToolCalls(JudgedScorer):
+class _ToolCallScorer(JudgedScorer):
     tools: tuple[str, ...] = Field((), description="The tools that the app has, each described in a line.")
 
     async def _judge_calls(self, rubric: str, row: Row, answer: Answer, context: Context) -> Score:
@@ -26,7 +26,7 @@ class _OnToolCalls(JudgedScorer):
         )
 
 
-class ToolCallCorrectness(_OnToolCalls):
+class ToolCallCorrectness(_ToolCallScorer):
     """1 when the app called the right tools with the right arguments."""
 
     kind = "tool_call_correctness"
@@ -38,7 +38,7 @@ class ToolCallCorrectness(_OnToolCalls):
         if row.expected_tool_calls:
             return self._compare(row.expected_tool_calls, answer.tool_calls)
         if context.configured_judge is None:
-            return _NOTHING_TO_GO_BY
+            return _NO_EXPECTED_CALLS
         rubric = (
             "Are the tool calls the right ones for the question? Say yes only if each tool suits the request "
             "and each argument is what the user said or can be reasonably derived."
@@ -46,7 +46,7 @@ class ToolCallCorrectness(_OnToolCalls):
         return await self._judge_calls(rubric, row, answer, context)
 
     def score_failure(self, row: Row, context: Context) -> Score:
-        return FAILED_CALL if row.expected_tool_calls or context.configured_judge else _NOTHING_TO_GO_BY
+        return FAILED_CALL if row.expected_tool_calls or context.configured_judge else _NO_EXPECTED_CALLS
 
     def _compare(self, expected: Sequence[ToolCall], made: Sequence[ToolCall]) -> Score:
         unclaimed = Counter(map(_canonical, made))
@@ -65,7 +65,7 @@ class ToolCallCorrectness(_OnToolCalls):
         return Score(1.0, "the calls are the expected ones")
 
 
-class ToolCallEfficiency(_OnToolCalls):
+class ToolCallEfficiency(_ToolCallScorer):
     """1 when the app made no needless call."""
 
     kind = "tool_call_efficiency"
@@ -83,7 +83,7 @@ def _accepts(wanted: ToolCall, made: ToolCall) -> bool:
 
 
 def _canonical(call: ToolCall) -> ToolCall:
-    """Equal JSON gets equal text, whatever its spacing, key order and way of writing numbers."""
+    """Give equal JSON arguments equal text, whatever their spacing, key order and way of writing numbers."""
     try:
         arguments = json.loads(call.arguments, parse_float=_number)
         return ToolCall(call.name, json.dumps(arguments, sort_keys=True, ensure_ascii=False))

@@ -80,13 +80,13 @@ def test_a_pile_of_marks_is_split_so_that_it_cannot_take_minutes(marks):
     assert max(map(len, text.removesuffix(" oslo").split("\u034f"))) <= 31
 
 
-def test_misfit_flags_missing_and_essay_length_expected_answers():
+def test_the_warning_flags_missing_and_essay_length_expected_answers():
     contains = parse_scorer("contains")
     short, none, essay = Row("a", "q", ("Oslo",)), Row("b", "q"), Row("c", "q", ("word " * 30,))
 
-    assert contains.misfit([short]) == ""
-    assert "skip 1 of 2 rows" in contains.misfit([short, none])
-    assert "word for word" in contains.misfit([essay])
+    assert contains.warning([short]) == ""
+    assert "skip 1 of 2 rows" in contains.warning([short, none])
+    assert "word for word" in contains.warning([essay])
 
 
 @pytest.mark.parametrize(("system", "plain", "inside_a_number"), [("gpt35", 1511, 3), ("gpt4", 1842, 3)])

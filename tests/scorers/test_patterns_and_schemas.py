@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evals_server.scorers import base as budget
-from evals_server.scorers import schemas
+from evals_server.scorers import structured as schemas
 from evals_server.scorers.catalog import parse_scorer
 from tests.support.scores import outcome, score
 

@@ -52,7 +52,7 @@ async def run(args: argparse.Namespace) -> int:
     config = empty_config() if only_ark else load_config(args.suites)
     for suite in config.suites:
         for scorer in suite.scorers:
-            if missing := scorer.uninstalled():
+            if missing := scorer.missing_dependency():
                 raise FailedPrecondition(f"Suite {suite.name!r} cannot run: {missing}")
     allow_many_connections()
     stop = _stop_on_signal()

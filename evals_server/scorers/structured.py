@@ -1,7 +1,7 @@
-"""Checks JSON Schemas, and answers against them.
+"""Scorers of answers that are JSON.
 
-Answers are checked in a child process: jsonschema has no timeout, and a thread cannot be stopped
-while it is inside a pattern.
+An answer is checked against a schema in a child process, because jsonschema has no timeout and a thread
+cannot be stopped while it is inside a pattern.
 """
 
 import atexit
@@ -9,22 +9,62 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
+from pydantic import Field, field_validator
 
 from evals_server.core.errors import Unavailable
+from evals_server.core.rows import Answer, Row
 from evals_server.core.text import shorten
+from evals_server.scorers.base import Context, Score, Scorer, errored
+
+
+class JsonValid(Scorer):
+    """1 when the whole answer is strict JSON that conforms to `schema`, if there is one."""
+
+    kind = "json_valid"
+
+    json_schema: dict[str, Any] | None = Field(
+        None, alias="schema", description="A JSON Schema. Its references must stay inside it."
+    )
+
+    @field_validator("json_schema")
+    @classmethod
+    def _usable_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema is not None:
+            check_schema(schema)
+        return schema
+
+    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
+        try:
+            # Integers stay text, since Python refuses to convert very long ones.
+            json.loads(answer.text, parse_constant=_refuse_constant, parse_int=str)
+        except ValueError as error:
+            return Score(0.0, f"not JSON: {error}")
+        except RecursionError:
+            return errored("the answer is nested too deeply to check")
+        if self.json_schema is None:
+            return Score(1.0, "valid JSON")
+        try:
+            violation = await context.budget.run(partial(find_violation, self.json_schema, answer.text))
+        except TimeoutError:
+            return errored("the schema took too long on this answer. Simplify its patterns and references")
+        return Score(0.0, violation) if violation else Score(1.0, "valid JSON that conforms to the schema")
+
+
+def _refuse_constant(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON value")
 
 
 def check_schema(schema: dict[str, Any]) -> None:
-    """Raises ValueError unless the schema is valid and holds all that it refers to."""
+    """Raise ValueError unless the schema is valid and holds all that it refers to."""
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry, Resource
+    from referencing.jsonschema import DRAFT202012
+
     try:
         json.dumps(schema, allow_nan=False)
         validator_for(schema, default=Draft202012Validator).check_schema(schema)
@@ -38,7 +78,9 @@ def check_schema(schema: dict[str, Any]) -> None:
         raise ValueError(f"The schema cannot be read: {error}.") from None
 
 
-def _follow_references(resource: Resource[Any], resolver: Any) -> None:
+def _follow_references(resource: Any, resolver: Any) -> None:
+    from referencing.exceptions import Unresolvable
+
     contents = resource.contents if isinstance(resource.contents, dict) else {}
     for reference in filter(None, (contents.get("$ref"), contents.get("$dynamicRef"))):
         try:
@@ -53,9 +95,9 @@ def _follow_references(resource: Resource[Any], resolver: Any) -> None:
 
 
 def find_violation(schema: dict[str, Any], text: str, seconds: float) -> str:
-    """How the JSON in `text` breaks the schema, or "". Blocks, and is for one thread only.
+    """Say how the JSON in `text` breaks the schema, or return "" if it conforms.
 
-    Raises TimeoutError after `seconds` of processor time.
+    This blocks, and only one thread may call it. It raises TimeoutError after `seconds` of processor time.
     """
     if _child().poll() is not None:
         _stop(_child())
