@@ -468,6 +468,8 @@ class CheckPromotionResponse(_message.Message):
     OFFER_EVALUATION_FIELD_NUMBER: _builtins.int
     EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
     OVERRIDE_FIELD_NUMBER: _builtins.int
+    CANNOT_OVERRIDE_FIELD_NUMBER: _builtins.int
+    CANNOT_EVALUATE_FIELD_NUMBER: _builtins.int
     allowed: _builtins.bool
     """Promotion may go ahead."""
     message: _builtins.str
@@ -480,6 +482,10 @@ class CheckPromotionResponse(_message.Message):
     """There is no result, or only an error: offer to run an evaluation."""
     earlier_attempts: _builtins.int
     """How many other evaluations this commit has had."""
+    cannot_override: _builtins.bool
+    """This token may not override, so do not offer that."""
+    cannot_evaluate: _builtins.bool
+    """This token may not start an evaluation, so do not offer that."""
     @_builtins.property
     def evaluation(self) -> _results_pb2.Evaluation:
         """The result that counts. Absent when there is none."""
@@ -499,10 +505,12 @@ class CheckPromotionResponse(_message.Message):
         offer_evaluation: _builtins.bool = ...,
         earlier_attempts: _builtins.int = ...,
         override: Global___Override | None = ...,
+        cannot_override: _builtins.bool = ...,
+        cannot_evaluate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "override", b"override"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "earlier_attempts", b"earlier_attempts", "evaluation", b"evaluation", "message", b"message", "mode", b"mode", "offer_evaluation", b"offer_evaluation", "override", b"override", "warning", b"warning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "cannot_evaluate", b"cannot_evaluate", "cannot_override", b"cannot_override", "earlier_attempts", b"earlier_attempts", "evaluation", b"evaluation", "message", b"message", "mode", b"mode", "offer_evaluation", b"offer_evaluation", "override", b"override", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

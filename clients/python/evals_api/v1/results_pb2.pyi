@@ -5,6 +5,7 @@ Runs, evaluations and the verdicts on them."""
 
 from collections import abc as _abc
 from evals_api.v1 import rows_pb2 as _rows_pb2
+from evals_api.v1 import wording_pb2 as _wording_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
@@ -681,6 +682,7 @@ class Run(_message.Message):
     JUDGE_MODEL_FIELD_NUMBER: _builtins.int
     JUDGE_RUBRIC_REF_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    WORDING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique; starts with "run_"."""
     state: Global___State.ValueType
@@ -747,6 +749,10 @@ class Run(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Remarks that do not bear on the verdict."""
 
+    @_builtins.property
+    def wording(self) -> _wording_pb2.Wording:
+        """The same in words. Absent inside an evaluation, which has its own."""
+
     def __init__(
         self,
         *,
@@ -773,10 +779,11 @@ class Run(_message.Message):
         judge_model: _builtins.str = ...,
         judge_rubric_ref: _builtins.str = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        wording: _wording_pb2.Wording | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "deployment", b"deployment", "finished_at", b"finished_at", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "deployment", b"deployment", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "dataset_sha256", b"dataset_sha256", "deployment", b"deployment", "errors", b"errors", "evaluation_id", b"evaluation_id", "finished_at", b"finished_at", "id", b"id", "judge_model", b"judge_model", "judge_rubric_ref", b"judge_rubric_ref", "metrics", b"metrics", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "results", b"results", "role", b"role", "rounds", b"rounds", "rows", b"rows", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "dataset_sha256", b"dataset_sha256", "deployment", b"deployment", "errors", b"errors", "evaluation_id", b"evaluation_id", "finished_at", b"finished_at", "id", b"id", "judge_model", b"judge_model", "judge_rubric_ref", b"judge_rubric_ref", "metrics", b"metrics", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "results", b"results", "role", b"role", "rounds", b"rounds", "rows", b"rows", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -805,6 +812,7 @@ class Evaluation(_message.Message):
     STARTED_BY_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    WORDING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique; starts with "ev_"."""
     state: Global___State.ValueType
@@ -861,6 +869,10 @@ class Evaluation(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Remarks that do not bear on the verdict, such as a looser threshold that was ignored."""
 
+    @_builtins.property
+    def wording(self) -> _wording_pb2.Wording:
+        """The same in words."""
+
     def __init__(
         self,
         *,
@@ -881,10 +893,11 @@ class Evaluation(_message.Message):
         started_by: _builtins.str = ...,
         reports: _abc.Iterable[Global___Report] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        wording: _wording_pb2.Wording | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "round_log", b"round_log", "rounds", b"rounds", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "round_log", b"round_log", "rounds", b"rounds", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

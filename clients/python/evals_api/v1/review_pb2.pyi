@@ -180,6 +180,11 @@ class AcceptItemResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ITEM_FIELD_NUMBER: _builtins.int
+    CONFLICT_FIELD_NUMBER: _builtins.int
+    conflict: _builtins.bool
+    """It had already been accepted with another answer or question, which stands. To replace those,
+    reopen the item and accept it again.
+    """
     @_builtins.property
     def item(self) -> Global___ReviewItem:
         """The item."""
@@ -188,10 +193,11 @@ class AcceptItemResponse(_message.Message):
         self,
         *,
         item: Global___ReviewItem | None = ...,
+        conflict: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflict", b"conflict", "item", b"item"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -335,6 +341,7 @@ class ReviewItem(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     DECIDED_BY_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
+    REWORDED_INPUT_FIELD_NUMBER: _builtins.int
     trace_id: _builtins.str
     """The trace, which is also the item's id."""
     suite: _builtins.str
@@ -353,6 +360,8 @@ class ReviewItem(_message.Message):
     """The right answer, once accepted."""
     decided_by: _builtins.str
     """The name of the token that accepted or dismissed it."""
+    reworded_input: _builtins.str
+    """The question that the test asks, if it was reworded when it was accepted."""
     @_builtins.property
     def contexts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The passages that the app retrieved."""
@@ -380,10 +389,11 @@ class ReviewItem(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         decided_by: _builtins.str = ...,
         messages: _abc.Iterable[_rows_pb2.ChatMessage] | None = ...,
+        reworded_input: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "comment", b"comment", "contexts", b"contexts", "created_at", b"created_at", "decided_by", b"decided_by", "expected", b"expected", "input", b"input", "instance", b"instance", "messages", b"messages", "state", b"state", "suite", b"suite", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "comment", b"comment", "contexts", b"contexts", "created_at", b"created_at", "decided_by", b"decided_by", "expected", b"expected", "input", b"input", "instance", b"instance", "messages", b"messages", "reworded_input", b"reworded_input", "state", b"state", "suite", b"suite", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ isort:skip_file
 One question, its answer and its scores."""
 
 from collections import abc as _abc
+from evals_api.v1 import wording_pb2 as _wording_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -373,6 +374,7 @@ class RowResult(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     REUSED_FIELD_NUMBER: _builtins.int
     SHORTENED_FIELD_NUMBER: _builtins.int
+    WORDING_FIELD_NUMBER: _builtins.int
     row_id: _builtins.str
     """The row's id."""
     round: _builtins.int
@@ -427,6 +429,10 @@ class RowResult(_message.Message):
     def usage(self) -> Global___Usage:
         """What this row consumed. A reused row counts only new judge calls."""
 
+    @_builtins.property
+    def wording(self) -> _wording_pb2.AnswerWording:
+        """The same in words, for a request that has `with_wording`."""
+
     def __init__(
         self,
         *,
@@ -448,10 +454,11 @@ class RowResult(_message.Message):
         usage: Global___Usage | None = ...,
         reused: _builtins.bool = ...,
         shortened: _builtins.bool = ...,
+        wording: _wording_pb2.AnswerWording | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "latency_ms", b"latency_ms", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "latency_ms", b"latency_ms", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "contexts", b"contexts", "error", b"error", "expected", b"expected", "input", b"input", "latency_ms", b"latency_ms", "messages", b"messages", "personal", b"personal", "position", b"position", "reused", b"reused", "round", b"round", "row_id", b"row_id", "scores", b"scores", "shortened", b"shortened", "source", b"source", "tags", b"tags", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "contexts", b"contexts", "error", b"error", "expected", b"expected", "input", b"input", "latency_ms", b"latency_ms", "messages", b"messages", "personal", b"personal", "position", b"position", "reused", b"reused", "round", b"round", "row_id", b"row_id", "scores", b"scores", "shortened", b"shortened", "source", b"source", "tags", b"tags", "tool_calls", b"tool_calls", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__latency_ms: _TypeAlias = _typing.Literal["latency_ms"]  # noqa: Y015
     _WhichOneofArgType__latency_ms: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms"]  # noqa: Y015

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from evals_api.v1 import events_pb2 as _events_pb2
 from evals_api.v1 import results_pb2 as _results_pb2
 from evals_api.v1 import rows_pb2 as _rows_pb2
+from evals_api.v1 import wording_pb2 as _wording_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
@@ -287,22 +288,26 @@ class ListRowsRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    WITH_WORDING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Required. The run's id. An unknown one fails with NOT_FOUND."""
     page_size: _builtins.int
     """The most to return: 0 means 50, and over 1,000 means 1,000. A page of long texts holds fewer."""
     page_token: _builtins.str
     """`next_page_token` from the page before. The other fields must not change between pages."""
+    with_wording: _builtins.bool
+    """Also send each row's `wording`."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        with_wording: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token", "with_wording", b"with_wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -445,6 +450,7 @@ class CompareRunsRequest(_message.Message):
     INCLUDE_UNCHANGED_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    WITH_WORDING_FIELD_NUMBER: _builtins.int
     candidate_id: _builtins.str
     """Required. The newer run."""
     baseline_id: _builtins.str
@@ -455,6 +461,8 @@ class CompareRunsRequest(_message.Message):
     """The most to return: 0 means 50, and over 1,000 means 1,000. A page of long texts holds fewer."""
     page_token: _builtins.str
     """`next_page_token` from the page before. The other fields must not change between pages."""
+    with_wording: _builtins.bool
+    """Also send each question's `wording`, and that of answers which have a `stand_in` or `details`."""
     def __init__(
         self,
         *,
@@ -463,10 +471,11 @@ class CompareRunsRequest(_message.Message):
         include_unchanged: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        with_wording: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_id", b"baseline_id", "candidate_id", b"candidate_id", "include_unchanged", b"include_unchanged", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_id", b"baseline_id", "candidate_id", b"candidate_id", "include_unchanged", b"include_unchanged", "page_size", b"page_size", "page_token", b"page_token", "with_wording", b"with_wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -809,6 +818,7 @@ class RowComparison(_message.Message):
     TREND_FIELD_NUMBER: _builtins.int
     CANDIDATE_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
+    WORDING_FIELD_NUMBER: _builtins.int
     trend: _results_pb2.Trend.ValueType
     """Worse if it was lost, better if gained, else unclear."""
     @_builtins.property
@@ -823,6 +833,10 @@ class RowComparison(_message.Message):
     def baseline(self) -> _rows_pb2.RowResult:
         """A typical result of the baseline, whole."""
 
+    @_builtins.property
+    def wording(self) -> _wording_pb2.QuestionWording:
+        """The same in words, for a request that has `with_wording`."""
+
     def __init__(
         self,
         *,
@@ -830,10 +844,11 @@ class RowComparison(_message.Message):
         trend: _results_pb2.Trend.ValueType = ...,
         candidate: _rows_pb2.RowResult | None = ...,
         baseline: _rows_pb2.RowResult | None = ...,
+        wording: _wording_pb2.QuestionWording | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "change", b"change"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "change", b"change", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "change", b"change", "trend", b"trend"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "change", b"change", "trend", b"trend", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
