@@ -15,13 +15,13 @@ from evals_server.api.http_server import http_app, serving_http
 from evals_server.api.listening import check_tls, listen, reachable
 from evals_server.api.probes import Health
 from evals_server.config.suites import Config
-from evals_server.integrations import argo, flagger
+from evals_server.integrations import rollouts
 from evals_server.integrations.ark import router as ark
 from evals_server.integrations.recif import router as recif
 from evals_server.jobs.context import Services, open_services
 from evals_server.store.tokens import load_root_token
 
-INTEGRATIONS = (argo, flagger, recif)
+INTEGRATIONS = (rollouts, recif)
 """Modules whose `routes(svc, authenticate)` are served on the HTTP port."""
 
 # After `grace`, open calls are told to ask again. One whose peer does not read is cut this much later.

@@ -1,4 +1,4 @@
-"""GitHub's REST API: files at a commit, and commit statuses."""
+"""A client for GitHub's REST API, which reads files at a commit and sets commit statuses."""
 
 import asyncio
 import re
@@ -33,7 +33,7 @@ class GitHub(Rest):
         self._root = f"/repos/{segment(owner)}/{segment(name)}"
 
     async def resolve(self, commit: str) -> str:
-        """The full SHA of a short one, a branch or a tag."""
+        """Return the full SHA that a short SHA, a branch or a tag names."""
         path = f"{self._root}/commits/{segment(commit)}"
         try:
             reply = await self.request("GET", path, headers={"Accept": "application/vnd.github.sha"})
@@ -54,11 +54,14 @@ class GitHub(Rest):
         return sha
 
     async def full_sha(self, commit: str) -> str:
-        """Asks only if it must, so that a token for statuses alone is enough."""
+        """Resolve a commit only if it is not a full SHA, so that a token for statuses is enough."""
         return commit.lower() if _FULL_SHA.fullmatch(commit) else await self.resolve(commit)
 
     async def read_file(self, sha: str, path: str, limit: int) -> bytes | None:
-        """None if it is absent. `sha` must come from `resolve`, since a hidden repository also gives 404."""
+        """Return a file's bytes, or None if it is absent.
+
+        `sha` must come from `resolve`, because a repository that the token cannot see also gives 404.
+        """
         try:
             reply = await self.request(
                 "GET",
@@ -76,13 +79,13 @@ class GitHub(Rest):
         return reply.body
 
     async def latest_status(self, sha: str, context: str) -> dict[str, Any]:
-        """The status that the commit shows under this name, or an empty one."""
+        """Return the status that the commit shows for this context, or an empty mapping."""
         reply = await self.attempt("GET", f"{self._root}/commits/{sha}/status", params={"per_page": 100})
         statuses = self.parse(reply).get("statuses") or []
         return next((status for status in statuses if status["context"].lower() == context), {})
 
     async def post_status(self, sha: str, status: Mapping[str, str]) -> None:
-        """One attempt: each adds to a history of at most 1,000, so look before posting again."""
+        """Post a status without retrying, since GitHub keeps at most 1,000 for a commit and context."""
         await self.attempt("POST", f"{self._root}/statuses/{sha}", json=status)
 
     def failure(self, reply: Reply) -> TryAgain | Refused:
@@ -110,7 +113,7 @@ def _rate_limit_wait(reply: Reply) -> float | None:
 async def read_files(
     api_url: str, token: str, repository: str, commit: str, limits: Mapping[str, int]
 ) -> dict[str, bytes | None]:
-    """Each path's bytes at the commit, cut to one more than its limit, or None if it is absent."""
+    """Read files at a commit. Each is cut one byte past its limit, and an absent one is None."""
     github = GitHub(api_url, token, repository)
     try:
         async with github, asyncio.timeout(READ_SECONDS):

@@ -1,6 +1,6 @@
-"""Reads what arrives over HTTP: the token, a JSON body of bounded size, and the message in it.
+"""Reads HTTP requests: the token, and a JSON body of bounded size as a protobuf message or a model.
 
-What the protocols of other platforms share: their own form of refusal, and bodies checked by a model.
+It also builds the routes of other platforms' protocols, each of which has its own form of error reply.
 """
 
 import asyncio
@@ -25,15 +25,27 @@ Authenticate = Callable[[str], Awaitable[Caller]]
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 
+RefusalFormat = Callable[[EvalsError, int, str], Response]
+"""Builds a platform's own error reply from an error, its usual status and a message that is safe to show."""
+REFUSAL_FORMAT = "evals.refusal_format"
+"""The key under which a request's ASGI scope holds its `RefusalFormat`."""
+
+Handler = Callable[[Request], Awaitable[Response]]
+Text = Annotated[str, AfterValidator(well_formed)]
+B = TypeVar("B", bound=BaseModel)
+
+_CAUSES_SHOWN = 5
+
+
 BODY_SECONDS = 60.0
 
 
 class TooLarge(Exhausted):
-    """Unlike a full queue, it will not pass with time, so HTTP has another status for it."""
+    """The request is too large. Unlike a full queue, trying again will not help, so its status is 413."""
 
 
 def bearer(authorization: str) -> str:
-    """The token in an Authorization header, or nothing."""
+    """Return the bearer token in an Authorization header, or an empty string."""
     scheme, _, token = authorization.strip().partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
@@ -43,7 +55,7 @@ def token_of(request: Request) -> str:
 
 
 async def read_json(request: Request, limit: int = limits.REQUEST_BYTES) -> dict[str, Any]:
-    """The body's object, whatever its Content-Type. No body is an empty object."""
+    """Read the body as a JSON object, whatever its Content-Type. An empty body is an empty object."""
     body = await _read_body(request, limit)
     return await _off_loop_if(len(body) > 64 * limits.KB, lambda: _parse_object(body))
 
@@ -54,7 +66,7 @@ async def read_message(request: Request, kind: type[M]) -> M:
 
 
 def fill(message: M, data: dict[str, Any]) -> M:
-    """Merges proto3 JSON into `message`."""
+    """Merge proto3 JSON into `message`, refusing unknown fields."""
     _check_names(data, message.DESCRIPTOR, "")
     try:
         return ParseDict(data, message)
@@ -116,7 +128,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def _check_names(data: object, descriptor: Any, path: str) -> None:
-    """The library suggests no name, and reads "" or [] in place of an object as an empty one."""
+    """Refuse unknown fields with a suggestion, and "" or [] for an object, which protobuf would accept."""
     if not isinstance(data, dict):
         raise InvalidInput(
             f"{path} must be a JSON object, with any of: {', '.join(descriptor.fields_by_name)}."
@@ -145,13 +157,13 @@ def _check_names(data: object, descriptor: Any, path: str) -> None:
 
 
 def _check_choice(value: object, enum: Any, place: str) -> None:
-    """The library takes any number, so a mistaken filter would match nothing in silence."""
+    """Refuse a value that the enum lacks. Protobuf takes any number, and the filter would match nothing."""
     if not any(value in (choice.name, choice.number, str(choice.number)) for choice in enum.values):
         raise InvalidInput(f"{place} must be one of: {', '.join(choice.name for choice in enum.values[1:])}.")
 
 
 def is_object(descriptor: Descriptor | None) -> bool:
-    """Whether JSON writes it field by field, unlike a scalar, a map, a time or a free value."""
+    """Tell whether JSON writes this type field by field, unlike a scalar, a map, a time or a Struct."""
     return (
         descriptor is not None
         and descriptor.file.package != "google.protobuf"
@@ -159,20 +171,8 @@ def is_object(descriptor: Descriptor | None) -> bool:
     )
 
 
-RefusalFormat = Callable[[EvalsError, int, str], Response]
-"""From an error, its usual HTTP status and a message that is safe to show."""
-REFUSAL_FORMAT = "evals.refusal_format"
-"""Where a request's scope holds one."""
-
-Handler = Callable[[Request], Awaitable[Response]]
-Text = Annotated[str, AfterValidator(well_formed)]
-B = TypeVar("B", bound=BaseModel)
-
-_CAUSES_SHOWN = 5
-
-
 class Body(BaseModel):
-    """Another system's JSON. It may have fields that we do not know, and a null is an absent one."""
+    """The base of models for other systems' JSON. Unknown fields are allowed, and null means absent."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -199,6 +199,8 @@ def validated(model: type[B], data: object, where: str = "") -> B:
 def route(
     path: str, methods: Sequence[str], handler: Handler, refusal: Callable[[Request], RefusalFormat]
 ) -> Route:
+    """Build a route whose errors are written in the form that `refusal` gives."""
+
     async def endpoint(request: Request) -> Response:
         request.scope[REFUSAL_FORMAT] = refusal(request)
         return await handler(request)

@@ -14,7 +14,7 @@ from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint, one_line, well_formed
 from evals_server.core.wire import Subject, has_ended, mlflow_link, runs_of
 from evals_server.jobs.context import Services
-from evals_server.reporters.base import Bulletin, Reporter
+from evals_server.reporters.base import ReportContent, Reporter
 from evals_server.store import events, history, jobs
 from evals_server.store.leases import in_turn
 from evals_server.verdict.promotion import clears, standing_of_commit
@@ -92,19 +92,18 @@ async def _deliver(svc: Services, job: jobs.Job) -> None:
     reports = {report.reporter: report for report in subject.reports}
     for reporter in svc.reporters:
         if reporter.wants(subject):
-            send = _send_for_the_commit if reporter.name == "github" else _send
-            report = reports[reporter.name] = await send(svc, reporter, Bulletin(subject, rows, link))
-            if reporter.name == "mlflow" and report.url:
-                link = report.url
+            send = _send_for_the_commit if reporter.per_commit else _send
+            report = reports[reporter.name] = await send(svc, reporter, ReportContent(subject, rows, link))
+            link = report.url or link
     if has_ended(subject):
         del subject.reports[:]
         subject.reports.extend(reports.values())
         await jobs.save_reports(svc.db, job)
 
 
-async def _send_for_the_commit(svc: Services, reporter: Reporter, bulletin: Bulletin) -> Report:
+async def _send_for_the_commit(svc: Services, reporter: Reporter, content: ReportContent) -> Report:
     """A commit has one status for all of its gates, so they take turns, and each sends what then stands."""
-    gate = bulletin.subject
+    gate = content.subject
     assert isinstance(gate, Evaluation)
     build = gate.candidate.deployment
     async with in_turn(svc.db, f"status:{fingerprint([build.repository.lower(), build_key(build.commit)])}"):
@@ -113,8 +112,8 @@ async def _send_for_the_commit(svc: Services, reporter: Reporter, bulletin: Bull
         if clears(shown):
             shown = standing_of_commit(shown, gates)
         if shown.id != gate.id:
-            bulletin = replace(bulletin, subject=shown, link=mlflow_link(shown) or page_of(svc, shown))
-        return await _send(svc, reporter, bulletin)
+            content = replace(content, subject=shown, link=mlflow_link(shown) or page_of(svc, shown))
+        return await _send(svc, reporter, content)
 
 
 def _latest_attempt(gate: Evaluation, gates: Sequence[Evaluation]) -> Evaluation:
@@ -134,9 +133,9 @@ def page_of(svc: Services, subject: Subject) -> str:
     return svc.public_url and f"{svc.public_url}/ui/{kind}/{subject.id}"
 
 
-async def _send(svc: Services, reporter: Reporter, bulletin: Bulletin) -> Report:
+async def _send(svc: Services, reporter: Reporter, content: ReportContent) -> Report:
     try:
-        return Report(reporter=reporter.name, delivered=True, url=await reporter.send(bulletin))
+        return Report(reporter=reporter.name, delivered=True, url=await reporter.send(content))
     except EvalsError as error:
         why = one_line(well_formed(redact(str(error))), 1000)
         log.info("The report to %s was not delivered: %s", reporter.name, why)

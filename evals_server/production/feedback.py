@@ -1,13 +1,11 @@
-"""When a rating is negative, whether it came through our API or through MLflow.
-
-Takes users' ratings, and puts the answers that they disliked in the review queue.
-"""
+"""Takes users' ratings, from our API or from MLflow, and queues the disliked answers for review."""
 
 import asyncio
 import logging
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from evals_api.v1 import review_pb2 as pb
@@ -33,6 +31,18 @@ from evals_server.integrations.mlflow.traces import (
 from evals_server.jobs.context import Services
 from evals_server.store import review
 
+log = logging.getLogger(__name__)
+
+ARRIVAL_SECONDS = 8.0
+"""MLflow's client sends traces in batches, up to 5 s apart, so a quick rating can come before its trace."""
+
+_COMMENT_CHARS = 10_000
+_ANSWER_CHARS = 100_000
+_PASSAGES = 50
+_PASSAGE_CHARS = 2_000
+_COPY_SECONDS = 2.0
+_MLFLOW_ID = "tr-"
+
 SCALE_NAMES = {
     pb.FEEDBACK_SCALE_UNIT: "unit",
     pb.FEEDBACK_SCALE_FIVE: "five",
@@ -40,11 +50,22 @@ SCALE_NAMES = {
 }
 
 _DOWN = frozenset({"no", "false", "down", "thumbs_down", "bad", "negative", "dislike", "incorrect", "👎"})
-_A_USERS = re.compile(r"^feedback$|thumb|rating|^user(?:[_ .-]?(?:feedback|satisfaction|score|vote))?$", re.I)
+_RATING_NAME = re.compile(
+    r"^feedback$|thumb|rating|^user(?:[_ .-]?(?:feedback|satisfaction|score|vote))?$", re.I
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TracedAnswer:
+    """What a trace holds, with the suite and the instance that it belongs to."""
+
+    exchange: Exchange
+    suite: Suite
+    instance: str
 
 
 def is_negative(value: float, scale: pb.FeedbackScale.ValueType) -> bool:
-    """Refuses a value that is off its scale, which most likely means that the scale was left out."""
+    """Tell whether a rating is negative. A value off its scale is refused: the scale is likely missing."""
     if scale == pb.FEEDBACK_SCALE_UNIT and 0 <= value <= 1:
         return value < 0.6
     if scale == pb.FEEDBACK_SCALE_FIVE and 1 <= value <= 5:
@@ -58,7 +79,7 @@ def is_negative(value: float, scale: pb.FeedbackScale.ValueType) -> bool:
 
 
 def complaint(trace: Trace) -> str | None:
-    """The comments of those who rated the trace down, which may be empty. None if nobody did."""
+    """Return the comments of those who rated the trace down, which may be empty, or None if nobody did."""
     down = [
         assessment for assessment in trace.assessments if _by_a_person(assessment) and _is_down(assessment)
     ]
@@ -71,7 +92,7 @@ def _by_a_person(assessment: Mapping[str, Any]) -> bool:
         return False
     # `mlflow.log_feedback` says CODE unless told otherwise, and many apps leave it at that.
     unstated = (source.get("source_type"), source.get("source_id")) == ("CODE", "default")
-    named_so = _A_USERS.search(assessment.get("assessment_name", "")) is not None
+    named_so = _RATING_NAME.search(assessment.get("assessment_name", "")) is not None
     return source.get("source_type") == "HUMAN" or (unstated and named_so)
 
 
@@ -91,45 +112,42 @@ def _is_down(assessment: Mapping[str, Any]) -> bool:
     return number <= 5 and is_negative(number, scale)
 
 
-log = logging.getLogger(__name__)
-
-ARRIVAL_SECONDS = 8.0
-"""MLflow's client sends traces in batches, up to 5 s apart, so a quick rating can come before its trace."""
-
-_COMMENT_CHARS = 10_000
-_ANSWER_CHARS = 100_000
-_PASSAGES = 50
-_PASSAGE_CHARS = 2_000
-_COPY_SECONDS = 2.0
-_MLFLOW_ID = "tr-"
-
-
 async def submit_feedback(
     svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest
 ) -> pb.SubmitFeedbackResponse:
+    item = await record_rating(svc, caller, request)
+    return pb.SubmitFeedbackResponse(
+        negative=bool(item), queued=bool(item and item.state == pb.REVIEW_STATE_OPEN)
+    )
+
+
+async def record_rating(
+    svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest, traced: TracedAnswer | None = None
+) -> pb.ReviewItem | None:
+    """Record a rating, and return its review item if it is negative. Pass `traced` if it has been read."""
     _check(caller, request)
     negative = is_negative(request.value, request.scale or pb.FEEDBACK_SCALE_UNIT)
-    queued = False
+    stored = None
     if negative:
         if request.input.strip():
             exchange = Exchange(redact(request.input), redact(request.answer))
-            suite, instance = svc.config.suite(instance=request.instance), request.instance
-        else:
-            exchange, suite, instance = await look_up_once_sent(svc, caller, request)
-        item = new_item(request.trace_id, suite.name, instance, exchange, request.comment)
+            traced = TracedAnswer(exchange, svc.config.suite(instance=request.instance), request.instance)
+        traced = traced or await look_up_once_sent(svc, caller, request)
+        item = new_item(
+            request.trace_id, traced.suite.name, traced.instance, traced.exchange, request.comment
+        )
         stored = await review.add(svc.db, item)
         if _is_another_answer(caller, stored, item):
-            suffix = fingerprint([item.trace_id, instance, item.input])[:8]
+            suffix = fingerprint([item.trace_id, item.instance, item.input])[:8]
             item.trace_id = f"{item.trace_id[: NAME_CHARS - 9]}-{suffix}"
             stored = await review.add(svc.db, item)
-        queued = stored.state == pb.REVIEW_STATE_OPEN
     svc.counters["feedback", "negative" if negative else "positive"] += 1
     await _copy_to_trace(svc, caller, request, negative)
-    return pb.SubmitFeedbackResponse(negative=negative, queued=queued)
+    return stored
 
 
-async def look_up(svc: Services, caller: Caller, trace_id: str, instance: str) -> tuple[Exchange, Suite, str]:
-    """A trace's question, answer and passages, with the suite and the instance that it belongs to."""
+async def look_up(svc: Services, caller: Caller, trace_id: str, instance: str) -> TracedAnswer:
+    """Read a trace's question, answer and passages, if the caller may see them."""
     if not tracking_uri():
         raise InvalidInput(
             "input is required, since there is no MLflow to read the question from. "
@@ -139,11 +157,11 @@ async def look_up(svc: Services, caller: Caller, trace_id: str, instance: str) -
         trace = await get_trace(mlflow, trace_id)
         watcher, owner = await _owner(svc, caller, mlflow, trace)
         instance = owner or instance
-        return await read_trace(mlflow, trace), suite_of(svc, instance, watcher), instance
+        return TracedAnswer(await read_trace(mlflow, trace), suite_of(svc, instance, watcher), instance)
 
 
 def suite_of(svc: Services, instance: str, watcher: Suite | None) -> Suite:
-    """The suite whose gates will ask the question. Apps that share an experiment may each have their own."""
+    """Choose the suite whose gates will ask the question. Apps that share an experiment may differ."""
     gating = svc.config.suite(instance=instance)
     if watcher is None or (instance and (watcher.instances or matches(instance, gating.instances))):
         return gating
@@ -151,13 +169,13 @@ def suite_of(svc: Services, instance: str, watcher: Suite | None) -> Suite:
 
 
 def instance_of(trace: Trace, configured: str = "") -> str:
-    """The suite's setting comes first, so that an app cannot tag its traces as another's."""
+    """Name the trace's app. The suite's setting comes first, so an app cannot pose as another."""
     tagged = trace.tags.get("sg.instance") or trace.tags.get("instance", "")
     return configured or "".join(filter(str.isprintable, tagged[:NAME_CHARS]))
 
 
 def new_item(trace_id: str, suite: str, instance: str, exchange: Exchange, comment: str) -> pb.ReviewItem:
-    """The question stays whole, since it may become a test. The rest is only there to be read."""
+    """Build a review item. The question stays whole, since it may become a test; other texts are cut."""
     item = pb.ReviewItem(
         trace_id=trace_id,
         suite=suite,
@@ -183,9 +201,8 @@ def _check(caller: Caller, request: pb.SubmitFeedbackRequest) -> None:
         raise InvalidInput(f"input has {len(request.input):,} characters. The limit is {QUESTION_CHARS:,}.")
 
 
-async def look_up_once_sent(
-    svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest
-) -> tuple[Exchange, Suite, str]:
+async def look_up_once_sent(svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest) -> TracedAnswer:
+    """Read the rated trace, waiting a few seconds for it to arrive."""
     deadline = time.monotonic() + ARRIVAL_SECONDS
     while True:
         try:
@@ -197,7 +214,10 @@ async def look_up_once_sent(
 
 
 def _is_another_answer(caller: Caller, stored: pb.ReviewItem, item: pb.ReviewItem) -> bool:
-    """An app's own id may name a whole conversation, and two apps may both number theirs from 1."""
+    """Tell whether the stored item with this id is about a different answer.
+
+    An app's own id may name a whole conversation, and two apps may both number theirs from 1.
+    """
     if item.trace_id.startswith(_MLFLOW_ID):
         return not caller.may_touch(stored.instance)
     # An item that was decided long ago has lost its texts.
@@ -205,7 +225,7 @@ def _is_another_answer(caller: Caller, stored: pb.ReviewItem, item: pb.ReviewIte
 
 
 async def _owner(svc: Services, caller: Caller, mlflow: Mlflow, trace: Trace) -> tuple[Suite | None, str]:
-    """The suite that watches the trace, if any, and its instance, which the caller must be allowed."""
+    """Find the suite that watches the trace, if any, and its instance. Refuse a caller without access."""
     watcher, instance = None, instance_of(trace)
     for suite, online in svc.config.online():
         chosen = online.selector.matches(trace.tags)
@@ -223,7 +243,7 @@ async def _owner(svc: Services, caller: Caller, mlflow: Mlflow, trace: Trace) ->
 async def _copy_to_trace(
     svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest, negative: bool
 ) -> None:
-    """Shows the rating in MLflow too. The queue does not depend on it."""
+    """Write the rating onto its trace in MLflow. A failure is only logged."""
     if not (tracking_uri() and request.trace_id.startswith(_MLFLOW_ID)):
         return
     scale = request.scale or pb.FEEDBACK_SCALE_UNIT

@@ -1,8 +1,4 @@
-"""What online scoring makes of one trace: whether to score it, its feedback, and whether it broke a limit.
-
-Scores and queues the traces of one page. Each step is safe to repeat, and is recorded only once done.
-
-Walks an app's MLflow experiment for traces to score and for answers that were rated down.
+"""Scores a sample of the traces in an app's MLflow experiment, and queues those that were rated down.
 
 MLflow can search by when a trace started, but not by when it arrived or was rated. So each pass reads all
 new traces, then goes on with two sweeps that wrap around: over the last day, and over all before it.
@@ -43,11 +39,32 @@ from evals_server.store import review, traces
 from evals_server.store.leases import hold
 from evals_server.verdict.thresholds import Threshold, resolve
 
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 12
+"""Tries for one trace. The waits between them double from `RETRY_SECONDS`, to a day and a half in all."""
+RETRY_SECONDS = 60.0
+
+_AT_ONCE = 8
+
+Step = Callable[[Trace, bool], Awaitable[None]]
+"""Takes the trace, and whether this is its last attempt."""
+
+LEASE_SECONDS = 15.0
+SWEEP_PAGES = 5
+"""Pages that each sweep reads in one pass, so that a pass costs the same however long the history is."""
+
+_OVERLAP_MS = 5 * 60_000
+_DAY_MS = 24 * 3_600_000
+_PATIENCE = 30.0
+
+Pages = Callable[..., AsyncGenerator[list[Trace], None]]
+
 _ROUNDING = 1e-9
 
 
 def is_sampled(trace_id: str, share: float) -> bool:
-    """The same on every replica, and a larger share keeps all that a smaller one chose."""
+    """Choose traces by id, so that replicas agree and a larger share keeps all that a smaller one chose."""
     return int.from_bytes(hashlib.sha256(trace_id.encode()).digest()[:6]) < share * 2**48
 
 
@@ -85,7 +102,7 @@ def feedback_of(result: RowResult, suite: Suite, panel: Panel, *, with_errors: b
 
 
 def breaks_a_limit(result: RowResult, thresholds: Mapping[str, Threshold]) -> bool:
-    """Percentiles, counts and slices by tag are figures of a whole run, and say nothing of one answer."""
+    """Tell whether one answer is outside a `min` or `max`. Limits on whole runs, such as p95, are skipped."""
     for name, score in result.scores.items():
         if score.state == SCORE_STATE_SCORED and (limit := thresholds.get(name)):
             if limit.min is not None and score.value < limit.min - _ROUNDING:
@@ -95,20 +112,10 @@ def breaks_a_limit(result: RowResult, thresholds: Mapping[str, Threshold]) -> bo
     return False
 
 
-log = logging.getLogger(__name__)
-
-ATTEMPTS = 12
-"""The second is in the next pass, and waits then double from `RETRY_SECONDS`: a day and a half in all."""
-RETRY_SECONDS = 60.0
-
-_AT_ONCE = 8
-
-Step = Callable[[Trace, bool], Awaitable[None]]
-"""Takes the trace, and whether this is its last attempt."""
-
-
 @dataclass(slots=True)
 class OnlineWork:
+    """Scores and queues the traces of a page. Each step is safe to repeat, and is recorded once done."""
+
     svc: Services
     mlflow: Mlflow
     suite: Suite
@@ -188,7 +195,7 @@ class OnlineWork:
             raise Unavailable(f"{', '.join(broken)} gave no score. Try the scorer with `evals check`.")
 
     async def _keep_outliers(self) -> set[str]:
-        """Returns the traces whose questions could not be written."""
+        """Append the questions that broke a limit, and return the ids of traces for which that failed."""
         rows, self._outliers = self._outliers, []
         try:
             added = await self.svc.folder.append(f"{self.suite.name}/{FROM_TRACES}", rows) if rows else 0
@@ -220,19 +227,8 @@ def _is_due(work: traces.Work | None, at: float) -> bool:
     return work is None or (work.retry_at is not None and work.retry_at < at)
 
 
-LEASE_SECONDS = 15.0
-SWEEP_PAGES = 5
-"""What each sweep reads in one pass, so that a pass costs the same however long the history."""
-
-_OVERLAP_MS = 5 * 60_000
-_DAY_MS = 24 * 3_600_000
-_PATIENCE = 30.0
-
-Pages = Callable[..., AsyncGenerator[list[Trace], None]]
-
-
 async def check_online(svc: Services) -> None:
-    """Refuses an experiment that does not exist. An MLflow that is merely down must not keep gates down."""
+    """Refuse an experiment that does not exist. An MLflow that is merely down does not stop start-up."""
     for suite, online in svc.config.online():
         try:
             async with Mlflow(patience=5) as mlflow:
@@ -243,7 +239,7 @@ async def check_online(svc: Services) -> None:
 
 
 async def scan(svc: Services, suite_name: str) -> None:
-    """One pass. It returns at once if another replica is making one."""
+    """Make one pass over a suite's experiment, unless another replica is making one."""
     for suite, online in svc.config.online():
         if suite.name != suite_name:
             continue
@@ -290,7 +286,7 @@ async def _walk(svc: Services, suite: str, experiment: str, work: OnlineWork) ->
 
 
 async def _first_progress(listing: Pages, now: int) -> traces.Progress:
-    """Scoring starts a day and a page back: a long history is not sent to the judge unasked."""
+    """Start scoring a day and a page back, so that a long history is not sent to the judge unasked."""
     async with aclosing(listing(until_ms=now - _DAY_MS)) as older:
         page: list[Trace] = await anext(older, [])
     return traces.Progress(

@@ -39,7 +39,7 @@ async def list_items(svc: Services, caller: Caller, request: pb.ListItemsRequest
 
 
 async def accept_item(svc: Services, caller: Caller, request: pb.AcceptItemRequest) -> pb.AcceptItemResponse:
-    """A second accept changes nothing, and returns the item as the first left it."""
+    """Make an item a test. A second accept changes nothing, and returns the item as the first left it."""
     expected = redact(request.expected.strip())
     if not expected:
         raise InvalidInput("expected is required. Give the answer that the app should have given.")
@@ -81,13 +81,13 @@ async def dismiss_item(
 
 
 def production_tags(trace_id: str, instance: str) -> dict[str, str]:
-    """`trace_id` marks a row as personal, wherever it is copied to."""
+    """Build the tags of a row from production. `trace_id` marks it as personal wherever it is copied."""
     return {"trace_id": trace_id, "instance": instance} if instance else {"trace_id": trace_id}
 
 
 @asynccontextmanager
 async def _deciding(svc: Services, caller: Caller, trace_id: str) -> AsyncIterator[pb.ReviewItem]:
-    """The item, which no other request on any replica decides meanwhile."""
+    """Yield the item under a lock, so that no other request on any replica decides it meanwhile."""
     check_name("trace_id", trace_id, required=True)
     async with in_turn(svc.db, f"review:{trace_id}"):
         if (item := await review.get(svc.db, trace_id)) is None:

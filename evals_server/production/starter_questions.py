@@ -25,7 +25,7 @@ class Gathered:
 
 
 async def gather_questions(source: OnlineSettings, limit: int, known: Iterable[str] = ()) -> Gathered:
-    """The newest distinct questions, other than `known` ones, which gates will have put in the traces."""
+    """Collect the newest distinct questions, skipping `known` ones, which gates have put in the traces."""
     gathered, seen = Gathered(), set(map(_key, known))
     async with Mlflow() as mlflow:
         if (experiment := await mlflow.find_experiment(source.experiment)) is None:

@@ -1,7 +1,4 @@
-"""What every reporter does.
-
-The reporters that the settings ask for.
-"""
+"""The interface of a reporter, which sends a job to an outside service, and the choice of reporters."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -14,28 +11,32 @@ from evals_server.config.suites import Config
 
 
 @dataclass(frozen=True, slots=True)
-class Bulletin:
-    """A gate or a run on its own, running or ended."""
+class ReportContent:
+    """What a reporter is given: a gate or a single run, which may still be running."""
 
     subject: Evaluation | Run
     rows: Callable[[str], AsyncIterator[RowResult]]
-    """The stored rows of the run with this id."""
+    """Yields the stored rows of the run with this id."""
     link: str
-    """Where a person can see it: its MLflow run, else our page. May be empty."""
+    """Where a person can see the job: in an earlier reporter's service, or on our page. It may be empty."""
 
 
 class Reporter(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def per_commit(self) -> bool:
+        """Whether the service shows one result for a commit, however many gates the commit has had."""
+
     def wants(self, subject: Evaluation | Run) -> bool: ...
 
-    async def send(self, bulletin: Bulletin) -> str:
-        """Delivers it, with retries. Returns where to see it, or "". Safe to repeat. Raises EvalsError."""
+    async def send(self, content: ReportContent) -> str:
+        """Deliver the report, with retries, and return its address or "". It is safe to repeat."""
 
 
 def configured_reporters(config: Config, environ: Mapping[str, str] = os.environ) -> list[Reporter]:
-    """MLflow comes first, since the others link to its run."""
+    """Build the reporters that are set up. MLflow comes first, since the others link to its run."""
     reporters: list[Reporter] = []
     if environ.get("MLFLOW_TRACKING_URI", "").strip():
         from evals_server.reporters.mlflow import MlflowReporter

@@ -9,7 +9,7 @@ from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
 from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.integrations.github import GitHub
-from evals_server.reporters.base import Bulletin
+from evals_server.reporters.base import ReportContent
 
 CONTEXT = "seagit/evals"
 
@@ -24,6 +24,7 @@ _OUTCOMES = {
 
 class GitHubReporter:
     name = "github"
+    per_commit = True
 
     def __init__(self, api_url: str, token: str) -> None:
         self._api_url = api_url
@@ -33,12 +34,12 @@ class GitHubReporter:
         deployment = runs_of(subject)[0].deployment
         return isinstance(subject, pb.Evaluation) and bool(deployment.repository and deployment.commit)
 
-    async def send(self, bulletin: Bulletin) -> str:
-        subject = bulletin.subject
+    async def send(self, content: ReportContent) -> str:
+        subject = content.subject
         deployment = runs_of(subject)[0].deployment
         status = status_of(subject)
-        if bulletin.link:
-            status["target_url"] = bulletin.link
+        if content.link:
+            status["target_url"] = content.link
         async with GitHub(self._api_url, self._token, deployment.repository) as github:
             sha = await github.full_sha(deployment.commit)
 
@@ -67,7 +68,7 @@ def status_of(subject: Subject) -> dict[str, str]:
 
 
 def _is_news(subject: Subject, status: Mapping[str, str], shown: Mapping[str, Any]) -> bool:
-    """Whether to replace what the commit shows, which another replica or another gate may have put there."""
+    """Tell whether to replace the commit's status, which another replica or gate may have set."""
     if (shown.get("description") or "").endswith(f"({subject.id})"):
         return has_ended(subject) and any(shown.get(key) != value for key, value in status.items())
     if shown.get("state", "pending") == "pending":

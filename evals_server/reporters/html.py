@@ -1,4 +1,4 @@
-"""A result's page as one file that needs no server and no network. Production questions are only ids."""
+"""Writes a result's page as one file that needs no server. Production questions appear only as ids."""
 
 import base64
 import hashlib

@@ -24,7 +24,7 @@ _TEXT_CHARS = 2_000
 def render_junit(
     subject: Subject, rows: Mapping[str, Sequence[RowResult]], *, fail_on_warn: bool = False
 ) -> str:
-    """`rows` is by run id. Production questions appear only as ids."""
+    """Write the report from each run's rows, keyed by run id. Production questions appear only as ids."""
     cases = [*_verdict_cases(subject, fail_on_warn), *_question_cases(subject, rows)]
     totals = {"tests": str(len(cases))} | {
         name: str(sum(case.find(tag) is not None for case in cases))
@@ -80,7 +80,7 @@ def _question_cases(subject: Subject, rows: Mapping[str, Sequence[RowResult]]) -
 
 
 def _fault(broken: MetricComparison, candidate: Sequence[RowResult], main: Sequence[RowResult]) -> str:
-    """How this question helped to break the threshold, if it did."""
+    """Say how this question helped to break the threshold, or return an empty string."""
     new, old = _mean(broken, candidate), _mean(broken, [result for result in main if not result.error])
     if new is None:
         return ""

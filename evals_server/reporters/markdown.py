@@ -22,7 +22,7 @@ _LINKABLE = re.compile(r"@|#\d|GH-\d|://|www\.|:[\w+-]+:|(?:mailto|xmpp):", re.I
 
 
 def render_markdown(subject: Subject, examples: Examples) -> str:
-    """Production questions appear only as ids."""
+    """Write the summary. Production questions appear only as ids."""
     subject = public_subject(subject)
     comparison, status = subject.comparison, wording.status_word(subject)
     reasons = [
@@ -57,7 +57,7 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
 
 
 def escape(text: str, limit: int = _SENTENCE_CHARS) -> str:
-    """The text on one line, to be shown as it is. It must not start a line."""
+    """Put text on one line, so that GitHub shows it as it is. The result must not start a line."""
     words = one_line(_INVISIBLE.sub(" ", text), limit).split(" ")
     return " ".join(
         _code(word) if _LINKABLE.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in words

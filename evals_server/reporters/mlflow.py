@@ -13,12 +13,12 @@ from evals_server.core.text import fingerprint
 from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.integrations.mlflow import runs
 from evals_server.integrations.mlflow.client import Mlflow
-from evals_server.reporters.base import Bulletin
+from evals_server.reporters.base import ReportContent
 from evals_server.reporters.wording import verdict_word
 
 TABLE = "rows.json"
 FIRST_ANSWER_SECONDS = 4.0
-"""All that a hanging server costs. One that has answered is given longer."""
+"""How long a server that hangs can delay a report. One that has answered once is given longer."""
 LATER_ANSWER_SECONDS = 10.0
 
 _COLUMNS = ("row_id", "round", "input", "expected", "answer", "contexts", "error", "source", "tags")
@@ -27,6 +27,7 @@ _CHUNK_CHARS = 256 * KB
 
 class MlflowReporter:
     name = "mlflow"
+    per_commit = False
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
@@ -34,8 +35,8 @@ class MlflowReporter:
     def wants(self, subject: Subject) -> bool:
         return True
 
-    async def send(self, bulletin: Bulletin) -> str:
-        subject = bulletin.subject
+    async def send(self, content: ReportContent) -> str:
+        subject = content.subject
         name = f"evals/{subject.suite}"
         async with Mlflow(self._environ, patience=FIRST_ANSWER_SECONDS) as mlflow:
             # The first call needs MLflow's database, so that a hanging one costs no more than a dead server.
@@ -66,12 +67,12 @@ class MlflowReporter:
                     )
             # Tables go last: an artifact store that is down must not leave a run open.
             for run, record in records if has_ended(subject) else ():
-                await runs.log_table(mlflow, record, TABLE, partial(_table, bulletin, run))
+                await runs.log_table(mlflow, record, TABLE, partial(_table, content, run))
         return f"{mlflow.url.rstrip('/')}/#/experiments/{experiment}/runs/{records[0][1].id}"
 
 
 def metric_key(name: str) -> str:
-    """A key that MLflow takes, since it refuses a whole batch for one bad key. Distinct names stay so."""
+    """Make a name a legal metric key, keeping names distinct. One bad key makes MLflow refuse a batch."""
     key = re.sub(r"[^\w.-]|^\.|\.$", "_", name, flags=re.ASCII)[:200]
     return key if key == name else f"{key}-{fingerprint(name)[:6]}"
 
@@ -128,12 +129,12 @@ def _ragas_version() -> str:
         return ""
 
 
-async def _table(bulletin: Bulletin, run: pb.Run) -> AsyncIterator[bytes]:
-    """The rows as MLflow's table, in pieces, so that a large run is never held in memory."""
+async def _table(content: ReportContent, run: pb.Run) -> AsyncIterator[bytes]:
+    """Yield the rows as MLflow's table, in pieces, so that a large run is never held in memory."""
     metrics = sorted(run.metrics)
     columns = [*_COLUMNS, *(f"{name}/{part}" for name in metrics for part in ("value", "reason"))]
     text, comma = f'{{"columns":{json.dumps(columns)},"data":[', ""
-    async for result in bulletin.rows(run.id):
+    async for result in content.rows(run.id):
         text += comma + json.dumps(_cells(result, metrics))
         comma = ","
         if len(text) > _CHUNK_CHARS:

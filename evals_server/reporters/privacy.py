@@ -1,4 +1,4 @@
-"""Copies of results in which a question from production is only an id, for code hosts and CI logs."""
+"""Copies results with each production question replaced by its id, for code hosts and CI logs."""
 
 from collections.abc import Iterable
 from copy import deepcopy

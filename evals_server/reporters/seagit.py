@@ -7,7 +7,7 @@ from evals_server.core.secrets import register_secret
 from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.http.addresses import origin
 from evals_server.http.rest import Reply, Rest
-from evals_server.reporters.base import Bulletin
+from evals_server.reporters.base import ReportContent
 from evals_server.reporters.wording import verdict_word
 
 
@@ -27,6 +27,7 @@ class _Webhook(Rest):
 
 class SeagitReporter:
     name = "seagit"
+    per_commit = False
 
     def __init__(self, url: str, api_key: str) -> None:
         register_secret(api_key)
@@ -36,8 +37,8 @@ class SeagitReporter:
     def wants(self, subject: Subject) -> bool:
         return isinstance(subject, Evaluation)
 
-    async def send(self, bulletin: Bulletin) -> str:
-        body = _body(bulletin.subject, bulletin.link)
+    async def send(self, content: ReportContent) -> str:
+        body = _body(content.subject, content.link)
         once = {"Idempotency-Key": f"{body['evaluation_id']}-{body['sequence']}"}
         async with _Webhook(self._url, self._headers | once) as seagit:
             await seagit.request("POST", json=body, limit=0)

@@ -1,8 +1,6 @@
-"""A result's figures in words and table cells, the same in a terminal, Markdown and JUnit.
+"""Puts a result into words and table cells, so that a terminal, Markdown and JUnit say the same.
 
-Labelled lines on what was asked, how often, at what cost, and who was told.
-
-Picks out and describes the answers that are worth a look. It has no say in the verdict.
+It covers the figures, the facts about how the job ran, and the answers worth a look. It decides nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,10 +18,14 @@ from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.verdict.thresholds import parse_name
 
 NOT_MEASURED = "-"
+LISTED_MISSES = 3
 _BREAKDOWN_METRICS = 3
 _BREAKDOWN_ROWS = 12
+_ERROR_CHARS = 300
 _UNITS = ((86_400, "day"), (3_600, "hour"), (60, "minute"))
 _TRENDS = {pb.TREND_BETTER: "better", pb.TREND_WORSE: "worse", pb.TREND_UNCLEAR: "unclear"}
+
+Fact = tuple[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,7 @@ class Table:
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Leaves out the columns that no row fills."""
+    """Build a table without the columns that no row fills."""
     filled = [index for index in range(len(headers)) if any(row[index] for row in rows)]
     return Table([headers[index] for index in filled], [[row[index] for index in filled] for row in rows])
 
@@ -54,14 +56,14 @@ def verdict_word(verdict: pb.Verdict.ValueType) -> str:
 
 
 def status_word(subject: Subject) -> str:
-    """The verdict once there is one, else how far the work has come."""
+    """Return the verdict if there is one, and otherwise the job's state."""
     if subject.state == pb.STATE_FINISHED and subject.verdict:
         return verdict_word(subject.verdict)
     return pb.State.Name(subject.state).removeprefix("STATE_").lower()
 
 
 def headline(subject: Subject) -> str:
-    """What the verdict means, to follow `status_word`."""
+    """Say what the verdict means, in words that follow `status_word`."""
     if not has_ended(subject):
         return "there is no verdict yet"
     if subject.state == pb.STATE_CANCELLED:
@@ -89,7 +91,7 @@ def deployment_name(deployment: pb.Deployment) -> str:
 
 
 def scope(subject: Subject) -> str:
-    """Such as "support-bot, 50 questions, 2 rounds, 3.1 s"."""
+    """Describe the job's size, as in "support-bot, 50 questions, 2 rounds, 3.1 s"."""
     if not (rows := runs_of(subject)[0].rows):
         return subject.suite
     parts = [subject.suite, count(rows, "question")]
@@ -107,11 +109,11 @@ def duration(seconds: float) -> str:
 
 
 def cell(row: pb.MetricComparison, field: Literal["candidate", "baseline"]) -> str:
-    """A metric's figures all have the same number of decimals, so that they can be compared by eye."""
-    return _like(row, getattr(row, field)) if row.HasField(field) else NOT_MEASURED
+    """Format one side's figure. All of a metric's figures get the same number of decimals."""
+    return _format_for(row, getattr(row, field)) if row.HasField(field) else NOT_MEASURED
 
 
-def _like(row: pb.MetricComparison, value: float, sign: str = "") -> str:
+def _format_for(row: pb.MetricComparison, value: float, sign: str = "") -> str:
     decimals = _decimals(max(abs(row.candidate), abs(row.baseline)))
     if row.metric in ("rows", "errors") and value.is_integer():
         decimals = 0
@@ -136,7 +138,7 @@ def metrics_table(comparison: pb.Comparison, *, compared: bool) -> Table:
 
 
 def summaries_table(run: pb.Run) -> Table:
-    """For a run that has no comparison: one under way, cancelled, or a side of a gate."""
+    """Tabulate a run that has no comparison: one under way, cancelled, or a side of a gate."""
     rows = [
         [
             name,
@@ -167,14 +169,16 @@ def _trend(row: pb.MetricComparison) -> str:
 def _change(row: pb.MetricComparison) -> str:
     if not row.HasField("change"):
         return ""
-    change, low, high = (_like(row, value, "+") for value in (row.change, row.change_low, row.change_high))
+    change, low, high = (
+        _format_for(row, value, "+") for value in (row.change, row.change_low, row.change_high)
+    )
     # A change in latency can be too small to matter, and an interval that misses 0 would then mislead.
     too_small = row.trend == pb.TREND_UNCLEAR and row.change_low * row.change_high > 0
     return change if low == high or too_small else f"{change} ({low} to {high})"
 
 
 def threshold_text(row: pb.MetricComparison, *, compared: bool) -> str:
-    """Without a main, a tolerance is not checked, so it is not shown."""
+    """Describe a threshold. Without a main, a tolerance is not checked, so it is not shown."""
     parts = [f"{name} {getattr(row, name):.12g}" for name in ("min", "max") if row.HasField(name)]
     if compared and row.HasField("tolerance"):
         # One that was written as a share of main has been worked out, to many digits.
@@ -183,7 +187,7 @@ def threshold_text(row: pb.MetricComparison, *, compared: bool) -> str:
 
 
 def breakdown_table(comparison: pb.Comparison) -> Table:
-    """The groups that moved most, or else score lowest, on the first few quality metrics."""
+    """Tabulate the groups that fell most, or score lowest, on the first few quality metrics."""
     sizes: dict[str, int] = {}
     for group in comparison.breakdowns:
         sizes[group.tag] = sizes.get(group.tag, 0) + 1
@@ -197,20 +201,24 @@ def breakdown_table(comparison: pb.Comparison) -> Table:
         return Table([], [])
     groups.sort(key=lambda group: group.candidate.get(names[0], 1) - group.baseline.get(names[0], 0))
     rows = [
-        [shorten(f"{group.tag}={group.value}", 40), str(group.rows), *(_both(group, name) for name in names)]
+        [
+            shorten(f"{group.tag}={group.value}", 40),
+            str(group.rows),
+            *(_both_sides(group, name) for name in names),
+        ]
         for group in groups[:_BREAKDOWN_ROWS]
     ]
     shown = "Group" if len(rows) == len(groups) else f"Group (worst {len(rows)} of {len(groups)})"
     return _table([shown, "Questions", *names], rows)
 
 
-def _both(group: pb.Breakdown, name: str) -> str:
+def _both_sides(group: pb.Breakdown, name: str) -> str:
     sides = (group.baseline, group.candidate) if group.baseline else (group.candidate,)
     return " -> ".join(figure(side[name]) if name in side else NOT_MEASURED for side in sides)
 
 
 def change_details(change: pb.QuestionChange) -> list[tuple[str, str]]:
-    """The labelled texts of a question that was lost or gained."""
+    """Return the labelled texts of a question that was lost or gained."""
     details = {
         "expected": " | ".join(change.expected),
         "main": change.baseline_answer,
@@ -233,13 +241,8 @@ def when(moment: Timestamp) -> str:
     return f"{moment.ToDatetime():%Y-%m-%d %H:%M}"
 
 
-Fact = tuple[str, str]
-
-_ERROR_CHARS = 300
-
-
 def facts(subject: Subject, failures: Mapping[str, str]) -> list[Fact]:
-    """`failures` has, by run id, why one of its calls failed."""
+    """List who was asked, at what cost, and who was told. `failures` is as in `Examples`."""
     runs = runs_of(subject)
     lines = _sides(subject, failures) if runs[0].rows else []
     lines += [
@@ -294,12 +297,9 @@ def _usage(usage: ModelUsage) -> str:
     return ", ".join(parts)
 
 
-LISTED_MISSES = 3
-
-
 @dataclass(frozen=True, slots=True)
 class Examples:
-    """What explains a result, from among its rows."""
+    """A few rows and errors that explain a result."""
 
     misses: list[RowResult] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
@@ -313,7 +313,7 @@ def needs_misses(subject: Subject) -> bool:
 
 
 def score_under(figures: MetricComparison, result: RowResult) -> tuple[str, Score] | None:
-    """The row's score that goes into these figures, as into "latency_ms.p95" or "contains[area=tax]"."""
+    """Find the row's score that counts towards a figure such as "latency_ms.p95" or "contains[area=tax]"."""
     selector = parse_name(figures.metric)
     if selector.tag:
         tag, value = selector.tag
@@ -330,7 +330,7 @@ def breaks_limit(figures: MetricComparison, value: float) -> bool:
 
 
 def shortfalls(result: RowResult, comparison: Comparison) -> list[str]:
-    """A line for a failed call, else for each score that errored, is outside a limit or earned nothing."""
+    """Describe the row's failed call, or each score that errored, is outside a limit or is zero."""
     if result.error:
         return [result.error]
     lines = {}

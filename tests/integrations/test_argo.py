@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from evals_server.core.errors import Exhausted
-from evals_server.integrations import polling
+from evals_server.integrations import rollouts
 from evals_server.jobs import submit as jobs
 from tests.support.network import free_port
 from tests.support.rollouts import AnalysisRun, manifest
@@ -133,7 +133,7 @@ async def test_a_verdict_holds_only_for_its_release_its_main_and_a_day(serve, ht
     others = [await gate_of(latest="0a1b"), await gate_of(stable="0a1b"), await gate_of({"request-id": "2"})]
     assert len({first, *others}) == 4
 
-    monkeypatch.setattr(polling, "PASS_SECONDS", -1)
+    monkeypatch.setattr(rollouts, "PASS_SECONDS", -1)
     quiz.candidate.hold_from = 0
     assert await (await analyse(quiz)).measure() == "Running"
 

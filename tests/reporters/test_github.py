@@ -6,7 +6,7 @@ from evals_api.v1 import results_pb2 as pb
 from evals_server.core.errors import EvalsError, InvalidAppFile, NotFound
 from evals_server.integrations.github import read_files
 from evals_server.jobs.reporting import report_again, reports_of
-from evals_server.reporters.base import Bulletin
+from evals_server.reporters.base import ReportContent
 from evals_server.reporters.github import GitHubReporter
 from tests.support.gates import QuizApp, finished, gate, quiz_suite
 from tests.support.github import error
@@ -32,7 +32,7 @@ def send(github, sha):
             finished_at=datetime.now(UTC) - timedelta(hours=age),
             **{"state": pb.STATE_FINISHED if verdict else pb.STATE_RUNNING} | fields,
         )
-        await GitHubReporter(github.url, github.token).send(Bulletin(subject, None, ""))
+        await GitHubReporter(github.url, github.token).send(ReportContent(subject, None, ""))
 
     return send
 

@@ -1,6 +1,6 @@
-"""Reads single objects from the Kubernetes API, as the pod's service account.
+"""Reads Ark's resources, and the Secrets and ConfigMaps they name, from the Kubernetes API.
 
-Ark's resources in the cluster, in the namespaces that may be read.
+It acts as the pod's service account, and only in the namespaces that the operator allows.
 """
 
 import asyncio
@@ -19,11 +19,13 @@ from evals_server.core.secrets import register_secret
 from evals_server.http.rest import Refused, Rest
 from evals_server.integrations.inbound import B, Body, Text, validated
 
+GROUP = "ark.mckinsey.com/v1alpha1"
+
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 def in_cluster() -> bool:
-    """A pod that was given no service account has no cluster to read."""
+    """Tell whether this process runs in a pod that has a service account."""
     return bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and (account_folder() / "token").exists()
 
 
@@ -50,7 +52,7 @@ class Kubernetes(Rest):
         return await super().__aenter__()
 
     async def get(self, group: str, plural: str, namespace: str, name: str) -> dict[str, Any]:
-        """`group` is "" for core objects, else `GROUP/VERSION`. Raises NotFound."""
+        """Read one object, or raise NotFound. `group` is "" for core objects, else `GROUP/VERSION`."""
         for part in (namespace, name):
             if not _NAME.fullmatch(part):
                 raise InvalidInput(f"{part!r:.80} is not a Kubernetes name. Use a-z, 0-9, '-' and '.'.")
@@ -63,9 +65,6 @@ class Kubernetes(Rest):
                     f"There is no {name!r} among the {plural} of namespace {namespace!r}."
                 ) from None
             raise
-
-
-GROUP = "ark.mckinsey.com/v1alpha1"
 
 
 class KeyRef(Body):
@@ -84,7 +83,7 @@ class Value(Body):
 
 
 def readable_namespaces() -> frozenset[str]:
-    """ARK_NAMESPACES, or else the pod's own."""
+    """Return the namespaces in ARK_NAMESPACES, or else the pod's own."""
     own = account_folder() / "namespace"
     listed = os.environ.get("ARK_NAMESPACES") or (own.read_text() if own.is_file() else "")
     return frozenset(listed.replace(",", " ").split())

@@ -1,4 +1,4 @@
-"""From Ark's Model resource to a judge."""
+"""Turns Ark's Model resource into the settings of a judge."""
 
 from urllib.parse import quote, urlencode
 

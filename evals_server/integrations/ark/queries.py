@@ -69,21 +69,21 @@ class _Query(Body):
     status: _Status = _Status()
 
 
-class _OtherSpec(Body):
+class _ResourceSpec(Body):
     description: Text = ""
     prompt: Text = ""
     address: Value = Value()
 
 
-class _Other(Body):
-    """An Agent or a Memory."""
+class _Resource(Body):
+    """The fields that we read from an Agent or a Memory."""
 
-    spec: _OtherSpec = _OtherSpec()
+    spec: _ResourceSpec = _ResourceSpec()
     status: _Status = _Status()
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
+class QueryContent:
     input: object
     """Text, or a list of messages."""
     output: str
@@ -92,7 +92,9 @@ class Exchange:
     remit: str = ""
 
 
-async def read_query(cluster: Cluster, ref: QueryRef, *, with_context: bool, with_remit: bool) -> Exchange:
+async def read_query(
+    cluster: Cluster, ref: QueryRef, *, with_context: bool, with_remit: bool
+) -> QueryContent:
     query = await cluster.read(_Query, "queries", ref.namespace, ref.name)
     target, answer = _response(query, ref)
     # A secret's value is never shown to a judge.
@@ -106,9 +108,9 @@ async def read_query(cluster: Cluster, ref: QueryRef, *, with_context: bool, wit
     remit = ""
     if with_remit and target.type == "agent":
         with suppress(NotFound):
-            agent = (await cluster.read(_Other, "agents", ref.namespace, target.name)).spec
+            agent = (await cluster.read(_Resource, "agents", ref.namespace, target.name)).spec
             remit = f"{agent.description}\n{agent.prompt}".strip()
-    return Exchange(question, answer, *context, remit)
+    return QueryContent(question, answer, *context, remit)
 
 
 def _response(query: _Query, ref: QueryRef) -> tuple[_Ref, str]:
@@ -133,7 +135,7 @@ async def _context(
     history = ""
     if memory:
         with suppress(NotFound):
-            found = await cluster.read(_Other, "memories", memory.namespace or namespace, memory.name)
+            found = await cluster.read(_Resource, "memories", memory.namespace or namespace, memory.name)
             if address := found.status.address or found.spec.address.value:
                 history = f"An earlier conversation is on record at {address}."
     lines = [

@@ -1,7 +1,4 @@
-"""Translates one Ark evaluation into rows for the `criteria` scorer.
-
-The routes of the Ark listener.
-"""
+"""Serves the routes of Ark's evaluator, by grading each evaluation with the `criteria` scorer."""
 
 import hmac
 import os
@@ -22,7 +19,7 @@ from evals_server.datasets.rows import parse_row
 from evals_server.integrations.ark import wire
 from evals_server.integrations.ark.cluster import Cluster, open_cluster, readable_namespaces
 from evals_server.integrations.ark.models import judge_for
-from evals_server.integrations.ark.queries import Exchange, NoAnswer, QueryRef, read_query
+from evals_server.integrations.ark.queries import NoAnswer, QueryContent, QueryRef, read_query
 from evals_server.integrations.ark.wire import Parameters, UnknownProvider
 from evals_server.integrations.inbound import (
     Authenticate,
@@ -43,6 +40,9 @@ from evals_server.scorers.panel import passes
 from evals_server.scorers.rubric import CONDUCT, Criteria, Example
 from evals_server.services.score import grade
 
+SERVICE = "ark-evaluator"
+
+_STATUSES = {"INVALID_ARGUMENT": 422, "NOT_FOUND": 500, "FAILED_PRECONDITION": 500}
 _UNSUPPORTED = {
     "event": "Event evaluation is not supported by this evaluator. Keep Ark's own evaluator for it.",
     "batch": "Batch evaluation is not supported by an evaluator: Ark's controller carries it out.",
@@ -58,6 +58,41 @@ class Evaluation(Body):
 class _Direct(Body):
     input: Text = Field(pattern=r"\S")
     output: Text = Field(pattern=r"\S")
+
+
+def routes(svc: Services, authenticate: Authenticate) -> list[BaseRoute]:
+    """Build the Ark listener's routes. ARK_TOKEN opens only these, so it is safe to put in an Evaluator."""
+    register_secret(own_token := os.environ.get("ARK_TOKEN", "").strip())
+    namespaces = readable_namespaces()
+
+    async def admit(token: str) -> None:
+        if not token:
+            raise Unauthenticated("Ark sends no credentials, so put the token in the path: /evaluate/TOKEN.")
+        if not hmac.compare_digest(token.encode(errors="replace"), own_token.encode(errors="replace")):
+            caller = await authenticate(token)
+            caller.require("run")
+            caller.require_instance("")
+
+    async def run(request: Request) -> Response:
+        await admit(request.path_params.get("token") or token_of(request))
+        return JSONResponse(await evaluate(svc, namespaces, validated(Evaluation, await read_json(request))))
+
+    async def health(request: Request) -> Response:
+        return JSONResponse({"status": "healthy", "service": SERVICE})
+
+    async def ready(request: Request) -> Response:
+        up = await svc.db.ping()
+        return JSONResponse(
+            {"status": "ready" if up else "not ready", "service": SERVICE}, 200 if up else 503
+        )
+
+    return [
+        Route("/health", health),
+        Route("/ready", ready),
+        route("/evaluate", ["POST"], run, _ark_error),
+        route("/evaluate/{token:path}", ["POST"], run, _ark_error),
+        unknown_routes("/{rest:path}", "POST to /evaluate/TOKEN.", lambda request: _plain_error),
+    ]
 
 
 async def evaluate(svc: Services, namespaces: frozenset[str], request: Evaluation) -> wire.Reply:
@@ -80,19 +115,19 @@ async def evaluate(svc: Services, namespaces: frozenset[str], request: Evaluatio
                 svc, await judge_for(cluster, svc.config.judge, parameters), parameters, examples
             )
         try:
-            exchange, names = await _exchange(cluster, request, parameters)
+            content, names = await _read_content(cluster, request, parameters)
         except NoAnswer as missing:
             return wire.failure(redact(str(missing)))
         judge = await judge_for(cluster, svc.config.judge, parameters)
-    return await _single(svc, judge, parameters, examples, exchange, names)
+    return await _grade_one(svc, judge, parameters, examples, content, names)
 
 
-async def _exchange(
+async def _read_content(
     cluster: Cluster | None, request: Evaluation, parameters: Parameters
-) -> tuple[Exchange, dict[str, str]]:
+) -> tuple[QueryContent, dict[str, str]]:
     if request.type == "direct":
         direct = validated(_Direct, request.config, "config")
-        return Exchange(direct.input, direct.output), {"query_id": "direct-evaluation"}
+        return QueryContent(direct.input, direct.output), {"query_id": "direct-evaluation"}
     ref = validated(QueryRef, request.config.get("queryRef"), "config.queryRef")
     ref = ref.model_copy(
         update={"namespace": ref.namespace or parameters.query.rpartition("/")[0] or parameters.namespace}
@@ -100,21 +135,21 @@ async def _exchange(
     if cluster is None:
         raise FailedPrecondition("A Query can be read only inside a cluster, with a service account.")
     remit = not CONDUCT.keys().isdisjoint(parameters.criteria(with_context=False))
-    exchange = await read_query(cluster, ref, with_context=not parameters.context, with_remit=remit)
+    content = await read_query(cluster, ref, with_context=not parameters.context, with_remit=remit)
     names = {"query.name": ref.name, "query.namespace": ref.namespace, "query.responseTarget": ref.target}
-    return exchange, names | {"query_id": ref.name}
+    return content, names | {"query_id": ref.name}
 
 
-async def _single(
+async def _grade_one(
     svc: Services,
     judge: JudgeSettings,
     parameters: Parameters,
     examples: list[Row],
-    exchange: Exchange,
+    content: QueryContent,
     names: dict[str, str],
 ) -> wire.Reply:
-    context = (parameters.context or exchange.context).strip()
-    record = {"input": exchange.input, "output": exchange.output, "contexts": [context]}
+    context = (parameters.context or content.context).strip()
+    record = {"input": content.input, "output": content.output, "contexts": [context]}
     try:
         row = parse_row(record | {"min_score": parameters.min_score})
     except ValueError as error:
@@ -122,13 +157,13 @@ async def _single(
     scorer = Criteria(
         scope=parameters.criteria(with_context=bool(context)),
         role=parameters.role,
-        remit=exchange.remit,
+        remit=content.remit,
         examples=tuple(Example(input=e.input, expected=e.expected[0]) for e in examples if e.expected),
     )
     response = await grade(svc, [row], [scorer], {}, judge=judge)
     metadata = _settings_used(judge, parameters, scorer) | names
     if context:
-        metadata["context_source"] = exchange.context_source or parameters.context_source or "parameter"
+        metadata["context_source"] = content.context_source or parameters.context_source or "parameter"
     return wire.graded(response.results[0], metadata, response.usage.judge)
 
 
@@ -173,53 +208,13 @@ def _settings_used(judge: JudgeSettings, parameters: Parameters, scorer: Criteri
     return used
 
 
-SERVICE = "ark-evaluator"
-
-_STATUSES = {"INVALID_ARGUMENT": 422, "NOT_FOUND": 500, "FAILED_PRECONDITION": 500}
-
-
-def routes(svc: Services, authenticate: Authenticate) -> list[BaseRoute]:
-    """ARK_TOKEN opens this listener and nothing else, so it is the one to write into an Evaluator."""
-    register_secret(own_token := os.environ.get("ARK_TOKEN", "").strip())
-    namespaces = readable_namespaces()
-
-    async def admit(token: str) -> None:
-        if not token:
-            raise Unauthenticated("Ark sends no credentials, so put the token in the path: /evaluate/TOKEN.")
-        if not hmac.compare_digest(token.encode(errors="replace"), own_token.encode(errors="replace")):
-            caller = await authenticate(token)
-            caller.require("run")
-            caller.require_instance("")
-
-    async def run(request: Request) -> Response:
-        await admit(request.path_params.get("token") or token_of(request))
-        return JSONResponse(await evaluate(svc, namespaces, validated(Evaluation, await read_json(request))))
-
-    async def health(request: Request) -> Response:
-        return JSONResponse({"status": "healthy", "service": SERVICE})
-
-    async def ready(request: Request) -> Response:
-        up = await svc.db.ping()
-        return JSONResponse(
-            {"status": "ready" if up else "not ready", "service": SERVICE}, 200 if up else 503
-        )
-
-    return [
-        Route("/health", health),
-        Route("/ready", ready),
-        route("/evaluate", ["POST"], run, _detail),
-        route("/evaluate/{token:path}", ["POST"], run, _detail),
-        unknown_routes("/{rest:path}", "POST to /evaluate/TOKEN.", lambda request: _as_it_is),
-    ]
-
-
-def _detail(request: Request) -> RefusalFormat:
+def _ark_error(request: Request) -> RefusalFormat:
     def render(error: EvalsError, status: int, message: str) -> Response:
         status = 400 if isinstance(error, UnknownProvider) else _STATUSES.get(error.code, status)
-        return _as_it_is(error, status, message)
+        return _plain_error(error, status, message)
 
     return render
 
 
-def _as_it_is(error: EvalsError, status: int, message: str) -> Response:
+def _plain_error(error: EvalsError, status: int, message: str) -> Response:
     return JSONResponse({"detail": message}, status)

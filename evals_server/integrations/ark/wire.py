@@ -1,6 +1,6 @@
-"""An Ark evaluation's parameters. An invalid one is refused, never reset.
+"""The parameters of an Ark evaluation, and our scores in the form that Ark's controller reads.
 
-Our scores as Ark's controller reads them: every value a string, and every key fit for an annotation.
+An invalid parameter is refused. In a reply every value is a string, and every key is a legal annotation.
 """
 
 import json
@@ -20,6 +20,13 @@ from evals_server.core.text import fingerprint
 from evals_server.datasets.files import build_rows
 from evals_server.integrations.inbound import Body, Text
 from evals_server.scorers.rubric import CRITERIA, DEFAULT_SCOPE
+
+Reply = dict[str, Any]
+
+SCORER = "criteria"
+_KEY_CHARS = 63
+_GROUPS_LISTED = 100
+"""The most categories, and difficulties, in a reply. An object's annotations must fit in 256 KiB."""
 
 
 def _named(default: object, *names: str, **bounds: Any) -> Any:
@@ -69,19 +76,12 @@ class UnknownProvider(InvalidInput):
     """Ark's own service answers this with 400, and other bad input with 422."""
 
 
-Reply = dict[str, Any]
-
-SCORER = "criteria"
-_KEY_CHARS = 63
-_GROUPS_LISTED = 100
-"""Of each kind. All of an object's annotations must fit in 256 KiB."""
-
-
 def failure(message: str, usage: ModelUsage | None = None) -> Reply:
     return _reply(None, False, message, {}, usage or ModelUsage())
 
 
 def graded(result: RowResult, metadata: Mapping[str, str], usage: ModelUsage) -> Reply:
+    """Build the reply to a direct or query evaluation."""
     score = result.scores[SCORER]
     if score.state != SCORE_STATE_SCORED:
         return failure(f"It could not be graded: {score.reason}", usage)
@@ -98,6 +98,7 @@ def graded(result: RowResult, metadata: Mapping[str, str], usage: ModelUsage) ->
 def summed(
     results: Sequence[RowResult], mean: float, passed: bool, metadata: Mapping[str, str], usage: ModelUsage
 ) -> Reply:
+    """Build the reply to a baseline evaluation."""
     good = sum(map(_passed, results))
     details = {
         "total_examples": str(len(results)),
@@ -123,7 +124,7 @@ def summed(
 
 
 def decimal(value: float) -> str:
-    """Never with an exponent, which Ark's pattern for a score refuses."""
+    """Write a number without an exponent, which Ark's pattern for a score refuses."""
     return re.sub(r"(?<=\d)0+$", "", f"{value:.12f}")
 
 
@@ -132,7 +133,7 @@ def _passed(result: RowResult) -> bool:
 
 
 def _stem(tag: str, value: str) -> str:
-    """A value that has to be changed gets a digest, so that two cannot become one."""
+    """Make a tag's value a legal key. One that must be changed gets a digest, so that keys stay distinct."""
     room = _KEY_CHARS - len(f"{tag}__avg_score")
     legal = re.sub(r"[^A-Za-z0-9._-]+", "-", value)
     fits = legal == value and len(value) <= room

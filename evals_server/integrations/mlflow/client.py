@@ -1,6 +1,6 @@
-"""A connection to MLflow's REST API, set up by the variables that MLflow's own client reads.
+"""A client for MLflow's REST API, set up by the variables that MLflow's own client reads.
 
-Rubrics kept in MLflow's Prompt Registry.
+It also loads rubrics from MLflow's Prompt Registry.
 """
 
 import base64
@@ -16,6 +16,8 @@ from evals_server.http.rest import Refused, Reply, Rest
 
 V2 = "/api/2.0/mlflow"
 V3 = "/api/3.0/mlflow"
+_REFERENCE = re.compile(r"prompts:/([^/@]+)/([0-9]{1,9})")
+_VARIABLE = re.compile(r"\{\{\s*[A-Za-z_][\w.]*\s*\}\}|\{%")
 
 
 def tracking_uri(environ: Mapping[str, str] = os.environ) -> str:
@@ -42,7 +44,7 @@ class Mlflow(Rest):
         super().__init__("MLflow", public_url(url), headers=headers, verify=verify, patience=patience)
 
     async def find_experiment(self, name: str) -> str | None:
-        """Its id, or None if there is none of that name."""
+        """Return the id of the experiment with this name, or None if there is none."""
         try:
             reply = await self.json("GET", f"{V2}/experiments/get-by-name", params={"experiment_name": name})
         except Refused as refusal:
@@ -67,7 +69,7 @@ class Mlflow(Rest):
 
 
 def has_code(refusal: Refused, error_code: str) -> bool:
-    """Tells MLflow's own errors from those of a proxy in front of it, which share their statuses."""
+    """Tell whether MLflow itself gave this error. A proxy in front of it uses the same statuses."""
     return f'"{error_code}"'.encode() in refusal.reply.body
 
 
@@ -87,12 +89,8 @@ def _credentials(url: str, environ: Mapping[str, str]) -> dict[str, str]:
     return {"Authorization": f"{scheme} {secret}"} if secret else {}
 
 
-_REFERENCE = re.compile(r"prompts:/([^/@]+)/([0-9]{1,9})")
-_VARIABLE = re.compile(r"\{\{\s*[A-Za-z_][\w.]*\s*\}\}|\{%")
-
-
 async def load_prompt(reference: str) -> str:
-    """The text of `prompts:/name/3`."""
+    """Return the text of a prompt version, which is named as in `prompts:/name/3`."""
     if not (match := _REFERENCE.fullmatch(reference)):
         raise InvalidInput(
             f"rubric_ref {reference!r} must be written as prompts:/name/3. An alias could move, "

@@ -32,7 +32,7 @@ class MlflowRun:
 
 
 async def create_experiment(mlflow: Mlflow, name: str) -> str:
-    """Its id, even if another replica has just made it."""
+    """Create an experiment and return its id, even if another replica has just created it."""
     try:
         created = await mlflow.json("POST", f"{V2}/experiments/create", json={"name": name})
     except Refused as refusal:
@@ -43,7 +43,7 @@ async def create_experiment(mlflow: Mlflow, name: str) -> str:
 
 
 async def server_version(mlflow: Mlflow) -> str:
-    """Empty where a gateway passes on only the API."""
+    """Return the server's version, or an empty string behind a gateway that passes on only the API."""
     with suppress(Refused):
         return one_line((await mlflow.request("GET", "/version", limit=40)).body.decode(errors="replace"), 40)
     return ""
@@ -52,7 +52,7 @@ async def server_version(mlflow: Mlflow) -> str:
 async def ensure_run(
     mlflow: Mlflow, experiment_id: str, *, key: str, tags: Mapping[str, str], name: str, start_ms: int
 ) -> MlflowRun:
-    """The run whose tag `key` is as in `tags`, created if need be."""
+    """Find the run whose tag `key` has the value in `tags`, or create it."""
     # MLflow's filters have no escapes, so only an id of our own making may stand in one.
     assert re.fullmatch(r"[\w-]+", tags[key])
     search = {
@@ -62,7 +62,7 @@ async def ensure_run(
     }
     new = {"experiment_id": experiment_id, "run_name": name, "start_time": start_ms, "tags": _pairs(tags)}
 
-    # Creating is not safe to repeat, so each attempt looks for the fruit of the one before.
+    # Creating is not safe to repeat, so each attempt first looks for a run that an earlier one made.
     async def find_or_create() -> list[dict[str, Any]]:
         found = mlflow.parse(await mlflow.attempt("POST", f"{V2}/runs/search", json=search)).get("runs")
         return found or [mlflow.parse(await mlflow.attempt("POST", f"{V2}/runs/create", json=new))["run"]]
@@ -97,7 +97,7 @@ async def end_run(
 async def log_table(
     mlflow: Mlflow, run: MlflowRun, name: str, chunks: Callable[[], AsyncIterator[bytes]]
 ) -> None:
-    """Stores `{"columns": [...], "data": [[...]]}` where `load_table` and the UI find it."""
+    """Store `{"columns": [...], "data": [[...]]}` where `load_table` and MLflow's UI find it."""
     address = urlsplit(run.artifact_uri)
     if address.scheme in ("mlflow-artifacts", "http", "https"):
         folder = unquote(address.path).rpartition("/mlflow-artifacts/artifacts")[2].strip("/")
@@ -111,7 +111,7 @@ async def log_table(
 
 
 async def _upload_unproxied(mlflow: Mlflow, run: MlflowRun, name: str, chunks: AsyncIterator[bytes]) -> None:
-    """The route of MLflow's own UI, which has the server write to its store, so we need no key to that."""
+    """Upload as MLflow's UI does: the server writes to its artifact store, so we need no key for it."""
     body = bytearray()
     async for chunk in chunks:
         body += chunk

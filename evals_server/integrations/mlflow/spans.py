@@ -34,6 +34,8 @@ class UnreadableTrace(FailedPrecondition):
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
+    """One question to an app in production, with what the app did about it."""
+
     question: str
     answer: str
     passages: tuple[str, ...] = ()
@@ -92,7 +94,7 @@ def _of_type(spans: Sequence[Mapping[str, Any]], kind: str) -> list[Mapping[str,
 
 
 def _turns(inputs: Any, depth: int = 0) -> list[Message]:
-    """What the user and the assistant said. The system prompt is the app's, and no part of the question."""
+    """Return the user's and the assistant's turns. The system prompt is the app's, and is left out."""
     if isinstance(inputs, str):
         return [Message("user", _clean(inputs))] if inputs.strip() else []
     if depth > _DEEPEST:

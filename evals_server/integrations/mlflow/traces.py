@@ -1,7 +1,4 @@
-"""Lists and reads MLflow's traces, and writes feedback onto them.
-
-Reads many traces in one call, which for small ones costs MLflow a tenth as much as a call for each.
-"""
+"""Lists and reads MLflow's traces, and writes feedback onto them."""
 
 import asyncio
 import json
@@ -20,14 +17,22 @@ from evals_server.integrations.mlflow.spans import Exchange, UnreadableTrace, re
 
 PAGE_SIZE = 500
 SOURCE_PREFIX = "evals/"
-"""Starts the source of all feedback that we write."""
+"""The source id of all the feedback that we write starts with this."""
 
 # A listed trace carries its feedback and the start of its texts.
 _PAGE_BYTES = 64 * MB
+BATCH = 50
+"""Traces read in one call. Their ids go in the address, which some servers limit to 4 KB."""
+
+# MLflow converts each value of a batch, but sends a single trace as it is stored. So large ones go singly.
+_SMALL_BYTES = 32 * KB
+_WANTED = ("mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs")
+
+Spans = list[dict[str, Any]]
 
 
 class TraceUnderWay(Unavailable):
-    """Some of its spans are still to come."""
+    """Some of the trace's spans have not reached MLflow yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +69,7 @@ class Trace:
         return self.state != "IN_PROGRESS"
 
     def size(self, measure: Literal["num_spans", "total_size_bytes"]) -> int:
-        """As the app's client stated it, or 0."""
+        """Return the size that the app's tracing client stated, or 0 if it stated none."""
         try:
             return int(json.loads(self.metadata["mlflow.trace.sizeStats"])[measure])
         except (ValueError, LookupError, TypeError, OverflowError):
@@ -85,7 +90,7 @@ class Feedback:
 async def pages(
     mlflow: Mlflow, experiment_id: str, *, since_ms: int = 0, until_ms: int | None = None
 ) -> AsyncGenerator[list[Trace], None]:
-    """The traces that started in this span, ends included, the newest first. A few come twice."""
+    """Yield pages of the traces that started between two times, newest first. A few may come twice."""
     location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": experiment_id}}
     token = ""
     while True:
@@ -120,7 +125,7 @@ async def get_trace(mlflow: Mlflow, trace_id: str) -> Trace:
 
 
 async def read_trace(mlflow: Mlflow, trace: Trace) -> Exchange:
-    """The whole question, answer and passages. Raises UnreadableTrace if it will never have them."""
+    """Read a trace's whole question, answer and passages. Raises UnreadableTrace if it has none."""
     # Unlike the other routes, this one also finds spans that are kept as artifacts or archived.
     path = "/ajax-api/2.0/mlflow/get-trace-artifact"
     reply = await mlflow.request("GET", path, params={"request_id": trace.id})
@@ -136,7 +141,7 @@ def exchange_of(mlflow: Mlflow, trace: Trace, spans: Sequence[Any]) -> Exchange:
 
 
 async def write_feedback(mlflow: Mlflow, trace: Trace, feedback: Feedback) -> None:
-    """Once for each trace, source and name, however often and from wherever it is called."""
+    """Write feedback once for each trace, source and name, however many replicas try."""
     # The id is MLflow's primary key, so it refuses a second write even from a replica that has just died.
     identity = f"a-{fingerprint([trace.id, feedback.source, feedback.name])[:32]}"
     if any(assessment.get("assessment_id") == identity for assessment in trace.assessments):
@@ -174,37 +179,30 @@ async def _exists(mlflow: Mlflow, path: str) -> bool:
     return True
 
 
-BATCH = 50
-"""Their ids go in the address, which some servers limit to 4 KB."""
-
-# MLflow converts each value of a batch, but sends a single trace as it is stored. So large ones go singly.
-_SMALL_BYTES = 32 * KB
-_WANTED = ("mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs")
-
-Spans = list[dict[str, Any]]
-
-
 class BatchReader:
-    """Whatever a batch did not bring is read on its own, so a batch can save time but never lose a trace."""
+    """Reads many small traces in one call, which costs MLflow a tenth as much as a call for each.
+
+    A trace that the batch did not bring is read on its own, so none is lost.
+    """
 
     def __init__(self, mlflow: Mlflow) -> None:
         self._mlflow = mlflow
         self._spans: dict[str, Spans] = {}
-        self._pays = True
+        self._worthwhile = True
 
     async def fetch(self, traces: Sequence[Trace]) -> None:
-        """Readies up to `BATCH` traces for `read`, in place of the earlier ones."""
+        """Load up to `BATCH` traces for `read`, and drop those that were loaded before."""
         self._spans = {}
         ids = [trace.id for trace in traces if _suits_a_batch(trace)]
-        if len(ids) < 2 or not self._pays:
+        if len(ids) < 2 or not self._worthwhile:
             return
         try:
             reply = await self._mlflow.request("GET", f"{V3}/traces/batchGet", params={"trace_ids": ids})
             self._spans = await asyncio.to_thread(self._parse, reply)
             # Only MLflow's own client states a trace's size beforehand.
-            self._pays = len(reply.body) <= len(ids) * _SMALL_BYTES
+            self._worthwhile = len(reply.body) <= len(ids) * _SMALL_BYTES
         except (EvalsError, LookupError, ValueError, TypeError, RecursionError):
-            self._pays = False
+            self._worthwhile = False
 
     async def read(self, trace: Trace) -> Exchange:
         if spans := self._spans.pop(trace.id, None):
@@ -236,7 +234,7 @@ def _value(pair: Mapping[str, Any]) -> object:
 
 
 def _plain(value: Mapping[str, Any]) -> object:
-    """Of OpenTelemetry's AnyValue."""
+    """Convert OpenTelemetry's AnyValue, as JSON, to a plain value."""
     match value:
         case {"kvlist_value": pairs}:
             return {pair.get("key", ""): _value(pair) for pair in pairs.get("values", [])}

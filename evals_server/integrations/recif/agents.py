@@ -1,4 +1,4 @@
-"""An agent is an instance: the suite that gates it says how to call it, and it keeps datasets of its own."""
+"""Recif's agents and their datasets. An agent is an instance, and its suite says how to call it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def find_agent(svc: Services, caller: Caller, instance: str) -> Agent:
 
 
 async def list_datasets(svc: Services, agent: Agent) -> list[Heading]:
-    """The first is the one that feedback adds to."""
+    """List the agent's datasets. Questions from negative feedback are added to the first."""
     starter_id = f"ds_0{fingerprint(agent.instance)[:25].upper()}"
     starters = Heading(starter_id, STARTER_DATASET, len(AGENT_STARTERS), 0, 0)
     return await agents.headings(svc.db, agent.instance, starters)
@@ -47,7 +47,7 @@ async def list_datasets(svc: Services, agent: Agent) -> list[Heading]:
 async def create_dataset(
     svc: Services, agent: Agent, name: str, dataset_id: str, cases: Sequence[Case]
 ) -> None:
-    """It takes the place of an earlier one of that name, and keeps what feedback added to it."""
+    """Store a dataset. It replaces one of the same name, but keeps the questions from feedback."""
     check_name("name", name, required=True)
     await rows_of(agent, cases, "cases")
     await agents.add_dataset(svc.db, agent.instance, name, dataset_id, cases)
@@ -66,7 +66,7 @@ async def read_dataset(svc: Services, agent: Agent, name: str) -> list[Case]:
 async def add_question(
     svc: Services, agent: Agent, trace_id: str, question: str, *, conversation: bool = False
 ) -> bool:
-    """Adds a question whose answer was rated down, once. A trace has one, and a `conversation` many."""
+    """Add a question whose answer was rated down, once. A trace has one, and a `conversation` many."""
     name = (await list_datasets(svc, agent))[0].name
     case = {"input": question, "metadata": {"source": "negative_feedback", "trace_id": trace_id}}
     # With the new one, since one case that cannot be asked would stop every evaluation of the agent.
@@ -78,18 +78,21 @@ async def add_question(
 
 
 async def rows_of(agent: Agent, cases: Sequence[Case], name: str) -> list[Row]:
-    """Raises InvalidInput, which numbers the cases from 1."""
+    """Turn cases into rows. An error about a case counts them from 1."""
 
     def build() -> list[Row]:
         check = agent.suite.target.check_row
-        rows = build_rows(enumerate(cases, 1), name, check=lambda row: check(_put_to(agent, row)))
-        return [_put_to(agent, row) for row in rows]
+        rows = build_rows(enumerate(cases, 1), name, check=lambda row: check(_for_agent(agent, row)))
+        return [_for_agent(agent, row) for row in rows]
 
     return await asyncio.to_thread(build)
 
 
 async def every_question(svc: Services, agent: Agent) -> list[Row]:
-    """The suite's, those of the agent's datasets, and its reviewed ones. Starters only stand in for none."""
+    """Return the rows of the suite, of the agent's datasets and of review.
+
+    The starter questions are used only if the suite has no rows and the agent no dataset of its own.
+    """
     suite = agent.suite
     shared = await load_rows(suite, svc.folder) if suite.dataset.path or suite.dataset.rows else []
     shared = [row for row in shared if matches(agent.instance, (row.tags.get("instance", "*"),))]
@@ -109,17 +112,17 @@ async def every_question(svc: Services, agent: Agent) -> list[Row]:
 
 
 def _merged(agent: Agent, datasets: Sequence[Sequence[Row]]) -> list[Row]:
-    """A case that several datasets hold is asked once, or it would count several times."""
+    """Combine datasets so that a case which several of them hold is asked, and counted, once."""
     seen: set[str] = set()
     distinct = []
     for dataset in datasets:
-        rows = [_put_to(agent, row) for row in dataset]
+        rows = [_for_agent(agent, row) for row in dataset]
         contents = list(map(content_id, rows))
         distinct.append([row for row, content in zip(rows, contents, strict=True) if content not in seen])
         seen.update(contents)
     return combine_rows(*distinct)
 
 
-def _put_to(agent: Agent, row: Row) -> Row:
-    """`{{tags.instance}}` is the agent's id whatever the row says, so that no other agent answers for it."""
+def _for_agent(agent: Agent, row: Row) -> Row:
+    """Set the row's `instance` tag to the agent's id, so that a row cannot call another agent."""
     return replace(row, tags={**row.tags, "instance": agent.instance})

@@ -1,4 +1,4 @@
-"""`POST /control/evaluate`, which Recif's agent runtime serves, and its callback."""
+"""Serves `POST /control/evaluate` in place of Recif's agent runtime, and posts to its callback."""
 
 import asyncio
 import secrets
@@ -19,7 +19,7 @@ from evals_server.jobs.context import Services
 from evals_server.jobs.job import seal, unseal
 from evals_server.jobs.reporting import reports_of
 from evals_server.jobs.watching import admit_watcher, outcome
-from evals_server.reporters.base import Bulletin
+from evals_server.reporters.base import ReportContent
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import PROFILE_MINIMUM, Profile, profile_scorers
 from evals_server.services.score import read_scorers
@@ -28,7 +28,7 @@ from evals_server.store import agents as tables
 PROFILES: dict[str, Profile] = {"low": "low", "medium": "standard", "standard": "standard", "high": "high"}
 _CALLBACK_SECONDS = 30
 _FIRST_WAIT = 3
-"""It doubles, so that the retries outlast a restart of the receiver."""
+"""Seconds before the first retry. The wait doubles, so that retries outlast a restart of the receiver."""
 
 
 async def evaluate(svc: Services, caller: Caller, request: Control) -> Response:
@@ -59,9 +59,10 @@ async def evaluate(svc: Services, caller: Caller, request: Control) -> Response:
 
 
 class Callback:
-    """A reporter, so that a result is still posted after a crash, and shows if it was not delivered."""
+    """Posts a run's result to its `callback_url`. As a reporter, it is still sent after a crash."""
 
     name = evaluations.CALLBACK
+    per_commit = False
 
     def __init__(self, svc: Services) -> None:
         self._svc = svc
@@ -69,8 +70,8 @@ class Callback:
     def wants(self, subject: Subject) -> bool:
         return has_ended(subject) and any(report.reporter == self.name for report in subject.reports)
 
-    async def send(self, bulletin: Bulletin) -> str:
-        run = bulletin.subject
+    async def send(self, content: ReportContent) -> str:
+        run = content.subject
         assert isinstance(run, Run)
         if not (found := await tables.find(self._svc.db, job_id=run.id)):
             raise NotFound(f"The callback of {run.id} is no longer in the store.")

@@ -45,7 +45,7 @@ class Outcome:
 
 
 def usual_scorers(suite: Suite) -> Sequence[Scorer]:
-    """The suite's, or the standard profile's if it has none that grade an answer."""
+    """Return the suite's scorers, or the standard profile's if none of them grades an answer."""
     graded = any(scorer.name not in _NOT_SCORERS for scorer in suite.scorers)
     return suite.scorers if graded else profile_scorers("standard")
 
@@ -78,7 +78,7 @@ async def start(
 
 
 def outcome_of(ticket: Ticket, subject: Subject) -> Outcome | None:
-    """None until it has ended."""
+    """Sum a job up as Recif does, or return None if it has not ended."""
     if not has_ended(subject):
         return None
     run = runs_of(subject)[0]
@@ -102,7 +102,7 @@ def outcome_of(ticket: Ticket, subject: Subject) -> Outcome | None:
 
 
 def _problem(subject: Subject, run: Run) -> str:
-    """A run that stopped early, or whose agent hardly answered, measured nothing."""
+    """Say why a run measured nothing, if it stopped early or most of its calls failed."""
     if subject.HasField("comparison") and run.errors * 2 <= run.rows:
         return ""
     return " ".join(reason.message for reason in subject.reasons)

@@ -1,4 +1,4 @@
-"""An agent's releases, each decided by a gate on its suite's limits."""
+"""Creates an agent's releases, and decides each by a gate on its suite's thresholds."""
 
 import time
 
@@ -25,7 +25,7 @@ class AlreadyDecided(FailedPrecondition):
 
 
 async def create(svc: Services, caller: Caller, agent: Agent, changelog: str, ticket_id: str) -> Release:
-    """It is gated unless its suite has no thresholds, or the agent's mode is `off`."""
+    """Create a release and start its gate, unless the suite has no thresholds or the mode is `off`."""
     suite = agent.suite
     gated = bool(suite.thresholds) and svc.config.mode(agent.instance) != "off"
     # The gate comes first: a crash in between then leaves a stray gate, not a release that hangs.
@@ -46,7 +46,7 @@ async def create(svc: Services, caller: Caller, agent: Agent, changelog: str, ti
 async def decide(
     svc: Services, caller: Caller, agent: Agent, version: int, passed: bool, why: str
 ) -> Release:
-    """Takes a result from elsewhere for a pending release. Letting one through is an override."""
+    """Record an outside result for a pending release. Passing one needs the `override` scope."""
     release = numbered(await releases.of_instance(svc.db, agent.instance), version)
     if not release.verdict:
         if passed:

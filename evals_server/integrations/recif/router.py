@@ -1,7 +1,4 @@
-"""`POST /api/v1/feedback`.
-
-Recif's routes, with the scopes that each needs.
-"""
+"""Serves Recif's routes for datasets, evaluations, releases and feedback, each behind its scopes."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -17,7 +14,6 @@ from evals_api.v1 import review_pb2 as pb
 from evals_server.core.caller import Caller, Scope
 from evals_server.core.errors import InvalidInput, NotFound
 from evals_server.core.names import check_name, new_id
-from evals_server.core.secrets import redact
 from evals_server.integrations.inbound import (
     Authenticate,
     B,
@@ -33,60 +29,10 @@ from evals_server.integrations.recif import agents, control, evaluations, releas
 from evals_server.integrations.recif.wire import Feedback
 from evals_server.jobs.context import Services
 from evals_server.jobs.watching import admit_watcher, outcome
-from evals_server.production.feedback import is_negative, look_up_once_sent
+from evals_server.production.feedback import TracedAnswer, is_negative, look_up_once_sent, record_rating
 from evals_server.scorers.catalog import PROFILE_MEMBERS, PROFILE_MINIMUM
-from evals_server.services import rpcs
 from evals_server.store import agents as tables
 from evals_server.store.releases import of_instance
-
-
-async def submit(svc: Services, caller: Caller, feedback: Feedback) -> Response:
-    agent = agents.find_agent(svc, caller, feedback.agent_id) if feedback.agent_id else None
-    # Recif's dashboard sends "pending" until it has learnt the trace's id.
-    untraced = feedback.trace_id in ("", "pending")
-    trace_id = feedback.conversation_id if untraced else feedback.trace_id
-    check_name("trace_id", trace_id)
-    rating = pb.SubmitFeedbackRequest(
-        trace_id=trace_id or new_id("feedback"),
-        value=feedback.value,
-        scale=_scale(feedback),
-        comment=feedback.comment,
-        instance=feedback.agent_id,
-        input=feedback.input,
-        answer=feedback.answer,
-    )
-    negative = is_negative(rating.value, rating.scale)
-    question = redact(feedback.input.strip())
-    if negative and not question and not (question := await _traced_question(svc, caller, rating)):
-        question = rating.input = redact(feedback.comment.strip())
-    appended = False
-    if question or not negative:
-        taken = await rpcs.call(svc, caller, "Review.SubmitFeedback", rating)
-        # One that is not queued was liked, or a reviewer has already decided on it.
-        if taken.queued and agent:
-            appended = await agents.add_question(svc, agent, rating.trace_id, question, conversation=untraced)
-    reply = {"status": "recorded", "trace_id": trace_id, "name": feedback.name, "value": feedback.value}
-    return JSONResponse(reply | {"proxied": bool(tracking_uri()), "dataset_appended": appended}, 201)
-
-
-def _scale(feedback: Feedback) -> pb.FeedbackScale.ValueType:
-    """No field gives it, and 1 is both the worst of five stars and a thumbs-up."""
-    if not 0 <= feedback.value <= 5:
-        raise InvalidInput(f"value is {feedback.value:g}. Give 0 to 1, or 1 to 5.")
-    stars = feedback.value > 1 or (feedback.value == 1 and feedback.source.lower() != "human")
-    return pb.FEEDBACK_SCALE_FIVE if stars else pb.FEEDBACK_SCALE_UNIT
-
-
-async def _traced_question(svc: Services, caller: Caller, rating: pb.SubmitFeedbackRequest) -> str:
-    """Empty if there is no such trace. An MLflow that is down is an error, so that the caller tries again."""
-    if tracking_uri():
-        with suppress(NotFound, UnreadableTrace):
-            exchange, _, owner = await look_up_once_sent(svc, caller, rating)
-            if rating.instance not in ("", owner):
-                raise InvalidInput(f"The trace belongs to another agent than {rating.instance!r}.")
-            return exchange.question
-    return ""
-
 
 _AGENT = "/api/v1/agents/{agent}"
 _DIGITS = 9
@@ -203,7 +149,54 @@ async def _take_result(call: _Call) -> Response:
 
 
 async def _feedback(call: _Call) -> Response:
-    return await submit(call.svc, call.caller, await call.body(wire.Feedback))
+    svc, caller, feedback = call.svc, call.caller, await call.body(wire.Feedback)
+    agent = agents.find_agent(svc, caller, feedback.agent_id) if feedback.agent_id else None
+    # Recif's dashboard sends "pending" until it has learnt the trace's id.
+    untraced = feedback.trace_id in ("", "pending")
+    trace_id = feedback.conversation_id if untraced else feedback.trace_id
+    check_name("trace_id", trace_id)
+    rating = pb.SubmitFeedbackRequest(
+        trace_id=trace_id or new_id("feedback"),
+        value=feedback.value,
+        scale=_scale(feedback),
+        comment=feedback.comment,
+        instance=feedback.agent_id,
+        input=feedback.input,
+        answer=feedback.answer,
+    )
+    traced, appended = None, False
+    lacks_question = is_negative(rating.value, rating.scale) and not rating.input.strip()
+    if lacks_question and not (traced := await _traced_answer(svc, caller, rating)):
+        rating.input = feedback.comment.strip()
+    if traced or rating.input.strip() or not lacks_question:
+        item = await record_rating(svc, caller, rating, traced)
+        # An item that is not open has already been decided by a reviewer.
+        if agent and item and item.state == pb.REVIEW_STATE_OPEN:
+            question = item.input.strip()
+            appended = await agents.add_question(svc, agent, rating.trace_id, question, conversation=untraced)
+    reply = {"status": "recorded", "trace_id": trace_id, "name": feedback.name, "value": feedback.value}
+    return JSONResponse(reply | {"proxied": bool(tracking_uri()), "dataset_appended": appended}, 201)
+
+
+def _scale(feedback: Feedback) -> pb.FeedbackScale.ValueType:
+    """Infer a rating's scale, which Recif does not send. A 1 is one star, or a thumbs-up from a human."""
+    if not 0 <= feedback.value <= 5:
+        raise InvalidInput(f"value is {feedback.value:g}. Give 0 to 1, or 1 to 5.")
+    stars = feedback.value > 1 or (feedback.value == 1 and feedback.source.lower() != "human")
+    return pb.FEEDBACK_SCALE_FIVE if stars else pb.FEEDBACK_SCALE_UNIT
+
+
+async def _traced_answer(
+    svc: Services, caller: Caller, rating: pb.SubmitFeedbackRequest
+) -> TracedAnswer | None:
+    """Read the rated trace, if there is one. If MLflow is down this raises, so the caller tries again."""
+    if tracking_uri():
+        with suppress(NotFound, UnreadableTrace):
+            traced = await look_up_once_sent(svc, caller, rating)
+            if rating.instance not in ("", traced.instance):
+                raise InvalidInput(f"The trace belongs to another agent than {rating.instance!r}.")
+            return traced
+    return None
 
 
 async def _control(call: _Call) -> Response:

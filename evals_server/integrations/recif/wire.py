@@ -1,7 +1,4 @@
-"""The bodies that Recif's clients send.
-
-Our results in Recif's shapes.
-"""
+"""The request bodies that Recif's clients send, and our results in the shapes that they read."""
 
 import json
 import secrets
@@ -23,14 +20,19 @@ from evals_server.integrations.recif.evaluations import Outcome, outcome_of
 from evals_server.store.agents import Heading, Ticket
 from evals_server.store.releases import Release
 
+Json = dict[str, Any]
 
-def _fit_to_send_back(cases: object) -> object:
-    """JSON can spell half an emoji or an endless number, and no reply can hold those."""
+TEAM = "default"
+_CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+
+
+def _as_strict_json(cases: object) -> object:
+    """Mend lone surrogates and refuse infinite numbers, since the cases are sent back in replies."""
     return json.loads(well_formed(json.dumps(cases, ensure_ascii=False, allow_nan=False)))
 
 
 # Cases are validated as a dataset's rows are, so they can hold any field of a row.
-Cases = Annotated[list[dict[str, Any]], AfterValidator(_fit_to_send_back)]
+Cases = Annotated[list[dict[str, Any]], AfterValidator(_as_strict_json)]
 
 
 class NewDataset(Body):
@@ -73,12 +75,6 @@ class Feedback(Body):
     agent_id: Text = ""
     input: Text = ""
     answer: Text = ""
-
-
-Json = dict[str, Any]
-
-TEAM = "default"
-_CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 
 def ulid(prefix: str) -> str:
@@ -154,7 +150,7 @@ def result(ticket: Ticket, ended: Run) -> Json:
 
 
 def comparison(a: Json, b: Json) -> Json:
-    """A metric that one run lacks has no winner, and no say in the overall one."""
+    """Compare two runs. A metric that only one of them has does not count towards the winner."""
     first, second = a["aggregate_scores"], b["aggregate_scores"]
     metrics, differences = {}, []
     for key in sorted(first | second):
@@ -176,7 +172,7 @@ def comparison(a: Json, b: Json) -> Json:
 
 
 def releases(instance: str, known: list[Release]) -> list[Json]:
-    """`known` has the newest first."""
+    """Describe an agent's releases, which `known` lists newest first."""
     current = next((release for release in known if release.allowed), None)
     replies = []
     for release in known:
