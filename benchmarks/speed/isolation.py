@@ -10,13 +10,13 @@ import subprocess
 import sys
 
 _MARKER = "EVALS_BENCHMARK_ISOLATED"
-_ENTER = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+ENTER = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def isolate() -> bool:
     """Starts this program again in a new namespace, where this returns True. False if none can be made."""
     if os.environ.get(_MARKER):
         return True
-    if shutil.which("unshare") and not subprocess.run([*_ENTER, "true"], capture_output=True).returncode:
-        os.execvpe("unshare", [*_ENTER, sys.executable, *sys.orig_argv[1:]], {**os.environ, _MARKER: "1"})
+    if shutil.which("unshare") and not subprocess.run([*ENTER, "true"], capture_output=True).returncode:
+        os.execvpe("unshare", [*ENTER, sys.executable, *sys.orig_argv[1:]], {**os.environ, _MARKER: "1"})
     return False
