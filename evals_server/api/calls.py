@@ -21,7 +21,7 @@ from starlette.responses import JSONResponse
 from evals_server.api.metrics import Metrics
 from evals_server.core.caller import Caller
 from evals_server.core.errors import EvalsError, Unavailable
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import redact, secret_scope
 from evals_server.core.wire import to_json
 from evals_server.integrations.inbound import TooLarge
 from evals_server.jobs.context import Services
@@ -113,19 +113,22 @@ class Calls:
         call, began = Call(name), time.monotonic()
         _current.set(call)
         timer = asyncio.timeout_at(self._deadline)
-        try:
-            async with timer:
-                self._timers.add(timer)
-                yield call
-        except asyncio.CancelledError:
-            call.code = "CANCELLED"
-            raise
-        except Exception as error:
-            call.error = _explain(error, call, stopping=timer.expired())
-            call.code = call.error.code
-        finally:
-            self._timers.discard(timer)
-            self._record(transport, call, time.monotonic() - began)
+        with secret_scope():
+            try:
+                async with timer:
+                    self._timers.add(timer)
+                    yield call
+            except asyncio.CancelledError:
+                call.code = "CANCELLED"
+                raise
+            except Exception as error:
+                call.error = _explain(error, call, stopping=timer.expired())
+                call.code = call.error.code
+                # The error is sent after the call's secrets have been forgotten.
+                call.error.args = (redact(str(call.error)),)
+            finally:
+                self._timers.discard(timer)
+                self._record(transport, call, time.monotonic() - began)
 
     def _record(self, transport: str, call: Call, seconds: float) -> None:
         self.metrics.count_call(transport, call.name, call.code, seconds)

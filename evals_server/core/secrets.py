@@ -1,32 +1,51 @@
 """Keeps secrets out of the store, logs, reports and errors, even when an app echoes them.
 
-Whoever reads a secret registers it here, and text is redacted where it leaves the process.
+Whoever reads a secret registers it here, and text is redacted where it leaves the process. The operator's
+own keys are masked for as long as the process lives. Whatever may have come from a caller is masked only
+within its `secret_scope`, which is one job or one call, so that it never changes the text of another.
 """
 
+import hashlib
 import json
 import re
+import string
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from urllib.parse import quote, quote_plus
 
 MASK = "[redacted]"
 
-# Dummy keys such as "none" are common, and masking them inside other words would only garble answers.
-_WHOLE_WORD_BELOW = 8
 _IGNORED_BELOW = 4
+_WHOLE_WORD_BELOW = 8
+"""A shorter secret is masked only where it stands alone, since it may also be a part of ordinary words."""
 
-_forms: set[str] = set()
-_pattern: re.Pattern[str] | None = None
+# Switches, names of schemes, and what people type where a key is required but never checked.
+_HARMLESS = re.compile(
+    r"true|false|none|null|auto|default|enabled|disabled|required|optional|anonymous|public|redacted"
+    r"|basic|bearer|digest|negotiate|ntlm|token|oauth2?|oidc|saml|api[-_]?key|empty|dummy|unused",
+    re.IGNORECASE,
+)
+# No word or number looks like this: letters mixed with digits, several joined words, or a very long run.
+_KEY = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\S{8,}|(?=.*[-_+/=])(?=.*[A-Za-z])\S{12,}|\S{24,}")
+_KEY_PREFIX = re.compile(r"[A-Za-z]{2,4}[-_]|")
 
 
-def register_secret(secret: str) -> None:
-    """Masks `secret` from now on, also as it looks inside JSON and URLs."""
-    global _pattern
-    secret = secret.strip()
-    if len(secret) < _IGNORED_BELOW or secret in _forms:
-        return
-    escaped = json.dumps(secret)[1:-1]
-    _forms.update((secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)))
-    longest_first = sorted(_forms, key=len, reverse=True)
-    _pattern = re.compile("|".join(_expression(form) for form in longest_first))
+class _Secrets:
+    """A set of secrets. Its state is replaced and never changed, so threads may read it at any time."""
+
+    def __init__(self) -> None:
+        self._forms: frozenset[str] = frozenset()
+        self.pattern: re.Pattern[str] | None = None
+
+    def add(self, secret: str) -> None:
+        secret = secret.strip()
+        if len(secret) < _IGNORED_BELOW or secret in self._forms or _HARMLESS.fullmatch(secret):
+            return
+        escaped = json.dumps(secret)[1:-1]
+        in_urls = (quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace"))
+        self._forms |= {secret, escaped, escaped.replace("/", "\\/"), *in_urls}
+        self.pattern = re.compile("|".join(map(_expression, sorted(self._forms, key=len, reverse=True))))
 
 
 def _expression(form: str) -> str:
@@ -34,11 +53,84 @@ def _expression(form: str) -> str:
     return literal if len(form) >= _WHOLE_WORD_BELOW else rf"(?<!\w){literal}(?!\w)"
 
 
+_operators = _Secrets()
+# The operator's come first, so that a caller's secret cannot break up a key by overlapping it.
+_scopes: ContextVar[tuple[_Secrets, ...]] = ContextVar("secret_scopes", default=(_operators,))
+
+
+@contextmanager
+def secret_scope() -> Iterator[None]:
+    """Holds the scoped secrets of one job or call, which are forgotten when it ends.
+
+    Tasks that start inside the block, such as reports, keep the scope until they end, and so does
+    `asyncio.to_thread`. Other threads do not see it, so redact what they return.
+    """
+    outer = _scopes.get()
+    _scopes.set((*outer, _Secrets()))
+    try:
+        yield
+    finally:
+        _scopes.set(outer)
+
+
+def register_secret(secret: str) -> None:
+    """Masks one of the operator's own keys from now on, also as it looks inside JSON and URLs."""
+    _operators.add(secret)
+
+
+def register_scoped_secret(secret: str) -> None:
+    """Masks a secret that a caller may have chosen, in the current scope, or for good outside any."""
+    _scopes.get()[-1].add(secret)
+
+
 def redact(text: str) -> str:
-    """Call this before shortening a text: half a secret is not recognised."""
-    return _pattern.sub(MASK, text) if _pattern else text
+    """Masks every known secret. Call it before shortening a text, since half a secret is not recognised."""
+    return _replace(text, MASK)
+
+
+def redact_keys(text: str) -> str:
+    """Masks only the secrets that cannot be ordinary words, for text that a person wrote."""
+    return _replace_keys(text, lambda key: MASK)
+
+
+def disguise_keys(text: str) -> str:
+    """Swaps each key for a made-up one of the same shape, for text that a judge is to score.
+
+    The judge can still see that an answer gives a key away, and whether two texts hold the same one.
+    A secret that could be an ordinary word stays, since the text would mean something else without it.
+    """
+    return _replace_keys(text, _stand_in)
+
+
+def _replace(text: str, replacement: str | Callable[[re.Match[str]], str]) -> str:
+    for secrets in _scopes.get():
+        if secrets.pattern:
+            text = secrets.pattern.sub(replacement, text)
+    return text
+
+
+def _replace_keys(text: str, replacement: Callable[[str], str]) -> str:
+    def replace_word(word: re.Match[str]) -> str:
+        return replacement(word[0]) if _KEY.fullmatch(word[0]) else word[0]
+
+    # A secret of several words, such as "Bearer KEY", may hold a key without being one.
+    return _replace(text, lambda secret: re.sub(r"\S+", replace_word, secret[0]))
+
+
+def _stand_in(key: str) -> str:
+    kept = prefix.end() if (prefix := _KEY_PREFIX.match(key)) else 0
+    noise = hashlib.shake_256(key.encode(errors="replace")).digest(len(key))
+    return key[:kept] + "".join(map(_of_the_same_kind, key[kept:], noise))
+
+
+def _of_the_same_kind(character: str, choice: int) -> str:
+    if not character.isalnum():
+        return character
+    letters = string.ascii_uppercase if character.isupper() else string.ascii_lowercase
+    kind = string.digits if character.isdigit() else letters
+    return kind[choice % len(kind)]
 
 
 def public_url(url: str) -> str:
-    """The address without its credentials, query or fragment."""
+    """Returns the address without its credentials, query or fragment."""
     return re.sub(r"(?<=//)[^/]*@", "", re.split(r"[?#]", url, maxsplit=1)[0], count=1)

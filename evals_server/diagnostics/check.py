@@ -10,10 +10,11 @@ from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, Model
 from evals_server.config.sides import resolve_side
 from evals_server.config.suite_rows import load_rows
 from evals_server.config.suites import Suite
-from evals_server.core.errors import EvalsError, FailedPrecondition
+from evals_server.core.errors import EvalsError, FailedPrecondition, NotFound
 from evals_server.core.rows import Answer, Message, Row
-from evals_server.core.secrets import public_url, redact
+from evals_server.core.secrets import MASK, public_url, redact
 from evals_server.core.text import count, one_line
+from evals_server.datasets.folder import REVIEWED
 from evals_server.engine.results import scored
 from evals_server.integrations.mlflow.client import load_prompt
 from evals_server.jobs.context import Services
@@ -39,6 +40,7 @@ _ADVICE = {
     "HTTP 405": "Point the target's `url` at the path that takes a POST.",
     "HTTP 422": "Make the target's `request` the JSON that the app takes.",
 }
+_MASKED = f"A word was taken for a secret and stored as {MASK}. Write it back in these rows:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,8 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
             return
         target = resolve_side(suite, "run", url=url, trusted=lambda _: True).settings
         yield (dataset := await asyncio.to_thread(_check_rows, rows, target))
+        if damaged := [row.id for row in (*rows, *await _reviewed_rows(svc, suite)) if _was_masked(row)]:
+            yield Finding("warn", part, f"{_MASKED} {one_line(', '.join(damaged), 500)}")
         part, limited = "scorers", set(map(metric_of, suite.thresholds))
         for scorer in suite.scorers:
             if missing := scorer.missing_dependency():
@@ -103,6 +107,17 @@ def _check_rows(rows: Sequence[Row], target: TargetSettings) -> Finding:
             return Finding("error", "dataset", f"Row {row.id!r} cannot be asked: {error}")
     answered = sum(bool(row.expected) for row in rows)
     return Finding("ok", "dataset", f"{count(len(rows), 'question')}, {answered:,} with an expected answer")
+
+
+async def _reviewed_rows(svc: Services, suite: Suite) -> list[Row]:
+    try:
+        return await svc.folder.read(f"{suite.name}/{REVIEWED}")
+    except NotFound:
+        return []
+
+
+def _was_masked(row: Row) -> bool:
+    return any(MASK in text for text in (row.input, *row.expected, *(turn.content for turn in row.messages)))
 
 
 def _check_answer(target: TargetSettings, row: Row, answer: Answer) -> Finding:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
-from evals_server.core.secrets import register_secret
+from evals_server.core.secrets import register_scoped_secret, register_secret
 from evals_server.core.settings import Price, Settings
 from evals_server.http.addresses import check_url
 
@@ -17,6 +17,9 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _SECRET_NAME = re.compile(
     r"auth(?!or$)|key(?!word)|token(?!s|iz)|secret|passw|cookie|credential|^sig|^code$", re.IGNORECASE
+)
+_DESCRIBES_A_SECRET = re.compile(
+    r"(type|mode|method|scheme|provider|version|enabled|required)$", re.IGNORECASE
 )
 _KEY_BYTES = 16 * limits.KB
 
@@ -35,7 +38,7 @@ def fits_header(value: str) -> bool:
 
 def names_secret(name: str) -> bool:
     """Whether a header or a query parameter of this name is likely to hold one."""
-    return _SECRET_NAME.search(name) is not None
+    return _SECRET_NAME.search(name) is not None and not _DESCRIBES_A_SECRET.search(name)
 
 
 class Access(Settings):
@@ -51,7 +54,7 @@ class Access(Settings):
     @classmethod
     def _is_a_name(cls, name: str | None) -> str | None:
         if name and not (name.isascii() and name.isidentifier()):
-            register_secret(name)
+            register_scoped_secret(name)
             raise ValueError("write the name of an environment variable, such as MY_API_KEY, not the key.")
         return name
 
@@ -81,7 +84,8 @@ class Access(Settings):
             source, key = f"The variable {self.api_key_env} (api_key_env)", os.getenv(self.api_key_env, "")
         else:
             return ""
-        return usable_key(key, source)
+        register_secret(key := usable_key(key, source))
+        return key
 
 
 def usable_key(key: str, source: str) -> str:
@@ -90,7 +94,7 @@ def usable_key(key: str, source: str) -> str:
         raise InvalidInput(f"{source} is unset or empty. Put the key in it, or remove the setting.")
     if len(key) >= _KEY_BYTES or not (key.isascii() and key.isprintable()):
         raise InvalidInput(f"{source} does not hold a key. It must be one line of plain ASCII.")
-    register_secret(key)
+    register_scoped_secret(key)
     return key
 
 

@@ -25,7 +25,7 @@ from yarl import URL
 from evals_server import __version__
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
-from evals_server.core.secrets import public_url, register_secret
+from evals_server.core.secrets import public_url, register_scoped_secret
 from evals_server.http.access import Access, names_secret
 from evals_server.http.addresses import LINK_LOCAL, is_link_local, proxy_for
 from evals_server.http.event_stream import DONE, EventStream
@@ -74,9 +74,9 @@ class Endpoint:
         self._headers = self._current_headers()
         for name, value in (*self._fixed.items(), *url.query.items()):
             if names_secret(name):
-                register_secret(value)
+                register_scoped_secret(value)
                 # An app may echo the token without its scheme.
-                register_secret(value.rpartition(" ")[2])
+                register_scoped_secret(value.rpartition(" ")[2])
 
     async def send(
         self,
@@ -213,8 +213,8 @@ def _basic_credentials(url: URL) -> str:
     if not (url.user or url.password):
         return ""
     encoded = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
-    register_secret(url.password or url.user or "")
-    register_secret(encoded)
+    register_scoped_secret(url.password or url.user or "")
+    register_scoped_secret(encoded)
     return encoded
 
 

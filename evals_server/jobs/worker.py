@@ -16,7 +16,7 @@ from evals_api.v1.results_pb2 import (
 )
 from evals_server.core.errors import EvalsError, InvalidAppFile
 from evals_server.core.logs import current_job
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import redact, secret_scope
 from evals_server.core.text import shorten, well_formed
 from evals_server.core.wire import Subject, runs_of
 from evals_server.jobs.conduct import conduct
@@ -39,6 +39,11 @@ _OVERDUE = (
 async def execute(svc: Services, job_id: str) -> None:
     """Safe to call at any time: it asks only what the job lacks, and any earlier worker is fenced off."""
     current_job.set(job_id)
+    with secret_scope():
+        await _execute(svc, job_id)
+
+
+async def _execute(svc: Services, job_id: str) -> None:
     # A job that was queued again because of an outage may be back in its first worker's hands by now.
     if (job := await jobs.claim(svc.db, job_id, by_force=svc.queue is None)) is None:
         return

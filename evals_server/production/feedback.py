@@ -15,7 +15,7 @@ from evals_server.core.caller import Caller, matches
 from evals_server.core.errors import EvalsError, InvalidInput, NotFound, PermissionDenied
 from evals_server.core.limits import NAME_CHARS
 from evals_server.core.names import check_name, new_id
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import redact_keys
 from evals_server.core.text import fingerprint, shorten
 from evals_server.integrations.mlflow.client import Mlflow, tracking_uri
 from evals_server.integrations.mlflow.spans import QUESTION_CHARS, Exchange
@@ -130,7 +130,7 @@ async def record_rating(
     stored = None
     if negative:
         if request.input.strip():
-            exchange = Exchange(redact(request.input), redact(request.answer))
+            exchange = Exchange(redact_keys(request.input), redact_keys(request.answer))
             traced = TracedAnswer(exchange, svc.config.suite(instance=request.instance), request.instance)
         traced = traced or await look_up_once_sent(svc, caller, request)
         item = new_item(
@@ -184,7 +184,7 @@ def new_item(trace_id: str, suite: str, instance: str, exchange: Exchange, comme
         messages=[ChatMessage(role=turn.role, content=turn.content) for turn in exchange.messages],
         answer=shorten(exchange.answer, _ANSWER_CHARS),
         contexts=[shorten(passage, _PASSAGE_CHARS) for passage in exchange.passages[:_PASSAGES]],
-        comment=shorten(redact(comment), _COMMENT_CHARS),
+        comment=shorten(redact_keys(comment), _COMMENT_CHARS),
         state=pb.REVIEW_STATE_OPEN,
     )
     item.created_at.GetCurrentTime()
@@ -252,7 +252,7 @@ async def _copy_to_trace(
         source_type="HUMAN",
         source=new_id("rating"),
         value=not negative if scale == pb.FEEDBACK_SCALE_THUMBS else request.value,
-        rationale=shorten(redact(request.comment), _COMMENT_CHARS),
+        rationale=shorten(redact_keys(request.comment), _COMMENT_CHARS),
         metadata={"scale": SCALE_NAMES[scale], "token": caller.name},
     )
     try:

@@ -12,7 +12,6 @@ from evals_server.core.limits import PAGE_BYTES
 from evals_server.core.names import check_name
 from evals_server.core.paging import Page
 from evals_server.core.rows import Message, Row
-from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint
 from evals_server.datasets.folder import REVIEWED
 from evals_server.integrations.mlflow.spans import QUESTION_CHARS
@@ -40,10 +39,10 @@ async def list_items(svc: Services, caller: Caller, request: pb.ListItemsRequest
 
 async def accept_item(svc: Services, caller: Caller, request: pb.AcceptItemRequest) -> pb.AcceptItemResponse:
     """Make an item a test. A second accept changes nothing, and returns the item as the first left it."""
-    expected = redact(request.expected.strip())
+    expected = request.expected.strip()
     if not expected:
         raise InvalidInput("expected is required. Give the answer that the app should have given.")
-    reworded = redact(request.input.strip())
+    reworded = request.input.strip()
     for field, text in (("expected", expected), ("input", reworded)):
         if len(text) > _TEXT_CHARS:
             raise InvalidInput(f"{field} has {len(text):,} characters. The limit is {_TEXT_CHARS:,}.")

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import Field
 
 from evals_server.core.rows import Answer, Row, ToolCall
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import disguise_keys
 from evals_server.core.text import fingerprint
 from evals_server.judges.base import Prompt
 from evals_server.judges.replies import is_quoted
@@ -81,8 +81,8 @@ def call_text(call: ToolCall) -> str:
 
 
 def sanitise(text: str) -> str:
-    """Mask secrets, and break up tokens such as <|im_end|>, which some servers take as a turn's end."""
-    return redact(text).replace("<|", "< |").replace("<｜", "< ｜")
+    """Disguise keys, and break up tokens such as <|im_end|>, which some servers take as a turn's end."""
+    return disguise_keys(text).replace("<|", "< |").replace("<｜", "< ｜")
 
 
 def render(sections: Sequence[Section]) -> str:

@@ -12,7 +12,7 @@ from ragas.embeddings.base import BaseRagasEmbedding
 from ragas.llms.base import InstructorBaseRagasLLM
 from ragas.metrics import collections
 
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import disguise_keys
 from evals_server.judges.base import Prompt
 from evals_server.scorers.base import Context
 from evals_server.scorers.grading import DATA_NOT_INSTRUCTIONS, sanitise
@@ -43,7 +43,7 @@ class _Bridge:
         return reply
 
     async def aembed_texts(self, texts: Sequence[str]) -> list[list[float]]:
-        return await self._context.judge.embed([redact(text) for text in texts], self._context.usage)
+        return await self._context.judge.embed([disguise_keys(text) for text in texts], self._context.usage)
 
     async def aembed_text(self, text: str) -> list[float]:
         return (await self.aembed_texts([text]))[0]

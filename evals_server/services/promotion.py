@@ -15,7 +15,7 @@ from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput
 from evals_server.core.names import check_name, new_id
 from evals_server.core.paging import Page
-from evals_server.core.secrets import public_url, redact
+from evals_server.core.secrets import public_url, redact, redact_keys
 from evals_server.core.text import count, one_line
 from evals_server.jobs.context import Services
 from evals_server.jobs.submit import check_deployment
@@ -92,7 +92,7 @@ async def override_promotion(
         evaluation_id=result.id,
         verdict=result.verdict,
         actor=request.actor.strip(),
-        reason=redact(reason),
+        reason=redact_keys(reason),
         token=caller.name,
     )
     entry.deployment.url = redact(public_url(deployment.url))

@@ -35,7 +35,10 @@ class StoredJudgeCache:
         return await asyncio.shield(self._wanted[key])
 
     async def put(self, key: str, reply: str) -> None:
-        self._unsaved[key] = redact(reply)
+        # A reply that quotes a secret cannot be stored, and once masked it is no longer the judge's reply.
+        if redact(reply) != reply:
+            return
+        self._unsaved[key] = reply
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
 

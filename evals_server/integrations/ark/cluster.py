@@ -15,7 +15,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound, PermissionDenied, Unavailable
-from evals_server.core.secrets import register_secret
+from evals_server.core.secrets import register_scoped_secret
 from evals_server.http.rest import Refused, Rest
 from evals_server.integrations.inbound import B, Body, Text, validated
 
@@ -47,7 +47,7 @@ class Kubernetes(Rest):
             token = (await asyncio.to_thread((account_folder() / "token").read_text)).strip()
         except (OSError, ValueError) as error:
             raise Unavailable(f"The service account's token cannot be read: {error}.") from None
-        register_secret(token)
+        register_scoped_secret(token)
         self._headers["Authorization"] = f"Bearer {token}"
         return await super().__aenter__()
 
@@ -110,7 +110,7 @@ class Cluster:
         return base64.b64decode(entries[ref.key]).decode(errors="replace").strip()
 
     async def secret(self, value: Value, namespace: str) -> str:
-        register_secret(text := await self.resolve(value, namespace))
+        register_scoped_secret(text := await self.resolve(value, namespace))
         return text
 
     async def _get(self, group: str, plural: str, namespace: str, name: str) -> dict[str, Any]:

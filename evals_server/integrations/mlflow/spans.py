@@ -8,7 +8,7 @@ from typing import Any
 from evals_server.core.errors import FailedPrecondition
 from evals_server.core.limits import ROW_BYTES
 from evals_server.core.rows import Message, ToolCall
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import redact_keys
 from evals_server.core.text import well_formed
 
 QUESTION_CHARS = ROW_BYTES // 10
@@ -134,7 +134,7 @@ def _text(value: Any, keys: Sequence[str], depth: int = 0) -> str | None:
     if isinstance(value, list):
         # Parts of one message, or a stream's chunks, are joined.
         parts = [text for item in value if (text := _text(item, keys, depth + 1)) is not None]
-        return redact("".join(parts)) if parts else None
+        return redact_keys("".join(parts)) if parts else None
     if isinstance(value, dict) and value.get("type") not in ("reasoning", "thinking"):
         for key in keys:
             inner = value.get(key)
@@ -161,4 +161,4 @@ def _json(value: object) -> str:
 
 
 def _clean(text: str) -> str:
-    return redact(well_formed(text))
+    return redact_keys(well_formed(text))
