@@ -7,6 +7,7 @@ import asyncio
 import errno
 import math
 import os
+import re
 import socket
 from base64 import b64encode
 from collections.abc import Mapping
@@ -29,7 +30,16 @@ from evals_server.core.secrets import public_url, register_scoped_secret
 from evals_server.http.access import Access, names_secret
 from evals_server.http.addresses import LINK_LOCAL, is_link_local, proxy_for
 from evals_server.http.event_stream import DONE, EventStream
-from evals_server.http.failures import CallFailed, TimedOut, TooLarge, excerpt, is_transient, retry_after
+from evals_server.http.failures import (
+    CallFailed,
+    Throttled,
+    TimedOut,
+    TooLarge,
+    excerpt,
+    is_transient,
+    raise_if_throttled,
+    retry_after,
+)
 from evals_server.http.pool import Pool
 
 _STALE_WITHIN = 1.0
@@ -37,6 +47,12 @@ _STALE_WITHIN = 1.0
 _ERROR_BYTES = 64 * limits.KB
 _SLICE_BYTES = 16 * limits.KB
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+# Not every name with "cache" in it: a hit in a cache of prompts or embeddings still gives a fresh answer.
+_CACHE_HEADER = re.compile(
+    r"(x-)?((cf|cf-aig|cdn|edge|vercel|nextjs|proxy|nginx|fastcgi|varnish|apisix|kong|gateway|helicone|portkey"
+    r"|litellm|openrouter|fastapi|ai|llm|semantic|response|from)-)?cached?(-(status|hit|result))?"
+)
+_CACHE_HIT = re.compile(r"hit(?![\w-])|\b(stale|updating|revalidated)\b|^(true|1)$", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -45,6 +61,8 @@ class Reply:
     stream: EventStream | None
     """In place of `body`, if the reply came as events."""
     latency_ms: float
+    cached: bool = False
+    """The reply's headers say that it came from a cache."""
 
     @property
     def is_large(self) -> bool:
@@ -132,7 +150,9 @@ class Endpoint:
                     break
         if stream is not None:
             stream.close()
-        return Reply(b"".join(chunks), stream, (perf_counter() - start) * 1000)
+        body, seconds = b"".join(chunks), perf_counter() - start
+        raise_if_throttled(body)
+        return Reply(body, stream, seconds * 1000, _came_from_a_cache(response.headers, seconds))
 
     def _headers_with(self, more: Mapping[str, str] | None) -> CIMultiDict[str]:
         headers = self._headers
@@ -198,15 +218,36 @@ async def _refusal(response: aiohttp.ClientResponse) -> CallFailed:
     while len(body) < _ERROR_BYTES and (chunk := await response.content.readany()):
         body += chunk
     after = retry_after(response.headers)
+    if status == 429:
+        return Throttled(body, after)
     message = f"HTTP {status}" + (f" (retry after {after:g} s)" if after else "")
     if 300 <= status < 400:
         location = excerpt(public_url(response.headers.get("Location", "")))
         message += f": a redirect to {location}, which is not followed. Use the final address."
     elif body:
         message += f": {excerpt(body)}"
-    # OpenAI also answers 429 to an account that is out of credit, which no wait mends.
-    transient = is_transient(status) and b'"insufficient_quota"' not in body
-    return CallFailed(message, status=status, transient=transient, after=after)
+    return CallFailed(message, status=status, transient=is_transient(status), after=after)
+
+
+def _came_from_a_cache(headers: Mapping[str, str], seconds: float) -> bool:
+    """Says whether a cache of whole replies served this one, which took `seconds` to arrive."""
+    for name, value in headers.items():
+        name = name.lower()
+        if name == "age":
+            # A proxy may count the time that the app took to answer as the age of a fresh reply.
+            hit = value.isdecimal() and float(value) > seconds + 0.5
+        elif "cache" not in name:
+            continue
+        elif name == "cache-status":
+            # RFC 9211, in which `fwd=stale` means that the request was passed on.
+            hit = bool(re.search(r";\s*hit(=\?1)?\s*([;,]|$)", value)) or value.lower() == "hit"
+        elif name == "x-litellm-cache-key":
+            hit = value not in ("", "None")
+        else:
+            hit = bool(_CACHE_HEADER.fullmatch(name) and _CACHE_HIT.search(value))
+        if hit:
+            return True
+    return False
 
 
 def _basic_credentials(url: URL) -> str:

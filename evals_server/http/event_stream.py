@@ -4,7 +4,7 @@ import json
 from codecs import BOM_UTF8
 
 from evals_server.core import limits
-from evals_server.http.failures import CallFailed, excerpt
+from evals_server.http.failures import CallFailed, excerpt, raise_if_throttled
 
 DONE = "[DONE]"
 _HEARTBEATS = (b"ping", b"heartbeat", b"keepalive", b"keep-alive")
@@ -63,6 +63,7 @@ class EventStream:
             self._name, self._data = b"", []
 
     def _dispatch(self, name: bytes, data: bytes) -> None:
+        raise_if_throttled(data)
         if name == b"error":
             raise CallFailed(f"the stream reported an error: {excerpt(data)}", transient=True)
         self.done = name in self._ends or data in self._ends

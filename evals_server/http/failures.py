@@ -4,8 +4,10 @@ When and how long to wait before trying again, whichever HTTP client made the ca
 """
 
 import asyncio
+import json
 import math
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
@@ -17,6 +19,18 @@ from evals_server.core.text import one_line, well_formed
 
 _QUOTED_CHARS = 500
 _SEARCHED_CHARS = 64_000
+
+# OpenAI also answers 429 to an account that is out of credit, and Google when the day's quota is spent.
+_NOT_RENEWED_SOON = re.compile(r'"insufficient_quota"|"quotaId":\s*"\w{0,99}PerDay')
+_RATE_LIMIT = re.compile(r"quota|rate.?limit|per.?min|resource.?exhausted|too.?many|throttl", re.IGNORECASE)
+_THROTTLING_CODES = re.compile(r"429|rate_limit(_error|_exceeded|ed)?|resource_exhausted|too_many_requests")
+_UNITS = {"ms": 0.001, "milli": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_AMOUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,12})?) ?(ms|milli|s|m|h)?")
+# Such as Google's `"retryDelay": "34s"`, OpenAI's "try again in 1m3s" and Azure's "retry after 20 seconds".
+_ASKS_TO_WAIT = re.compile(
+    r"(?:retry.?(?:delay|after|in)|try again (?:in|after))(?:_?(ms)|_?s[a-z]{0,6})?[\\\"':= ]{1,8}"
+    rf"((?:{_AMOUNT.pattern}){{1,3}})"
+)
 
 
 class CallFailed(Exception):
@@ -36,6 +50,22 @@ class TimedOut(CallFailed):
         super().__init__(f"no whole reply within the timeout of {seconds:g} s", transient=True)
 
 
+class Throttled(CallFailed):
+    """The server refused the call for its rate, with a 429 or with an error in a 200 that says the same."""
+
+    def __init__(self, body: bytes, after: float | None = None) -> None:
+        text = body[:_SEARCHED_CHARS].decode(errors="replace")
+        after = _wait_in(text) if after is None else after
+        message = "HTTP 429" + (f" (retry after {after:g} s)" if after else "")
+        super().__init__(
+            f"{message}: {excerpt(body)}" if body else message,
+            status=429,
+            transient=not _NOT_RENEWED_SOON.search(text),
+            after=after,
+        )
+        self.names_a_limit = after is not None or bool(_RATE_LIMIT.search(text))
+
+
 class TooLarge(CallFailed):
     def __init__(self) -> None:
         super().__init__(f"the reply is larger than {limits.REPLY_BYTES // limits.MB} MB")
@@ -43,6 +73,32 @@ class TooLarge(CallFailed):
 
 def is_transient(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def raise_if_throttled(body: bytes) -> None:
+    """Finds a 429 in the JSON of a 200 or of an event, where gateways put it after sending the status."""
+    if b'"error"' not in body or len(body) > _SEARCHED_CHARS:
+        return
+    try:
+        reply = json.loads(body)
+    except (ValueError, RecursionError):
+        return
+    match reply:
+        case {"error": dict(error)} | [{"error": dict(error)}] | {"choices": [{"error": dict(error)}]}:
+            codes = [error.get(name) for name in ("code", "status", "type")]
+        case {"type": "error", "code": code} | {"response": {"error": {"code": code}}}:
+            codes = [code]
+        case _:
+            return
+    if any(isinstance(code, int | str) and _THROTTLING_CODES.fullmatch(str(code).lower()) for code in codes):
+        raise Throttled(body)
+
+
+def _wait_in(text: str) -> float | None:
+    """Returns the wait in seconds that the body of a refusal asks for."""
+    if not (asked := _ASKS_TO_WAIT.search(text.lower())):
+        return None
+    return sum(float(number) * _UNITS[unit or asked[1] or "s"] for number, unit in _AMOUNT.findall(asked[2]))
 
 
 def excerpt(reply: str | bytes) -> str:

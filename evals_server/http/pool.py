@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from evals_server.http.failures import LONGEST_WAIT, CallFailed, backoff
+from evals_server.http.failures import CallFailed, Throttled, backoff
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -58,6 +58,14 @@ class Pool:
 
 THROTTLE_RETRIES = 5
 _SHORTEST_STREAK = 4
+_QUOTA_SECONDS = 75.0
+"""How long a call waits for a quota that lets no refused call through. One per minute has renewed by then."""
+_PROBE_SECONDS = 4.0
+"""The longest pause between two tries during that wait. With jitter, the mean is three quarters of it."""
+
+
+def _is_worth_a_wait(failure: CallFailed) -> bool:
+    return failure.status == 429 and failure.transient and (failure.after or 0) <= _QUOTA_SECONDS
 
 
 class Limiter:
@@ -75,6 +83,13 @@ class Limiter:
         self._step = 1
         self._struggling = 0
         """Calls that were refused twice or more and are still trying."""
+        self._has_answered = False
+        self._out_of_quota = False
+        """A wait for the quota was in vain, so no call waits for it again until one has been answered."""
+        self._first_in_line = asyncio.Lock()
+        self._waited = 0.0
+        """Seconds spent waiting for the quota so far. It is the clock that `_renewed_at` is read from."""
+        self._renewed_at = 0.0
 
     @property
     def capacity(self) -> int:
@@ -115,27 +130,55 @@ class Limiter:
         refusals = 0
         try:
             while True:
-                await self.acquire()
                 try:
-                    result = await call()
+                    return await self._attempt(call, again=refusals > 0)
                 except CallFailed as failure:
-                    if failure.status != 429 or not failure.transient:
+                    if not _is_worth_a_wait(failure):
                         raise
-                    self._narrow()
-                    if refusals == THROTTLE_RETRIES or (failure.after or 0) > LONGEST_WAIT:
-                        raise
+                    if refusals == THROTTLE_RETRIES:
+                        return await self._outlast_quota(call, failure)
                     refusals += 1
                     self._struggling += refusals == 2
-                    wait = max(failure.after or 0, backoff(refusals))
-                else:
-                    if self._window is not None:
-                        self._widen(self._window)
-                    return result
-                finally:
-                    self.release()
-                await asyncio.sleep(wait)
+                    await asyncio.sleep(max(failure.after or 0, backoff(refusals)))
         finally:
             self._struggling -= refusals >= 2
+
+    async def _attempt(self, call: Callable[[], Awaitable[T]], *, again: bool) -> T:
+        await self.acquire()
+        try:
+            result = await call()
+        except CallFailed as failure:
+            if failure.status == 429 and failure.transient:
+                self._narrow()
+            raise
+        else:
+            self._has_answered, self._out_of_quota = True, False
+            if again:
+                self._renewed_at = self._waited
+            if self._window is not None:
+                self._widen(self._window)
+            return result
+        finally:
+            self.release()
+
+    async def _outlast_quota(self, call: Callable[[], Awaitable[T]], refusal: CallFailed) -> T:
+        """Waits for a quota to renew. Refused calls line up, and only the first keeps asking."""
+        has_a_quota = self._has_answered or (isinstance(refusal, Throttled) and refusal.names_a_limit)
+        if not has_a_quota or self._out_of_quota:
+            raise refusal
+        joined_at = self._waited
+        async with self._first_in_line:
+            while True:
+                try:
+                    return await self._attempt(call, again=True)
+                except CallFailed as failure:
+                    if not _is_worth_a_wait(failure):
+                        raise
+                    if self._waited - max(joined_at, self._renewed_at) >= _QUOTA_SECONDS:
+                        self._out_of_quota = True
+                        raise
+                    self._waited += max(failure.after or 0, _PROBE_SECONDS * 0.75)
+                    await asyncio.sleep(max(failure.after or 0, backoff(1, _PROBE_SECONDS)))
 
     def _narrow(self) -> None:
         # Refusals come back first, so the calls that stay in flight are those that the service took.

@@ -73,6 +73,7 @@ class LiveTarget:
             tool_calls,
             reply.latency_ms,
             calls=tally.requests,
+            cached=reply.cached,
             input_tokens=tokens.input if tokens else None,
             output_tokens=tokens.output if tokens else None,
             cost_usd=price.of(tokens.input, tokens.output) if price and tokens else None,
