@@ -6,12 +6,11 @@ from dataclasses import asdict
 import mlflow
 
 from evals_server.core.errors import Unavailable
-from evals_server.demo.apps import Reply
-from evals_server.demo.retrieval import Index
+from evals_server.demo.apps import Index, Reply
 
 
 def start_tracing() -> str:
-    """Returns the experiment's name."""
+    """Set MLflow up for tracing, and return the experiment's name."""
     # With its defaults, the client waits for minutes on a server that is down.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")

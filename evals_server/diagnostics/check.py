@@ -22,7 +22,7 @@ from evals_server.judges.base import Judge, JudgeFailed
 from evals_server.reporters.privacy import public_row
 from evals_server.reporters.wording import score_line
 from evals_server.scorers.panel import build_panel
-from evals_server.targets.connect import open_target
+from evals_server.targets.base import open_target
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.thresholds import metric_of
 

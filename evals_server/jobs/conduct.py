@@ -17,7 +17,7 @@ from evals_server.jobs.scoring import open_panel
 from evals_server.store import events, history
 from evals_server.store.events import Journal
 from evals_server.store.jobs import Job
-from evals_server.targets.connect import open_target
+from evals_server.targets.base import open_target
 from evals_server.verdict.changes import ranked_changes
 from evals_server.verdict.decision import Decision, decide
 from evals_server.verdict.rounds import next_round

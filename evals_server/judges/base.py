@@ -1,4 +1,4 @@
-"""What scorers may ask of a judge."""
+"""The interface through which scorers ask a judge."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class Prompt:
     schema: Mapping[str, Any]
     """The JSON Schema of the reply, sent as structured output where the server has it."""
     model: str | None = None
-    """In place of the judge's own."""
+    """The model to ask instead of the judge's default one."""
     sample: int = 0
-    """Tells apart deliberate repeats of one prompt, which the cache would otherwise collapse."""
+    """A number that tells deliberate repeats of a prompt apart, so that each has its own cache entry."""
 
 
 class Judge(Protocol):
@@ -31,21 +31,21 @@ class Judge(Protocol):
     def model(self) -> str: ...
 
     async def ask(self, prompt: Prompt, read: Callable[[dict[str, Any]], T], usage: ModelUsage) -> T:
-        """Returns `read` of the JSON object in the reply, and adds what it consumed to `usage`.
+        """Pass the JSON object in the judge's reply to `read`, and add the calls and tokens to `usage`.
 
         `read` raises ValueError to reject a reply, which is then asked again a bounded number of times.
         Only accepted replies are cached. Raises JudgeFailed.
         """
 
     async def write(self, messages: Sequence[Message], usage: ModelUsage) -> str:
-        """A plain completion, never cached. Raises JudgeFailed."""
+        """Return a free-text completion, which is never cached. Raises JudgeFailed."""
 
     async def embed(self, texts: Sequence[str], usage: ModelUsage) -> list[list[float]]:
-        """One vector for each text, from `embedding_model`. Raises JudgeFailed."""
+        """Return one vector for each text, from `embedding_model`. Raises JudgeFailed."""
 
 
 class JudgeCache(Protocol):
     async def get(self, key: str) -> str | None: ...
 
     async def put(self, key: str, reply: str) -> None:
-        """Returns at once; `get` sees the reply from then on."""
+        """Store the reply without waiting for the write. `get` returns it from then on."""

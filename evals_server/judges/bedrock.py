@@ -1,7 +1,4 @@
-"""boto3's clients for Bedrock, with replies bounded in size and time. All of this blocks.
-
-A judge's model on Amazon Bedrock. boto3 blocks, even to import, so all of it runs on threads.
-"""
+"""Calls a judge's model on Amazon Bedrock. boto3 blocks, even to import, so all of it runs on threads."""
 
 from __future__ import annotations
 
@@ -30,9 +27,134 @@ from evals_server.models.openai_chat import Completion, Tokens, read_tokens
 if TYPE_CHECKING:
     from mypy_boto3_bedrock_runtime import BedrockRuntimeClient
 
+T = TypeVar("T")
 
-class Clients:
-    """A client takes a tenth of a second to make, and threads may share it."""
+# Without a cap, each call reserves the model's maximum from the per-minute quota.
+MAX_TOKENS = 2048
+
+_INFERENCE = {
+    **{name: name for name in ("maxTokens", "temperature", "topP", "stopSequences")},
+    **{"max_tokens": "maxTokens", "top_p": "topP", "stop": "stopSequences"},
+}
+_TOP_LEVEL = ("guardrailConfig", "performanceConfig", "requestMetadata", "serviceTier")
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "guardrail_intervened": "content_filter",
+    "content_filtered": "content_filter",
+    "malformed_model_output": "error",
+    "malformed_tool_use": "error",
+}
+
+
+class BedrockBackend:
+    embedding_batch = 1
+
+    def __init__(self, settings: JudgeSettings, pool: Pool, threads: Executor) -> None:
+        self._settings = settings
+        self._clients = pool.shared(_ClientCache)
+        self._threads = threads
+
+    async def complete(self, request: ChatRequest) -> Completion:
+        arguments = converse_arguments(request)
+        return await self._call(lambda client: _read_reply(client.converse(**arguments)))
+
+    async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[Any], Tokens | None]:
+        cohere = "cohere." in model
+        body = {"texts": texts, "input_type": "search_query"} if cohere else {"inputText": texts[0]}
+
+        def invoke(client: BedrockRuntimeClient) -> tuple[list[Any], Tokens | None]:
+            reply = json.load(client.invoke_model(modelId=model, body=json.dumps(body))["body"])
+            vectors = reply["embeddings"] if cohere else [reply["embedding"]]
+            tokens = read_tokens({"input_tokens": reply.get("inputTextTokenCount")})
+            return list(vectors["float"] if isinstance(vectors, dict) else vectors), tokens
+
+        return await self._call(invoke)
+
+    async def _call(self, work: Callable[[BedrockRuntimeClient], T]) -> T:
+        loop = asyncio.get_running_loop()
+        client = await loop.run_in_executor(
+            self._threads, self._map_errors, lambda: self._clients.get(self._settings)
+        )
+        try:
+            # botocore's timeout is for each read, not for the call.
+            async with asyncio.timeout(self._settings.timeout):
+                return await loop.run_in_executor(self._threads, self._map_errors, lambda: work(client))
+        except TimeoutError:
+            raise TimedOut(self._settings.timeout) from None
+
+    def _map_errors(self, work: Callable[[], T]) -> T:
+        from botocore import exceptions, parsers
+
+        try:
+            return work()
+        except exceptions.ClientError as error:
+            raise _http_failure(error.response) from None
+        except exceptions.ReadTimeoutError:
+            raise TimedOut(self._settings.timeout) from None
+        except exceptions.NoRegionError:
+            raise CallFailed("no region is set. Set the judge's region, or AWS_REGION") from None
+        except exceptions.NoCredentialsError:
+            raise CallFailed("no AWS credentials were found. Set them as for the AWS CLI") from None
+        except exceptions.ParamValidationError as error:
+            # As if Bedrock had refused it, so that a boto3 too old for structured output does without.
+            raise CallFailed(excerpt(str(error)), status=400) from None
+        except exceptions.BotoCoreError as error:
+            transient = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
+            raise CallFailed(excerpt(str(error)), transient=transient) from None
+        except (parsers.ResponseParserError, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise CallFailed(f"the reply is not in Bedrock's form: {excerpt(repr(error))}") from None
+
+
+def converse_arguments(request: ChatRequest) -> dict[str, Any]:
+    turns = [message for message in request.messages if message.role != "system"]
+    arguments: dict[str, Any] = {
+        "modelId": request.model,
+        # Roles must alternate.
+        "messages": [
+            {"role": role, "content": [{"text": message.content} for message in run]}
+            for role, run in groupby(turns, lambda turn: "assistant" if turn.role == "assistant" else "user")
+        ],
+        "inferenceConfig": {"maxTokens": MAX_TOKENS},
+    }
+    if system := [{"text": message.content} for message in request.messages if message.role == "system"]:
+        arguments["system"] = system
+    for name, value in request.params.items():
+        if name in _INFERENCE:
+            arguments["inferenceConfig"][_INFERENCE[name]] = value
+        elif name in _TOP_LEVEL:
+            arguments[name] = value
+        else:
+            arguments.setdefault("additionalModelRequestFields", {})[name] = value
+    if request.schema is not None:
+        structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(request.schema)}}
+        arguments["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
+    return arguments
+
+
+def _read_reply(reply: Any) -> Completion:
+    blocks = reply["output"]["message"]["content"]
+    usage = reply.get("usage", {})
+    return Completion(
+        well_formed("".join(block.get("text", "") for block in blocks)),
+        _FINISH_REASONS.get(reply.get("stopReason"), "stop"),
+        read_tokens({"input_tokens": usage.get("inputTokens"), "output_tokens": usage.get("outputTokens")}),
+    )
+
+
+def _http_failure(response: Any) -> CallFailed:
+    metadata, error = response["ResponseMetadata"], response["Error"]
+    status = metadata["HTTPStatusCode"]
+    return CallFailed(
+        f"HTTP {status} {error.get('Code', '')}: {excerpt(error.get('Message') or '')}",
+        status=status,
+        transient=is_transient(status),
+        after=retry_after(metadata.get("HTTPHeaders", {})),
+    )
+
+
+class _ClientCache:
+    """Keeps boto3 clients, which take a tenth of a second to make and can be shared by threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -68,7 +190,7 @@ def _new_client(settings: JudgeSettings) -> BedrockRuntimeClient:
 
 
 def _send_bounded(http: Any, seconds: float, request: Any, **_: object) -> Any:
-    """botocore would read a reply to its end, on a thread that nothing can stop."""
+    """Send a request with limits on the reply's size and time. botocore itself reads without either."""
     from botocore.response import StreamingBody
     from urllib3 import HTTPResponse
 
@@ -84,132 +206,3 @@ def _send_bounded(http: Any, seconds: float, request: Any, **_: object) -> Any:
                 raise TimedOut(seconds)
     response.raw = HTTPResponse(BytesIO(body), preload_content=False)
     return response
-
-
-if TYPE_CHECKING:
-    from mypy_boto3_bedrock_runtime import BedrockRuntimeClient
-
-T = TypeVar("T")
-
-# Without a cap, each call reserves the model's maximum from the per-minute quota.
-MAX_TOKENS = 2048
-
-_INFERENCE = {
-    **{name: name for name in ("maxTokens", "temperature", "topP", "stopSequences")},
-    **{"max_tokens": "maxTokens", "top_p": "topP", "stop": "stopSequences"},
-}
-_OF_THE_REQUEST = ("guardrailConfig", "performanceConfig", "requestMetadata", "serviceTier")
-_FINISH_REASONS = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "guardrail_intervened": "content_filter",
-    "content_filtered": "content_filter",
-    "malformed_model_output": "error",
-    "malformed_tool_use": "error",
-}
-
-
-class BedrockBackend:
-    embedding_batch = 1
-
-    def __init__(self, settings: JudgeSettings, pool: Pool, threads: Executor) -> None:
-        self._settings = settings
-        self._clients = pool.shared(Clients)
-        self._threads = threads
-
-    async def complete(self, request: ChatRequest) -> Completion:
-        arguments = converse_arguments(request)
-        return await self._call(lambda client: _read_reply(client.converse(**arguments)))
-
-    async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[Any], Tokens | None]:
-        cohere = "cohere." in model
-        body = {"texts": texts, "input_type": "search_query"} if cohere else {"inputText": texts[0]}
-
-        def invoke(client: BedrockRuntimeClient) -> tuple[list[Any], Tokens | None]:
-            reply = json.load(client.invoke_model(modelId=model, body=json.dumps(body))["body"])
-            vectors = reply["embeddings"] if cohere else [reply["embedding"]]
-            tokens = read_tokens({"input_tokens": reply.get("inputTextTokenCount")})
-            return list(vectors["float"] if isinstance(vectors, dict) else vectors), tokens
-
-        return await self._call(invoke)
-
-    async def _call(self, work: Callable[[BedrockRuntimeClient], T]) -> T:
-        loop = asyncio.get_running_loop()
-        client = await loop.run_in_executor(
-            self._threads, self._translated, lambda: self._clients.get(self._settings)
-        )
-        try:
-            # botocore's timeout is for each read, not for the call.
-            async with asyncio.timeout(self._settings.timeout):
-                return await loop.run_in_executor(self._threads, self._translated, lambda: work(client))
-        except TimeoutError:
-            raise TimedOut(self._settings.timeout) from None
-
-    def _translated(self, work: Callable[[], T]) -> T:
-        from botocore import exceptions, parsers
-
-        try:
-            return work()
-        except exceptions.ClientError as error:
-            raise _refusal(error.response) from None
-        except exceptions.ReadTimeoutError:
-            raise TimedOut(self._settings.timeout) from None
-        except exceptions.NoRegionError:
-            raise CallFailed("no region is set. Set the judge's region, or AWS_REGION") from None
-        except exceptions.NoCredentialsError:
-            raise CallFailed("no AWS credentials were found. Set them as for the AWS CLI") from None
-        except exceptions.ParamValidationError as error:
-            # As if Bedrock had refused it, so that a boto3 too old for structured output does without.
-            raise CallFailed(excerpt(str(error)), status=400) from None
-        except exceptions.BotoCoreError as error:
-            transient = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-            raise CallFailed(excerpt(str(error)), transient=transient) from None
-        except (parsers.ResponseParserError, LookupError, TypeError, ValueError, AttributeError) as error:
-            raise CallFailed(f"the reply is not in Bedrock's form: {excerpt(repr(error))}") from None
-
-
-def converse_arguments(request: ChatRequest) -> dict[str, Any]:
-    turns = [message for message in request.messages if message.role != "system"]
-    arguments: dict[str, Any] = {
-        "modelId": request.model,
-        # Roles must alternate.
-        "messages": [
-            {"role": role, "content": [{"text": message.content} for message in run]}
-            for role, run in groupby(turns, lambda turn: "assistant" if turn.role == "assistant" else "user")
-        ],
-        "inferenceConfig": {"maxTokens": MAX_TOKENS},
-    }
-    if system := [{"text": message.content} for message in request.messages if message.role == "system"]:
-        arguments["system"] = system
-    for name, value in request.params.items():
-        if name in _INFERENCE:
-            arguments["inferenceConfig"][_INFERENCE[name]] = value
-        elif name in _OF_THE_REQUEST:
-            arguments[name] = value
-        else:
-            arguments.setdefault("additionalModelRequestFields", {})[name] = value
-    if request.schema is not None:
-        structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(request.schema)}}
-        arguments["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
-    return arguments
-
-
-def _read_reply(reply: Any) -> Completion:
-    blocks = reply["output"]["message"]["content"]
-    usage = reply.get("usage", {})
-    return Completion(
-        well_formed("".join(block.get("text", "") for block in blocks)),
-        _FINISH_REASONS.get(reply.get("stopReason"), "stop"),
-        read_tokens({"input_tokens": usage.get("inputTokens"), "output_tokens": usage.get("outputTokens")}),
-    )
-
-
-def _refusal(response: Any) -> CallFailed:
-    metadata, error = response["ResponseMetadata"], response["Error"]
-    status = metadata["HTTPStatusCode"]
-    return CallFailed(
-        f"HTTP {status} {error.get('Code', '')}: {excerpt(error.get('Message') or '')}",
-        status=status,
-        transient=is_transient(status),
-        after=retry_after(metadata.get("HTTPHeaders", {})),
-    )

@@ -1,4 +1,4 @@
-"""A judge's model behind an OpenAI-compatible API."""
+"""Calls a judge's model through an OpenAI-compatible API."""
 
 import json
 import re

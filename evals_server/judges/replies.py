@@ -1,4 +1,4 @@
-"""Finds the judge's verdict in its reply, and never one that the answer under test wrote for it."""
+"""Finds the judge's grade in its reply, and refuses one that was copied from the answer under test."""
 
 import json
 import re
@@ -30,7 +30,7 @@ _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_unique)
 
 
 def find_verdict(reply: str, read: Reader, shown: str = "") -> dict[str, Any]:
-    """The one JSON object in `reply` that `read` accepts. `shown` is the data that the judge was given.
+    """Return the one JSON object in `reply` that `read` accepts. `shown` is the text that was judged.
 
     Raises ValueError, saying what is wrong with the reply.
     """
@@ -82,7 +82,7 @@ def _after_thinking(reply: str, shown: str) -> str:
 
 
 def _objects(reply: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each outermost object, with its text."""
+    """Yield each outermost JSON object, with its text."""
     end = 0
     starts = (match.start() for match in _OBJECT_START.finditer(reply) if match.start() >= end)
     for start in islice(starts, _MOST_OBJECTS):
@@ -100,5 +100,5 @@ def _objects(reply: str) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def is_quoted(part: str, text: str) -> bool:
-    """Whether `part` is in `text`, whatever their spacing and escapes."""
+    """Return whether `part` is in `text`, whatever their spacing and escapes."""
     return _IGNORED_IN_QUOTES.sub("", part) in _IGNORED_IN_QUOTES.sub("", text)

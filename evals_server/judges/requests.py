@@ -1,4 +1,4 @@
-"""What is sent to a judge's model, and what is given up when its server refuses a part of it."""
+"""The request to a judge's model, and how it is adapted when the server refuses a part of it."""
 
 import json
 import re
@@ -25,7 +25,7 @@ class ChatRequest:
 
 
 class Backend(Protocol):
-    """Each method sends one request, and raises CallFailed."""
+    """One provider's API. Each method sends one request, and raises CallFailed if it fails."""
 
     embedding_batch: int
     """The most texts in one request."""
@@ -36,7 +36,7 @@ class Backend(Protocol):
 
 
 def portable_schema(schema: Any) -> Any:
-    """The schema in the strict form that servers agree on: closed objects, all required, no bounds."""
+    """Rewrite a schema in the form that all servers take: closed objects, all keys required, no bounds."""
     if isinstance(schema, list):
         return [portable_schema(item) for item in schema]
     if not isinstance(schema, Mapping):
@@ -52,7 +52,7 @@ def portable_schema(schema: Any) -> Any:
 
 
 def with_instruction(messages: tuple[Message, ...], instruction: str) -> tuple[Message, ...]:
-    """Adds to the system message, since many chat templates allow only one."""
+    """Append an instruction to the system message, since many chat templates allow only one."""
     if messages[0].role != "system":
         return (Message("system", instruction), *messages)
     return (Message("system", f"{messages[0].content}\n\n{instruction}"), *messages[1:])
@@ -60,7 +60,7 @@ def with_instruction(messages: tuple[Message, ...], instruction: str) -> tuple[M
 
 @dataclass(slots=True)
 class Quirks:
-    """What one model's server has been found to refuse."""
+    """Remembers which parts of a request one model's server refuses, and sends requests without them."""
 
     known: set[str] = field(default_factory=set)
 
@@ -83,7 +83,7 @@ class Quirks:
 
 
 def _suspects(request: ChatRequest, failure: CallFailed) -> list[str]:
-    """The parts of the request that the failure may be about, the likeliest first."""
+    """List the parts of the request that may have caused the failure, the likeliest first."""
     message = str(failure).lower()
     # llama.cpp and some gateways report an unusable schema as their own fault.
     names_schema = any(word in message for word in ("response_format", "json_schema", "grammar"))

@@ -1,7 +1,4 @@
-"""Notices that a judge is down, so that a whole run ends in seconds instead of retrying row by row.
-
-The way that each request takes to a judge: its turn, its retries, and giving up.
-"""
+"""Retries calls to a judge, and stops calling one that is down so that a run ends in seconds."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,21 +9,86 @@ from evals_api.v1.rows_pb2 import ModelUsage
 from evals_server.http.failures import LONGEST_WAIT, CallFailed, TimedOut, backoff
 from evals_server.http.pool import Limiter
 
+T = TypeVar("T")
+
 DOUBTFUL_AFTER = 8
-"""Calls given up in a row, after which a call gets one try."""
+"""After this many calls in a row have been given up, further calls are not retried."""
 DOWN_AFTER = 20
-"""Calls given up in a row, after which none is sent for a while."""
+"""After this many calls in a row have been given up, none is sent for PAUSE seconds."""
 PATIENCE = 60.0
-"""Seconds of nothing but failures that mean the same. A quota per minute has been renewed by then."""
+"""Calls also pause after this many seconds of only failures. A quota per minute has renewed by then."""
 PAUSE = 15.0
 
 _FEWEST_FAILURES = 5
 # These are about one prompt, such as its length, and show that the judge is there.
 _ABOUT_THE_PROMPT = (400, 413, 422)
 
+RETRIES = 3
+TIMEOUT_RETRIES = 1
+_QUOTA_WAIT = 12.0
+"""The first wait in seconds for a quota to renew. With its doublings, the waits outlast a minute."""
 
-class Health:
-    """Of one run's view of a judge: the next run starts with a clean slate."""
+
+class JudgeRetrier:
+    """The concurrency limit, retries and circuit breaker for judge calls.
+
+    `calls` limits the calls under way, including those that wait to retry, so that one outage does not use
+    up the retries of every row. `origin` limits the requests in flight to the judge's server.
+    """
+
+    def __init__(self, calls: Limiter, origin: Limiter, *, background: bool) -> None:
+        self._calls = calls
+        self._origin = origin
+        self._background = background
+        self._breaker = _CircuitBreaker()
+
+    async def send(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
+        """Make the request, with retries, and count each try in `usage`. Raises CallFailed."""
+        await self._calls.acquire(background=self._background)
+        try:
+            return await self._retry(request, usage)
+        except CallFailed:
+            self._breaker.gave_up()
+            raise
+        finally:
+            self._calls.release()
+
+    async def _retry(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
+        failures = 0
+        while True:
+            try:
+                return await self._origin.run(lambda: self._attempt(request, usage))
+            except CallFailed as failure:
+                failures += 1
+                if (wait := self._wait(failure, failures)) is None:
+                    raise
+            await asyncio.sleep(wait)
+
+    def _wait(self, failure: CallFailed, failures: int) -> float | None:
+        """Return the seconds until the next try, or None to give up."""
+        allowed = TIMEOUT_RETRIES if isinstance(failure, TimedOut) else RETRIES
+        if not failure.transient or failures > allowed or (failure.after or 0) > LONGEST_WAIT:
+            return None
+        if failure.status != 429:
+            return max(failure.after or 0, backoff(failures))
+        # The limiter has retried it for seconds. A judge that answered before has spent this minute's quota.
+        return max(failure.after or 0, backoff(failures, _QUOTA_WAIT)) if self._breaker.has_answered else None
+
+    async def _attempt(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
+        self._breaker.check()
+        usage.calls += 1
+        started = monotonic()
+        try:
+            result = await request()
+        except CallFailed as failure:
+            failure.transient &= self._breaker.failed(failure, started)
+            raise
+        self._breaker.answered()
+        return result
+
+
+class _CircuitBreaker:
+    """Counts a judge's failures during one job, and refuses calls for a while once it seems to be down."""
 
     def __init__(self) -> None:
         self.has_answered = False
@@ -46,7 +108,7 @@ class Health:
         self._paused_until = 0.0
 
     def failed(self, failure: CallFailed, started: float) -> bool:
-        """Records a request that began at `started`, and returns whether another try is worth making."""
+        """Record the failure of a request that began at `started`, and return whether to try again."""
         if failure.status in _ABOUT_THE_PROMPT:
             self.answered()
             return False
@@ -62,68 +124,3 @@ class Health:
 
     def gave_up(self) -> None:
         self._given_up += bool(self._failures)
-
-
-T = TypeVar("T")
-
-RETRIES = 3
-TIMEOUT_RETRIES = 1
-_QUOTA_WAIT = 12.0
-"""Seconds. With its doublings and the limiter's own waits, it outlasts a minute."""
-
-
-class Line:
-    """`turns` bounds the calls under way, waits included. `origin` bounds the requests in flight.
-
-    A call keeps its turn while it waits. Otherwise every row of a run would spend its retries on one outage.
-    """
-
-    def __init__(self, turns: Limiter, origin: Limiter, *, background: bool) -> None:
-        self._turns = turns
-        self._origin = origin
-        self._background = background
-        self._health = Health()
-
-    async def send(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
-        """Raises CallFailed."""
-        await self._turns.acquire(background=self._background)
-        try:
-            return await self._persist(request, usage)
-        except CallFailed:
-            self._health.gave_up()
-            raise
-        finally:
-            self._turns.release()
-
-    async def _persist(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
-        failures = 0
-        while True:
-            try:
-                return await self._origin.run(lambda: self._attempt(request, usage))
-            except CallFailed as failure:
-                failures += 1
-                if (wait := self._wait(failure, failures)) is None:
-                    raise
-            await asyncio.sleep(wait)
-
-    def _wait(self, failure: CallFailed, failures: int) -> float | None:
-        """Seconds until the next try, or None to give up."""
-        allowed = TIMEOUT_RETRIES if isinstance(failure, TimedOut) else RETRIES
-        if not failure.transient or failures > allowed or (failure.after or 0) > LONGEST_WAIT:
-            return None
-        if failure.status != 429:
-            return max(failure.after or 0, backoff(failures))
-        # The limiter has retried it for seconds. A judge that answered before has spent this minute's quota.
-        return max(failure.after or 0, backoff(failures, _QUOTA_WAIT)) if self._health.has_answered else None
-
-    async def _attempt(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
-        self._health.check()
-        usage.calls += 1
-        started = monotonic()
-        try:
-            result = await request()
-        except CallFailed as failure:
-            failure.transient &= self._health.failed(failure, started)
-            raise
-        self._health.answered()
-        return result

@@ -1,7 +1,4 @@
-"""Reads a judge that is named as `provider:/model`, the way that MLflow and Recif name one.
-
-What a suite file says about the judge.
-"""
+"""The judge's settings, as a suite file gives them or as MLflow and Recif do, in `provider:/model`."""
 
 import os
 import re
@@ -20,11 +17,11 @@ from evals_server.models.openai_chat import check_params
 
 class _Provider(NamedTuple):
     url: str
-    """Of its OpenAI-compatible API."""
+    """The base address of the provider's OpenAI-compatible API."""
     keys: tuple[str, ...]
     """The variables that usually hold its key."""
-    moved_by: tuple[str, ...] = ()
-    """The variables with which its own clients are sent elsewhere."""
+    url_variables: tuple[str, ...] = ()
+    """The variables that override the address in the provider's own clients."""
 
 
 _GOOGLE = _Provider(
@@ -42,7 +39,10 @@ _NAMED = re.compile(r"([a-z][\w-]*):/(?!/)(.+)")
 
 
 def spell_out(settings: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Mapping[str, Any]:
-    """What is written wins, and a provider's key goes only to its own address. Raises ValueError."""
+    """Expand `model: provider:/name` into a model, an address and a key. Raises ValueError.
+
+    Settings that are written out win, and a provider's key is only ever sent to that provider's address.
+    """
     model = settings.get("model")
     if not isinstance(model, str) or not (named := _NAMED.fullmatch(model)):
         return settings
@@ -57,7 +57,7 @@ def spell_out(settings: Mapping[str, Any], environ: Mapping[str, str] = os.envir
             + suggest(name, [*_PROVIDERS, "bedrock"])
         )
     provider = _PROVIDERS[name]
-    spelt["url"] = next((environ[each] for each in provider.moved_by if environ.get(each)), provider.url)
+    spelt["url"] = next((environ[each] for each in provider.url_variables if environ.get(each)), provider.url)
     if not settings.keys() & {"api_key_env", "api_key_file"}:
         spelt["api_key_env"] = next((key for key in provider.keys if environ.get(key)), provider.keys[0])
     return spelt
@@ -73,7 +73,7 @@ class JudgeSettings(Access):
     )
     region: str | None = Field(None, description="Bedrock's region. Default: the AWS environment's.")
     api_key: SkipJsonSchema[SecretStr | None] = Field(None, exclude=True)
-    """For code that already holds the key. Files name a variable or a file instead."""
+    """The key itself, for code that already holds it. Files name a variable or a file instead."""
 
     @field_validator("url")
     @classmethod
@@ -111,12 +111,12 @@ class JudgeSettings(Access):
         return super().read_key()
 
     def fingerprint(self) -> str:
-        """Covers all that could change a reply. A new key does not."""
+        """Hash every setting that could change a reply, which a new key cannot."""
         headers = {name.lower(): value for name, value in self.headers.items() if not names_secret(name)}
         shape = self.model_dump(include={"type", "url", "model", "embedding_model", "params", "region"})
         return fingerprint([shape, headers])
 
 
 def parse_judge(data: Mapping[str, object]) -> JudgeSettings:
-    """Raises ValueError, which may be pydantic's ValidationError."""
+    """Validate a `judge` block. Raises ValueError, which may be pydantic's ValidationError."""
     return JudgeSettings.model_validate(spell_out(data))

@@ -37,7 +37,7 @@ class Completion:
 
 
 def api_url(url: str, route: str) -> URL:
-    """`url` is the base or the full completions address. Its query stays, since Azure needs it."""
+    """Return a route's address, given the API's base or completions address. Azure needs the query kept."""
     parsed = URL(url)
     base = parsed.raw_path.rstrip("/").removesuffix(COMPLETIONS)
     return parsed.with_path(base + route, encoded=True, keep_query=True)
@@ -75,7 +75,7 @@ def _count(value: object) -> int | None:
 
 
 def read_tool_call(call: object) -> ToolCall:
-    """Takes OpenAI's form, `{name, arguments}` with `args` or `input` for the latter, or a bare name."""
+    """Read OpenAI's form, `{name, arguments}` with `args` or `input` for the latter, or a bare name."""
     if isinstance(call, str):
         return ToolCall(well_formed(call))
     fields = _object(_object(call).get("function")) or _object(call)
@@ -86,7 +86,7 @@ def read_tool_call(call: object) -> ToolCall:
 
 
 def without_thinking(text: str) -> str | None:
-    """What follows a reasoning model's inline thoughts; None if they never end."""
+    """Return what follows a reasoning model's inline thoughts, or None if they never end."""
     thoughts, closed, rest = text.partition(END_THINK)
     if text.lstrip().startswith(THINK):
         return rest.lstrip() if closed else None

@@ -1,4 +1,4 @@
-"""An app with a JSON API of its own."""
+"""The `http-json` target: fills a row into a JSON request, and picks the answer out of the reply."""
 
 from contextlib import suppress
 from io import BytesIO
@@ -51,7 +51,7 @@ class HttpJson:
         )
 
     def _documents(self, reply: Reply) -> tuple[list[object], bool]:
-        """The reply's JSON values, and whether they are a stream's events."""
+        """Return the reply's JSON values, and whether they are the events of a stream."""
         stream = reply.stream
         if stream is None:
             if self._answer_path == "$":
@@ -71,7 +71,7 @@ class HttpJson:
 
 
 def _whole(body: bytes) -> object:
-    """The reply as text. A number stays as it was written."""
+    """Return the whole reply, as JSON data or else as text. A bare number stays as it was written."""
     with suppress(CallFailed):
         if isinstance(value := parse_json(body), str | dict | list):
             return value
@@ -82,7 +82,7 @@ def _whole(body: bytes) -> object:
 
 
 def _json_lines(body: bytes, end: str, not_json: CallFailed) -> EventStream:
-    """Reads a stream of one JSON object to a line, whatever its Content-Type."""
+    """Read a stream of one JSON object to a line, whatever its Content-Type."""
     if not body.strip():
         raise not_json
     if not body.lstrip().startswith((b"{", b"[", b"<", b"data:")):
@@ -98,7 +98,7 @@ def _json_lines(body: bytes, end: str, not_json: CallFailed) -> EventStream:
 
 
 def _is_end(event: object, end: str) -> bool:
-    """As in {"type": "done"}, {"event": "done"} or Ollama's {"done": true}."""
+    """Recognise a last event such as {"type": "done"}, {"event": "done"} or Ollama's {"done": true}."""
     if not isinstance(event, dict):
         return False
     return end in (event.get("type"), event.get("event")) or event.get(end) is True
@@ -109,7 +109,7 @@ def _reports_error(documents: list[object]) -> bool:
 
 
 def _items(find: Finder | None, documents: list[object]) -> list[Any]:
-    """All matches, whether the path names a list or its items."""
+    """Return all matches as one flat list, whether the path names a list or its items."""
     if find is None:
         return []
     matches = [match for document in documents for match in find(document)]

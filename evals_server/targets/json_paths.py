@@ -13,7 +13,7 @@ _STEP = r"\.([^\W\d][\w-]*)|\[(0|-?[1-9][0-9]{0,8})\]|\[\*\]"
 
 
 def compile_path(path: str) -> Finder:
-    """Raises ValueError."""
+    """Return a function that lists the path's matches in a document. Raises ValueError for a bad path."""
     if not path.startswith("$"):
         raise ValueError(f"a JSONPath starts with $. Did you mean '$.{path.lstrip('.') or 'answer'}'?")
     if re.fullmatch(rf"\$(?:{_STEP})*", path):
@@ -23,7 +23,7 @@ def compile_path(path: str) -> Finder:
 
 
 def _walk(steps: list[str | int | None], document: object) -> list[Any]:
-    """A step is a member's name, an index, or None for every child."""
+    """Follow the steps, each of which is a member's name, an index, or None for every child."""
     found = [document]
     for step in steps:
         parents, found = found, []

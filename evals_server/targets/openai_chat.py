@@ -1,4 +1,4 @@
-"""An app or a model behind an OpenAI-compatible chat API."""
+"""The `openai-chat` target: asks an app or a model through an OpenAI-compatible chat API."""
 
 from evals_server.core.rows import Message, Row
 from evals_server.http.endpoint import Reply

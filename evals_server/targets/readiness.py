@@ -29,6 +29,8 @@ def shows_commit(page: str, commit: str) -> bool:
 
 
 class Readiness:
+    """Polls a target's `ready_path` and `version_path`. `explain` words a failed call for the user."""
+
     def __init__(self, settings: TargetSettings, pool: Pool, explain: Callable[[CallFailed], str]) -> None:
         self._settings = settings
         self._pool = pool
@@ -74,7 +76,7 @@ class Readiness:
         return ""
 
     async def _version_problem(self, commit: str) -> str:
-        """A page that fails is tried again, but one sight of another commit is final."""
+        """Return why the version is wrong, or "". A failed request is retried, but a wrong commit is not."""
         try:
             return await retrying(lambda: self._other_version(commit), retries=2)
         except TryAgain as failure:

@@ -1,4 +1,4 @@
-"""What a suite says about the app under test."""
+"""The settings of each type of target, as a suite file gives them."""
 
 import json
 from collections.abc import Mapping
@@ -54,17 +54,17 @@ class TargetSettings(Access):
         return URL(self.url)
 
     def header_template(self) -> Template:
-        """The headers that depend on the row."""
+        """Return the template of those headers that hold a placeholder."""
         return _header_template(tuple(self.headers.items()))
 
     def call_fingerprint(self) -> str:
-        """Covers all that shapes the call and its reading. Two sides with the same one make the same call."""
+        """Hash every setting that affects the request or how its reply is read."""
         url = self.call_url
         address = [origin(self.url), url.raw_user, url.raw_password, url.raw_path_qs] if self.url else []
         return fingerprint([address, self.model_dump(mode="json", exclude=_NOT_OF_THE_CALL)])
 
     def check_row(self, row: Row) -> None:
-        """Raises ValueError if this target cannot be asked the row."""
+        """Raise ValueError if this target cannot be asked the row."""
         if not self.headers:
             return
         template = self.header_template()
@@ -165,7 +165,7 @@ TARGET_TYPES: dict[str, type[TargetSettings]] = {
 
 
 def parse_target(data: Mapping[str, object]) -> TargetSettings:
-    """Raises pydantic.ValidationError or ValueError."""
+    """Validate a `target` block by its `type`. Raises pydantic.ValidationError or ValueError."""
     kind = data.get("type")
     if not isinstance(kind, str) or kind not in TARGET_TYPES:
         problem = "the target has no `type`" if kind is None else f"{kind!r} is not a type of target"

@@ -80,7 +80,7 @@ def _text_of(name: str) -> _Fill:
 
 
 def request_template(request: object) -> Template:
-    """`request` is JSON text, or data."""
+    """Compile a request body that is given as JSON text or as data."""
     if not isinstance(request, str):
         return Template(request)
     try:

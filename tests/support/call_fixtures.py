@@ -24,7 +24,7 @@ def quick_retries(monkeypatch):
 @pytest.fixture
 def target_on(http_app, call_pool):
     """`target = await target_on(handler or url, **settings)`."""
-    from evals_server.targets.connect import open_target
+    from evals_server.targets.base import open_target
     from evals_server.targets.settings import parse_target
 
     async def opened(app, *, path="", withheld=False, **settings):

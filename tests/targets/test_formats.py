@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 
 from evals_server.core.rows import Answer, Message, Row, ToolCall
-from evals_server.targets.connect import open_target
+from evals_server.targets.base import open_target
 from evals_server.targets.settings import parse_target
 from tests.support.judges import ScriptedJudge, completion
 from tests.support.model import MODEL_NAME

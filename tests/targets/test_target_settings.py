@@ -112,7 +112,7 @@ def test_plain_paths_agree_with_the_library(document, steps):
 def test_reading_settings_imports_no_client_or_jsonpath():
     code = """
 import sys
-import evals_server.judges.connect, evals_server.targets.connect
+import evals_server.judges.judge, evals_server.targets.base
 from evals_server.targets.settings import parse_target
 parse_target({"type": "seagit-rag", "url": "http://app", "answer_path": "$.a[0].b[*]"})
 print([name for name in ("aiohttp", "jsonpath", "boto3") if name in sys.modules])

@@ -42,20 +42,20 @@ async def run(args: argparse.Namespace) -> int:
     )
     with importing():
         from evals_server.cli.remote import connect
-        from evals_server.demo.stage import open_stage
+        from evals_server.demo.server import running_demo
 
     pause = _PAUSE_WHEN_SERVING if args.serve else _PAUSE
-    async with open_stage(http_port=args.port or 0, pause=pause) as stage:
-        async with connect(stage.server.grpc_address, stage.server.token) as backend:
-            result = await drive(backend, "Gate.Evaluate", stage.request("v1.1"))
+    async with running_demo(http_port=args.port or 0, pause=pause) as demo:
+        async with connect(demo.server.grpc_address, demo.server.token) as backend:
+            result = await drive(backend, "Gate.Evaluate", demo.request("v1.1"))
         print_result(result, Examples())
         if result.verdict == VERDICT_ERROR:
             return 2
         if args.serve:
             print_heading("Open the Promote dialog on a live gate")
-            print(f"  {stage.dialog_link('v1.2')}\n")
-            pages = f"{stage.server.http_url}/ui/evaluations#token={stage.server.token}"
-            print_facts([("All results", pages), ("gRPC", stage.server.grpc_address)])
+            print(f"  {demo.dialog_link('v1.2')}\n")
+            pages = f"{demo.server.http_url}/ui/evaluations#token={demo.server.token}"
+            print_facts([("All results", pages), ("gRPC", demo.server.grpc_address)])
             await _until_stopped()
         else:
             print_suggestions(

@@ -1,4 +1,4 @@
-"""Both apps and the real server, in a temporary folder and apart from the user's own settings."""
+"""Runs both demo apps and the real server in a temporary folder, apart from the user's own settings."""
 
 import os
 from collections.abc import AsyncIterator, Iterator
@@ -31,7 +31,7 @@ _OUR_SETTINGS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class Demo:
     server: Server
     main_url: str
     candidate_url: str
@@ -43,7 +43,7 @@ class Stage:
         )
 
     def dialog_link(self, version: str) -> str:
-        """Opens the Promote dialog, which starts a gate on this version."""
+        """Return a link that opens the Promote dialog and starts a gate on this version."""
         query = {
             "instance": _INSTANCE,
             "commit": version,
@@ -56,7 +56,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(*, http_port: int, pause: float) -> AsyncIterator[Stage]:
+async def running_demo(*, http_port: int, pause: float) -> AsyncIterator[Demo]:
     with TemporaryDirectory(prefix="evals-demo-") as name, _own_environment(Path(name, "home")):
         async with (
             serving_app(MAIN_CHUNK_WORDS, pause=pause) as main_url,
@@ -65,7 +65,7 @@ async def open_stage(*, http_port: int, pause: float) -> AsyncIterator[Stage]:
             config = load_config(_write_suite(Path(name), main_url))
             options = ServerOptions(grpc_port=0, http_port=http_port, grace=0.2)
             async with running_server(config, options, durable=False) as server:
-                yield Stage(server, main_url, candidate_url)
+                yield Demo(server, main_url, candidate_url)
 
 
 def _write_suite(folder: Path, main_url: str) -> Path:
