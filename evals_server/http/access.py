@@ -1,4 +1,4 @@
-"""The settings that targets and judges share: where a service is, and how to be let in."""
+"""The settings that targets and judges share: a service's address, key, headers and limits."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def fits_header(value: str) -> bool:
 
 
 def names_secret(name: str) -> bool:
-    """Whether a header or a query parameter of this name is likely to hold one."""
+    """Tell whether a header or query parameter of this name is likely to hold a secret."""
     return _SECRET_NAME.search(name) is not None and not _DESCRIBES_A_SECRET.search(name)
 
 
@@ -77,7 +77,7 @@ class Access(Settings):
         return self
 
     def read_key(self) -> str:
-        """The key as it is now, registered for redaction; "" if none is configured. Raises InvalidInput."""
+        """Read the current key and register it for masking. Returns "" if none is configured."""
         if self.api_key_file:
             source, key = f"The api_key_file {self.api_key_file}", _read(self.api_key_file)
         elif self.api_key_env:

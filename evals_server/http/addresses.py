@@ -1,4 +1,4 @@
-"""Which addresses may be called, and by which route. They are parsed by the HTTP client's own parser."""
+"""Decides which addresses may be called. They are parsed as the HTTP client will parse them."""
 
 import socket
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def origin(url: str) -> str:
 
 
 def check_url(url: str) -> None:
-    """Raises ValueError, which never quotes the address: it may hold a key."""
+    """Raise ValueError for a bad address. The message never quotes it: it may hold a key."""
     if len(url) > limits.URL_CHARS:
         raise ValueError(f"the address is longer than {limits.URL_CHARS:,} characters. Use a shorter one.")
     if " " in url or not url.isprintable():
@@ -39,13 +39,13 @@ def check_url(url: str) -> None:
 
 
 def is_link_local(host: str) -> bool:
-    """False for a name: what it resolves to is checked when connecting."""
+    """Tell whether an IP address is link-local. What a name resolves to is checked when connecting."""
     address = _literal(host)
     return address is not None and (address.is_link_local or address in _AWS_CREDENTIALS)
 
 
 def host_allowed(url: str, allowed_hosts: Sequence[str]) -> bool:
-    """Each entry is `host`, `host:port` or `*.example.com`, which covers subdomains only."""
+    """Match an address against entries such as `host`, `host:port` and `*.example.com` (subdomains only)."""
     try:
         parsed = URL(url)
     except ValueError:

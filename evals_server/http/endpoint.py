@@ -1,7 +1,4 @@
-"""One HTTP request to a target or a judge: timed, bounded in time and size, and never redirected.
-
-The aiohttp session behind every call to a target or a judge.
-"""
+"""Sends one request to a target or a judge: timed, bounded in time and size, and never redirected."""
 
 import asyncio
 import errno
@@ -43,7 +40,7 @@ from evals_server.http.failures import (
 from evals_server.http.pool import Pool
 
 _STALE_WITHIN = 1.0
-"""Seconds. A connection that the server had already closed fails within a round trip."""
+"""A reused connection that fails within this many seconds had already been closed by the server."""
 _ERROR_BYTES = 64 * limits.KB
 _SLICE_BYTES = 16 * limits.KB
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
@@ -54,12 +51,15 @@ _CACHE_HEADER = re.compile(
 )
 _CACHE_HIT = re.compile(r"hit(?![\w-])|\b(stale|updating|revalidated)\b|^(true|1)$", re.IGNORECASE)
 
+connection_reused: ContextVar[bool] = ContextVar("connection_reused", default=False)
+"""Whether this task's latest request went over a connection that had served another."""
+
 
 @dataclass(slots=True)
 class Reply:
     body: bytes
     stream: EventStream | None
-    """In place of `body`, if the reply came as events."""
+    """The events, in place of `body`, if the reply was a stream."""
     latency_ms: float
     cached: bool = False
     """The reply's headers say that it came from a cache."""
@@ -72,11 +72,13 @@ class Reply:
 
 @dataclass(slots=True)
 class Tally:
+    """Counts the requests that one answer took, with its retries."""
+
     requests: int = 0
 
 
 class Endpoint:
-    """Raises InvalidInput at once if the key cannot be read."""
+    """An address with its credentials. Creating one raises InvalidInput if the key cannot be read."""
 
     def __init__(self, pool: Pool, access: Access, url: URL, *, stream_end: str = DONE) -> None:
         self._pool = pool
@@ -178,7 +180,7 @@ class Endpoint:
         return headers
 
     def _describe(self, error: Exception) -> str:
-        """aiohttp's own messages can quote the query, and the proxy's password."""
+        """Word a connection error. aiohttp's own messages can quote the query and the proxy's password."""
         where = f"{self._url.origin()}{' through the proxy' if self._proxy else ''}"
         match error:
             case aiohttp.ClientSSLError():
@@ -201,7 +203,7 @@ class Endpoint:
 
 
 async def _feed(stream: EventStream, chunk: bytes) -> None:
-    """Events that were compressed arrive all at once, and parsing them must not hold up other calls."""
+    """Parse a chunk in slices, since a compressed stream arrives all at once and would hold up other calls."""
     for start in range(0, len(chunk), _SLICE_BYTES):
         if start:
             await asyncio.sleep(0)
@@ -272,10 +274,6 @@ def _proxy(url: URL) -> URL | None:
     )
 
 
-connection_reused: ContextVar[bool] = ContextVar("connection_reused", default=False)
-"""Whether this task's latest request went over a connection that had served another."""
-
-
 class _Connector(TCPConnector):
     """Sets `connection_reused`. aiohttp's tracing tells the same, but with a dozen hooks per request."""
 
@@ -295,7 +293,7 @@ class _Connector(TCPConnector):
 
 
 def guarded_socket(resolved: AddrInfoType) -> socket.socket:
-    """Sees the very address that is about to be dialled, so a name cannot change after the check."""
+    """Refuse a link-local address as it is about to be dialled, so that DNS cannot change after the check."""
     family, kind, protocol, _, address = resolved
     if is_link_local(str(address[0])):
         raise OSError(errno.EACCES, LINK_LOCAL)

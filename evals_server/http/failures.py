@@ -1,7 +1,4 @@
-"""How a call to a target or a judge fails.
-
-When and how long to wait before trying again, whichever HTTP client made the call.
-"""
+"""The ways in which an HTTP call fails, and how long to wait before trying it again."""
 
 import asyncio
 import json
@@ -16,6 +13,11 @@ from evals_server.core import limits
 from evals_server.core.errors import Unavailable
 from evals_server.core.secrets import redact
 from evals_server.core.text import one_line, well_formed
+
+T = TypeVar("T")
+
+LONGEST_WAIT = 60.0
+"""The longest wait before a retry, in seconds. A server that asks for more has in effect refused."""
 
 _QUOTED_CHARS = 500
 _SEARCHED_CHARS = 64_000
@@ -34,7 +36,10 @@ _ASKS_TO_WAIT = re.compile(
 
 
 class CallFailed(Exception):
-    """`status` is the HTTP status, if one came. `after` is the wait in seconds that the server asked for."""
+    """A call to a target or a judge failed.
+
+    `status` is the HTTP status, if one came. `after` is the wait in seconds that the server asked for.
+    """
 
     def __init__(
         self, message: str, *, status: int = 0, transient: bool = False, after: float | None = None
@@ -102,16 +107,10 @@ def _wait_in(text: str) -> float | None:
 
 
 def excerpt(reply: str | bytes) -> str:
-    """The start of what a server sent, fit for an error message."""
+    """Return the start of what a server sent, masked and on one line, for an error message."""
     start = reply[:_SEARCHED_CHARS]
     text = start.decode(errors="replace") if isinstance(start, bytes) else well_formed(start)
     return one_line(redact(text), _QUOTED_CHARS) or "(empty)"
-
-
-T = TypeVar("T")
-
-LONGEST_WAIT = 60.0
-"""Seconds. A server that asks for more has in effect refused."""
 
 
 class TryAgain(Unavailable):
@@ -123,7 +122,7 @@ class TryAgain(Unavailable):
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The wait in seconds that a reply asks for. `headers` must ignore case."""
+    """Return the wait in seconds that a reply's headers ask for. `headers` must ignore case."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if (text := headers.get(name)) is None:
             continue
@@ -146,7 +145,7 @@ def _until(date: str) -> float:
 
 
 def backoff(failures: int, first: float = 0.25) -> float:
-    """Doubles with each failure, with jitter so that callers do not return together."""
+    """Return a wait that doubles with each failure, with jitter so that callers do not return together."""
     return min(first * 2.0 ** (failures - 1), LONGEST_WAIT) * random.uniform(0.5, 1.0)
 
 

@@ -1,7 +1,4 @@
-"""What all calls of one process and event loop share: connections, limiters and what they have learnt.
-
-Bounds the calls in flight to one service, and finds how many it takes when it answers 429.
-"""
+"""The connections that calls to targets and judges share, and the limits on calls in flight."""
 
 from __future__ import annotations
 
@@ -17,16 +14,24 @@ if TYPE_CHECKING:
     from aiohttp import ClientSession
 
 T = TypeVar("T")
+THROTTLE_RETRIES = 5
+_SHORTEST_STREAK = 4
+_QUOTA_SECONDS = 75.0
+"""How long a call waits for a quota that lets no refused call through. One per minute has renewed by then."""
+_PROBE_SECONDS = 4.0
+"""The longest pause between two tries during that wait. With jitter, the mean is three quarters of it."""
 
 
 class Pool:
+    """Holds the sessions and limiters of one event loop, so that concurrent jobs share them."""
+
     def __init__(self) -> None:
         self._sessions: dict[bool, ClientSession] = {}
         self._limiters: dict[str, Limiter] = {}
         self._shared: dict[type, object] = {}
 
     def session(self, *, fresh: bool = False) -> ClientSession:
-        """A `fresh` session opens a new connection for each request."""
+        """Return the shared aiohttp session. A `fresh` one opens a new connection for each request."""
         if fresh not in self._sessions:
             from evals_server.http.endpoint import new_session
 
@@ -35,7 +40,7 @@ class Pool:
 
     @contextmanager
     def limiter(self, name: str, limit: int) -> Iterator[Limiter]:
-        """The limiter of this name, held to `limit` or less until the block ends."""
+        """Yield the limiter of this name, which allows at most `limit` calls until the block ends."""
         limiter = self._limiters.setdefault(name, Limiter())
         limiter.add_limit(limit)
         try:
@@ -46,7 +51,7 @@ class Pool:
                 del self._limiters[name]
 
     def shared(self, kind: type[T]) -> T:
-        """This pool's one instance of `kind`."""
+        """Return this pool's one instance of `kind`, creating it on first use."""
         if kind not in self._shared:
             self._shared[kind] = kind()
         return cast(T, self._shared[kind])
@@ -56,20 +61,15 @@ class Pool:
             await self._sessions.popitem()[1].close()
 
 
-THROTTLE_RETRIES = 5
-_SHORTEST_STREAK = 4
-_QUOTA_SECONDS = 75.0
-"""How long a call waits for a quota that lets no refused call through. One per minute has renewed by then."""
-_PROBE_SECONDS = 4.0
-"""The longest pause between two tries during that wait. With jitter, the mean is three quarters of it."""
-
-
 def _is_worth_a_wait(failure: CallFailed) -> bool:
     return failure.status == 429 and failure.transient and (failure.after or 0) <= _QUOTA_SECONDS
 
 
 class Limiter:
-    """The lowest of `limits` holds. Slots are given in order of arrival, background work last."""
+    """Bounds the calls in flight to one service, and finds how many it takes when it answers 429.
+
+    The lowest of its users' limits applies. Slots are given in order of arrival, with background work last.
+    """
 
     def __init__(self) -> None:
         self._limits: list[int] = []

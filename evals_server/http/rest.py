@@ -1,4 +1,4 @@
-"""The one httpx client, for services that we report to and read from. Targets and judges use the pool."""
+"""The httpx client for services that we report to and read from. Targets and judges use `endpoint`."""
 
 import asyncio
 import json
@@ -35,7 +35,7 @@ class Reply:
 
     @property
     def message(self) -> str:
-        """What an error reply says, fit to be shown."""
+        """The text of an error reply, masked and shortened so that it can be shown."""
         text = self.body.decode(errors="replace")
         try:
             text = str(json.loads(text)["message"])
@@ -53,12 +53,12 @@ class Refused(FailedPrecondition):
 
 
 def segment(name: str) -> str:
-    """A name as one part of a path, whatever it holds."""
+    """Escape a name so that it is one segment of a path, whatever it holds."""
     return quote(name, safe="") if name.strip(".") else name.replace(".", "%2E")
 
 
 class Rest:
-    """Use with `async with`. Every failure is an EvalsError that names the service and holds no secret."""
+    """A client for one service, opened with `async with`. Its errors name the service and hold no secret."""
 
     follow_redirects: ClassVar[bool] = False
 
@@ -94,7 +94,7 @@ class Rest:
         await self._client.aclose()
 
     async def json(self, method: str, path: str, **options: Any) -> dict[str, Any]:
-        """`request`, for a reply that is a JSON object."""
+        """Make a request with retries, and parse its reply as a JSON object."""
         return self.parse(await self.request(method, path, **options))
 
     def parse(self, reply: Reply, limit: int = REPLY_BYTES) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Rest:
         raise Refused(f"{self.where} did not answer with a JSON object. Check the address.", reply)
 
     async def request(self, method: str, path: str = "", **options: Any) -> Reply:
-        """`attempt`, retried. Only for calls that are safe to repeat."""
+        """Make a request with retries. Use it only for calls that are safe to repeat."""
         return await self.persist(lambda: self.attempt(method, path, **options))
 
     async def upload(self, path: str, chunks: Callable[[], AsyncIterator[bytes]]) -> None:
@@ -129,7 +129,7 @@ class Rest:
     async def attempt(
         self, method: str, path: str = "", *, limit: int = REPLY_BYTES, **options: Any
     ) -> Reply:
-        """One call, with httpx's options and no time limit. The body is cut to `limit` + 1 bytes."""
+        """Make one call, with httpx's options and no time limit. The body is cut to `limit` + 1 bytes."""
         import httpx
 
         url = self.url.rstrip("/") + path if path else self.url
@@ -152,7 +152,7 @@ class Rest:
         return reply
 
     def failure(self, reply: Reply) -> TryAgain | Refused:
-        """What a reply that is not 2xx means. A subclass adds its service's rules."""
+        """Return the error for a reply that is not 2xx. A subclass adds its service's rules."""
         if reply.status in _TRANSIENT:
             return TryAgain(self.describe(reply), retry_after(reply.headers))
         return Refused(self.describe(reply), reply)
