@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput, Unavailable
 from evals_server.http.failures import TryAgain
+from evals_server.http.network import aws_client
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -22,14 +23,9 @@ class Bucket:
 
     @cached_property
     def _client(self) -> "S3Client":
-        import boto3
-        from botocore.config import Config
-
-        config = Config(
-            connect_timeout=5, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 3}
-        )
-        # The default session is not safe to share between threads.
-        return boto3.Session().client("s3", config=config)
+        retries = {"mode": "standard", "total_max_attempts": 3}
+        client: S3Client = aws_client("s3", connect_timeout=5, read_timeout=30, retries=retries)
+        return client
 
     def address(self, key: str) -> str:
         return f"s3://{self.name}/{key}"

@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from yarl import URL
@@ -40,7 +39,7 @@ def check_url(url: str) -> None:
 
 def is_link_local(host: str) -> bool:
     """Tell whether an IP address is link-local. What a name resolves to is checked when connecting."""
-    address = _literal(host)
+    address = literal_address(host)
     return address is not None and (address.is_link_local or address in _AWS_CREDENTIALS)
 
 
@@ -50,10 +49,10 @@ def host_allowed(url: str, allowed_hosts: Sequence[str]) -> bool:
         parsed = URL(url)
     except ValueError:
         return False
-    return any(_covers(entry.strip(), parsed) for entry in allowed_hosts)
+    return any(host_matches(entry.strip(), parsed) for entry in allowed_hosts)
 
 
-def _covers(entry: str, url: URL) -> bool:
+def host_matches(entry: str, url: URL) -> bool:
     try:
         allowed = URL("//" + entry.removeprefix("*."))
     except ValueError:
@@ -65,27 +64,7 @@ def _covers(entry: str, url: URL) -> bool:
     return url.raw_host == allowed.raw_host
 
 
-def proxy_for(url: URL) -> URL | None:
-    """The proxy that the environment names. Loopback is always direct: a proxy would reach its own."""
-    from urllib.request import getproxies_environment
-
-    proxies = getproxies_environment()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]
-    if not proxy or any(_exempts(entry.strip(), url) for entry in exempt):
-        return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
-
-
-def _exempts(entry: str, url: URL) -> bool:
-    if (address := _literal(url.raw_host or "")) is not None:
-        with suppress(ValueError):
-            return address in ip_network(entry, strict=False)
-    domain = entry.lstrip("*.")
-    return entry == "*" or _covers(domain, url) or _covers(f"*.{domain}", url)
-
-
-def _literal(host: str) -> IPv4Address | IPv6Address | None:
+def literal_address(host: str) -> IPv4Address | IPv6Address | None:
     try:
         # Resolvers also read forms such as 0x7f.1 and 2130706433, and so does inet_aton.
         address = ip_address(host.partition("%")[0] if ":" in host else socket.inet_aton(host.rstrip(".")))

@@ -25,7 +25,7 @@ from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.secrets import public_url, register_scoped_secret
 from evals_server.http.access import Access, names_secret
-from evals_server.http.addresses import LINK_LOCAL, is_link_local, proxy_for
+from evals_server.http.addresses import LINK_LOCAL, is_link_local
 from evals_server.http.event_stream import DONE, EventStream
 from evals_server.http.failures import (
     CallFailed,
@@ -37,6 +37,7 @@ from evals_server.http.failures import (
     raise_if_throttled,
     retry_after,
 )
+from evals_server.http.network import UNTRUSTED_ADVICE, proxy_for, tls_context
 from evals_server.http.pool import Pool
 
 _STALE_WITHIN = 1.0
@@ -85,7 +86,9 @@ class Endpoint:
         self._access = access
         self._url = url.with_user(None)
         self._stream_end = stream_end
-        self._proxy = _proxy(url)
+        self._proxy = proxy_for(url)
+        secure = url.scheme == "https" or (self._proxy and self._proxy.scheme == "https")
+        self._tls = tls_context() if secure else None
         self._seconds = access.timeout
         self._timeout = aiohttp.ClientTimeout(total=access.timeout, ceil_threshold=math.inf)
         self._fixed = {name: value for name, value in access.headers.items() if "{{" not in value}
@@ -119,6 +122,7 @@ class Endpoint:
                 data=body,
                 headers=sent,
                 proxy=self._proxy,
+                ssl=self._tls or True,
                 timeout=self._timeout,
                 allow_redirects=False,
             )
@@ -183,6 +187,8 @@ class Endpoint:
         """Word a connection error. aiohttp's own messages can quote the query and the proxy's password."""
         where = f"{self._url.origin()}{' through the proxy' if self._proxy else ''}"
         match error:
+            case aiohttp.ClientConnectorCertificateError():
+                return f"no TLS connection to {where}: {excerpt(str(error.__cause__))}. {UNTRUSTED_ADVICE}"
             case aiohttp.ClientSSLError():
                 return f"no TLS connection to {where}: {excerpt(str(error.__cause__))}"
             case aiohttp.ClientConnectorDNSError():
@@ -203,7 +209,7 @@ class Endpoint:
 
 
 async def _feed(stream: EventStream, chunk: bytes) -> None:
-    """Parse a chunk in slices, since a compressed stream arrives all at once and would hold up other calls."""
+    """Parse in slices, since a compressed stream arrives all at once and would hold up other calls."""
     for start in range(0, len(chunk), _SLICE_BYTES):
         if start:
             await asyncio.sleep(0)
@@ -261,19 +267,6 @@ def _basic_credentials(url: URL) -> str:
     return encoded
 
 
-def _proxy(url: URL) -> URL | None:
-    try:
-        proxy = proxy_for(url)
-        if proxy is None or (proxy.scheme in ("http", "https") and proxy.host):
-            return proxy
-    except ValueError:
-        pass
-    raise InvalidInput(
-        f"The proxy for {url.scheme} is not an HTTP address. "
-        f"Set {url.scheme.upper()}_PROXY to http://HOST:PORT, or list {url.host} in NO_PROXY."
-    )
-
-
 class _Connector(TCPConnector):
     """Sets `connection_reused`. aiohttp's tracing tells the same, but with a dozen hooks per request."""
 
@@ -293,7 +286,7 @@ class _Connector(TCPConnector):
 
 
 def guarded_socket(resolved: AddrInfoType) -> socket.socket:
-    """Refuse a link-local address as it is about to be dialled, so that DNS cannot change after the check."""
+    """Refuse a link-local address as it is dialled, so that DNS cannot change after the check."""
     family, kind, protocol, _, address = resolved
     if is_link_local(str(address[0])):
         raise OSError(errno.EACCES, LINK_LOCAL)

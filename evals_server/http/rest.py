@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from urllib.parse import quote
+
+from yarl import URL
 
 from evals_server import __version__
 from evals_server.core.errors import FailedPrecondition, InvalidInput, Unavailable
@@ -15,6 +15,7 @@ from evals_server.core.limits import REPLY_BYTES
 from evals_server.core.secrets import public_url, redact
 from evals_server.core.text import one_line, well_formed
 from evals_server.http.failures import TryAgain, retry_after, retrying
+from evals_server.http.network import UNTRUSTED_ADVICE, proxy_for, tls_context
 
 if TYPE_CHECKING:
     import httpx
@@ -145,7 +146,8 @@ class Rest:
             raise self._misconfigured() from None
         except httpx.HTTPError as error:
             cause = one_line(redact(str(error)), 200).rstrip(".") or type(error).__name__
-            raise TryAgain(f"{self.where} cannot be reached: {cause}. Check that it is running.") from None
+            advice = UNTRUSTED_ADVICE if "CERTIFICATE_VERIFY" in cause else "Check that it is running."
+            raise TryAgain(f"{self.where} cannot be reached: {cause}. {advice}") from None
         reply = Reply(response.status_code, response.headers, bytes(body[: limit + 1]))
         if not response.is_success:
             raise self.failure(reply)
@@ -180,29 +182,23 @@ class Rest:
         import httpx
 
         try:
+            tls, proxy = tls_context(self._verify), None
+            if address := proxy_for(URL(self.url)):
+                proxy = httpx.Proxy(str(address), ssl_context=tls if address.scheme == "https" else None)
             return httpx.AsyncClient(
                 headers=self._headers,
-                verify=_tls(self._verify),
+                verify=tls,
+                proxy=proxy,
+                trust_env=False,
                 timeout=None,
                 follow_redirects=self.follow_redirects,
             )
-        except OSError as error:
-            raise InvalidInput(f"The certificates for {self.where} cannot be loaded: {error}.") from None
-        except (ValueError, ImportError, httpx.InvalidURL):
+        except (ValueError, httpx.InvalidURL):
             raise self._misconfigured() from None
 
     def _misconfigured(self) -> InvalidInput:
         # httpx's own message would quote the header, and with it the key.
         return InvalidInput(
             f"{self.where} cannot be called. Check that the address starts with http:// or https://, "
-            "that the key is one line of ASCII, and any proxy settings."
+            "and that the key is one line of ASCII."
         )
-
-
-@cache
-def _tls(verify: bool | str) -> ssl.SSLContext:
-    import httpx
-
-    if isinstance(verify, str):
-        return ssl.create_default_context(cafile=verify)
-    return httpx.create_ssl_context(verify=verify)

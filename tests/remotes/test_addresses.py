@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from evals_server.http.addresses import check_url, host_allowed, origin, proxy_for
+from evals_server.http.addresses import check_url, host_allowed, origin
 from evals_server.http.endpoint import guarded_socket
+from evals_server.http.network import proxy_for
 
 
 @pytest.mark.parametrize(
