@@ -24,6 +24,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class Event(_message.Message):
     """One step of progress. The order is: started; for each round, a round event
     and then its rows; finished. Work that cannot run goes from started to finished.
+    After a round, a recheck may be followed by further rows of main.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -34,6 +35,7 @@ class Event(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
+    RECHECK_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """From 1, without gaps. 0 on a heartbeat."""
     @_builtins.property
@@ -56,6 +58,10 @@ class Event(_message.Message):
     def heartbeat(self) -> Global___Heartbeat:
         """Nothing happened for a while, and the stream is alive."""
 
+    @_builtins.property
+    def recheck(self) -> Global___Recheck:
+        """Some rows are being asked again."""
+
     def __init__(
         self,
         *,
@@ -65,12 +71,13 @@ class Event(_message.Message):
         round: Global___RoundProgress | None = ...,
         finished: Global___Snapshot | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
+        recheck: Global___Recheck | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "round", b"round", "row", b"row", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "round", b"round", "row", b"row", "sequence", b"sequence", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "sequence", b"sequence", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "row", "round", "finished", "heartbeat"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "row", "round", "finished", "heartbeat", "recheck"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -120,7 +127,7 @@ class RoundProgress(_message.Message):
     rows: _builtins.int
     """The questions for each side."""
     sides: _builtins.int
-    """2 with a main, else 1."""
+    """The sides that will send rows. Main sends none when it already has this round from an earlier gate."""
     @_builtins.property
     def round(self) -> _results_pb2.Round:
         """Its number, and why it is needed."""
@@ -139,6 +146,28 @@ class RoundProgress(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RoundProgress: _TypeAlias = RoundProgress  # noqa: Y015
+
+@_typing.final
+class Recheck(_message.Message):
+    """Says why rows are being asked again outside a round."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHY_FIELD_NUMBER: _builtins.int
+    why: _builtins.str
+    """One sentence for a person."""
+    def __init__(
+        self,
+        *,
+        why: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recheck: _TypeAlias = Recheck  # noqa: Y015
 
 @_typing.final
 class RowProgress(_message.Message):

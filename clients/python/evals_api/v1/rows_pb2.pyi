@@ -374,6 +374,10 @@ class RowResult(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     REUSED_FIELD_NUMBER: _builtins.int
     SHORTENED_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    CACHED_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
+    UNCOUNTED_FIELD_NUMBER: _builtins.int
     WORDING_FIELD_NUMBER: _builtins.int
     row_id: _builtins.str
     """The row's id."""
@@ -401,6 +405,18 @@ class RowResult(_message.Message):
     """Main's answer was taken from another gate's asking."""
     shortened: _builtins.bool
     """Text was cut, after scoring, to keep this message under 1.5 MB."""
+    attempt: _builtins.int
+    """This is the side's nth answer to the row in this job, from 1. Of two answers with the same round and
+    row, the later attempt replaces the earlier. 0 in results that release 0.1 stored.
+    """
+    cached: _builtins.bool
+    """The reply said that it came from a cache."""
+    cut: _builtins.bool
+    """The model stopped at its limit on tokens."""
+    uncounted: _builtins.bool
+    """It is not part of the figures: it only checked another answer (then `round` is 0), or it was
+    replaced or thrown away. Only a request with `include_uncounted` gets such rows.
+    """
     @_builtins.property
     def expected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The accepted answers."""
@@ -454,11 +470,15 @@ class RowResult(_message.Message):
         usage: Global___Usage | None = ...,
         reused: _builtins.bool = ...,
         shortened: _builtins.bool = ...,
+        attempt: _builtins.int = ...,
+        cached: _builtins.bool = ...,
+        cut: _builtins.bool = ...,
+        uncounted: _builtins.bool = ...,
         wording: _wording_pb2.AnswerWording | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "latency_ms", b"latency_ms", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "contexts", b"contexts", "error", b"error", "expected", b"expected", "input", b"input", "latency_ms", b"latency_ms", "messages", b"messages", "personal", b"personal", "position", b"position", "reused", b"reused", "round", b"round", "row_id", b"row_id", "scores", b"scores", "shortened", b"shortened", "source", b"source", "tags", b"tags", "tool_calls", b"tool_calls", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "attempt", b"attempt", "cached", b"cached", "contexts", b"contexts", "cut", b"cut", "error", b"error", "expected", b"expected", "input", b"input", "latency_ms", b"latency_ms", "messages", b"messages", "personal", b"personal", "position", b"position", "reused", b"reused", "round", b"round", "row_id", b"row_id", "scores", b"scores", "shortened", b"shortened", "source", b"source", "tags", b"tags", "tool_calls", b"tool_calls", "uncounted", b"uncounted", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__latency_ms: _TypeAlias = _typing.Literal["latency_ms"]  # noqa: Y015
     _WhichOneofArgType__latency_ms: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms"]  # noqa: Y015

@@ -30,7 +30,7 @@ from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/runs.proto\x12\x0c\x65vals_api.v1\x1a\x19\x65vals_api/v1/events.proto\x1a\x1a\x65vals_api/v1/results.proto\x1a\x17\x65vals_api/v1/rows.proto\x1a\x1a\x65vals_api/v1/wording.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1cgoogle/protobuf/struct.proto\"\x98\x01\n\x0fRunSuiteRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0f\n\x07row_ids\x18\x04 \x03(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r\"6\n\x10RunSuiteResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\xa6\x01\n\x0fStartRunRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0f\n\x07row_ids\x18\x04 \x03(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r\x12\x0c\n\x04wait\x18\x07 \x01(\x08\"2\n\x10StartRunResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.evals_api.v1.Run\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"0\n\x0eGetRunResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.evals_api.v1.Run\"{\n\x0fListRunsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12 \n\x04role\x18\x03 \x01(\x0e\x32\x12.evals_api.v1.Role\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"L\n\x10ListRunsResponse\x12\x1f\n\x04runs\x18\x01 \x03(\x0b\x32\x11.evals_api.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"Z\n\x0fListRowsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x14\n\x0cwith_wording\x18\x04 \x01(\x08\"R\n\x10ListRowsResponse\x12%\n\x04rows\x18\x01 \x03(\x0b\x32\x17.evals_api.v1.RowResult\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"5\n\x0fWatchRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\r\"6\n\x10WatchRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\x1e\n\x10\x43\x61ncelRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"3\n\x11\x43\x61ncelRunResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.evals_api.v1.Run\"\x97\x01\n\x12\x43ompareRunsRequest\x12\x14\n\x0c\x63\x61ndidate_id\x18\x01 \x01(\t\x12\x13\n\x0b\x62\x61seline_id\x18\x02 \x01(\t\x12\x19\n\x11include_unchanged\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x14\n\x0cwith_wording\x18\x06 \x01(\x08\"\x87\x01\n\x13\x43ompareRunsResponse\x12,\n\ncomparison\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Comparison\x12)\n\x04rows\x18\x02 \x03(\x0b\x32\x1b.evals_api.v1.RowComparison\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\"g\n\x0cScoreRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x1f\n\x04rows\x18\x02 \x03(\x0b\x32\x11.evals_api.v1.Row\x12\'\n\x07scorers\x18\x03 \x03(\x0b\x32\x16.google.protobuf.Value\"\xb4\x02\n\rScoreResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.evals_api.v1.RowResult\x12\x39\n\x07metrics\x18\x02 \x03(\x0b\x32(.evals_api.v1.ScoreResponse.MetricsEntry\x12&\n\x07verdict\x18\x03 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12%\n\x07reasons\x18\x04 \x03(\x0b\x32\x14.evals_api.v1.Reason\x12\"\n\x05usage\x18\x05 \x01(\x0b\x32\x13.evals_api.v1.Usage\x1aK\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.evals_api.v1.MetricSummary:\x02\x38\x01\"\x13\n\x11ListSuitesRequest\"=\n\x12ListSuitesResponse\x12\'\n\x06suites\x18\x01 \x03(\x0b\x32\x17.evals_api.v1.SuiteInfo\"\x15\n\x13ListDatasetsRequest\"%\n\x14ListDatasetsResponse\x12\r\n\x05names\x18\x01 \x03(\t\"I\n\x12ReadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x13ReadDatasetResponse\x12\x1f\n\x04rows\x18\x01 \x03(\x0b\x32\x11.evals_api.v1.Row\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"E\n\x14\x41ppendDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04rows\x18\x02 \x03(\x0b\x32\x11.evals_api.v1.Row\"&\n\x15\x41ppendDatasetResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x01(\r\"\xe8\x01\n\rRowComparison\x12,\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x1c.evals_api.v1.QuestionChange\x12\"\n\x05trend\x18\x02 \x01(\x0e\x32\x13.evals_api.v1.Trend\x12*\n\tcandidate\x18\x03 \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12)\n\x08\x62\x61seline\x18\x04 \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12.\n\x07wording\x18\x32 \x01(\x0b\x32\x1d.evals_api.v1.QuestionWording\"v\n\tSuiteInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0btarget_type\x18\x02 \x01(\t\x12\x0f\n\x07metrics\x18\x03 \x03(\t\x12\x12\n\nthresholds\x18\x04 \x03(\t\x12\x11\n\tinstances\x18\x05 \x03(\t\x12\x0e\n\x06rounds\x18\x06 \x01(\r2\xd9\n\n\x04Runs\x12g\n\x08RunSuite\x12\x1d.evals_api.v1.RunSuiteRequest\x1a\x1e.evals_api.v1.RunSuiteResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/runs:stream:\x01*0\x01\x12^\n\x08StartRun\x12\x1d.evals_api.v1.StartRunRequest\x1a\x1e.evals_api.v1.StartRunResponse\"\x13\x82\xd3\xe4\x93\x02\r\"\x08/v1/runs:\x01*\x12Z\n\x06GetRun\x12\x1b.evals_api.v1.GetRunRequest\x1a\x1c.evals_api.v1.GetRunResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/runs/{id}\x12[\n\x08ListRuns\x12\x1d.evals_api.v1.ListRunsRequest\x1a\x1e.evals_api.v1.ListRunsResponse\"\x10\x82\xd3\xe4\x93\x02\n\x12\x08/v1/runs\x12\x65\n\x08ListRows\x12\x1d.evals_api.v1.ListRowsRequest\x1a\x1e.evals_api.v1.ListRowsResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\x12\x12/v1/runs/{id}/rows\x12h\n\x08WatchRun\x12\x1d.evals_api.v1.WatchRunRequest\x1a\x1e.evals_api.v1.WatchRunResponse\"\x1b\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/runs/{id}:watch0\x01\x12m\n\tCancelRun\x12\x1e.evals_api.v1.CancelRunRequest\x1a\x1f.evals_api.v1.CancelRunResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\"\x14/v1/runs/{id}:cancel:\x01*\x12l\n\x0b\x43ompareRuns\x12 .evals_api.v1.CompareRunsRequest\x1a!.evals_api.v1.CompareRunsResponse\"\x18\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/runs:compare\x12V\n\x05Score\x12\x1a.evals_api.v1.ScoreRequest\x1a\x1b.evals_api.v1.ScoreResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\"\t/v1/score:\x01*\x12\x63\n\nListSuites\x12\x1f.evals_api.v1.ListSuitesRequest\x1a .evals_api.v1.ListSuitesResponse\"\x12\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/suites\x12k\n\x0cListDatasets\x12!.evals_api.v1.ListDatasetsRequest\x1a\".evals_api.v1.ListDatasetsResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\x0c/v1/datasets\x12r\n\x0bReadDataset\x12 .evals_api.v1.ReadDatasetRequest\x1a!.evals_api.v1.ReadDatasetResponse\"\x1e\x82\xd3\xe4\x93\x02\x18\x12\x16/v1/datasets/{name=**}\x12\x82\x01\n\rAppendDataset\x12\".evals_api.v1.AppendDatasetRequest\x1a#.evals_api.v1.AppendDatasetResponse\"(\x82\xd3\xe4\x93\x02\"\"\x1d/v1/datasets/{name=**}:append:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/runs.proto\x12\x0c\x65vals_api.v1\x1a\x19\x65vals_api/v1/events.proto\x1a\x1a\x65vals_api/v1/results.proto\x1a\x17\x65vals_api/v1/rows.proto\x1a\x1a\x65vals_api/v1/wording.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1cgoogle/protobuf/struct.proto\"\x98\x01\n\x0fRunSuiteRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0f\n\x07row_ids\x18\x04 \x03(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r\"6\n\x10RunSuiteResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\xa6\x01\n\x0fStartRunRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0f\n\x07row_ids\x18\x04 \x03(\t\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r\x12\x0c\n\x04wait\x18\x07 \x01(\x08\"2\n\x10StartRunResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.evals_api.v1.Run\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"0\n\x0eGetRunResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.evals_api.v1.Run\"{\n\x0fListRunsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12 \n\x04role\x18\x03 \x01(\x0e\x32\x12.evals_api.v1.Role\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"L\n\x10ListRunsResponse\x12\x1f\n\x04runs\x18\x01 \x03(\x0b\x32\x11.evals_api.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"u\n\x0fListRowsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x14\n\x0cwith_wording\x18\x04 \x01(\x08\x12\x19\n\x11include_uncounted\x18\x05 \x01(\x08\"R\n\x10ListRowsResponse\x12%\n\x04rows\x18\x01 \x03(\x0b\x32\x17.evals_api.v1.RowResult\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"5\n\x0fWatchRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\r\"6\n\x10WatchRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\x1e\n\x10\x43\x61ncelRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"3\n\x11\x43\x61ncelRunResponse\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.evals_api.v1.Run\"\x97\x01\n\x12\x43ompareRunsRequest\x12\x14\n\x0c\x63\x61ndidate_id\x18\x01 \x01(\t\x12\x13\n\x0b\x62\x61seline_id\x18\x02 \x01(\t\x12\x19\n\x11include_unchanged\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x14\n\x0cwith_wording\x18\x06 \x01(\x08\"\x87\x01\n\x13\x43ompareRunsResponse\x12,\n\ncomparison\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Comparison\x12)\n\x04rows\x18\x02 \x03(\x0b\x32\x1b.evals_api.v1.RowComparison\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\"g\n\x0cScoreRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x1f\n\x04rows\x18\x02 \x03(\x0b\x32\x11.evals_api.v1.Row\x12\'\n\x07scorers\x18\x03 \x03(\x0b\x32\x16.google.protobuf.Value\"\xb4\x02\n\rScoreResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.evals_api.v1.RowResult\x12\x39\n\x07metrics\x18\x02 \x03(\x0b\x32(.evals_api.v1.ScoreResponse.MetricsEntry\x12&\n\x07verdict\x18\x03 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12%\n\x07reasons\x18\x04 \x03(\x0b\x32\x14.evals_api.v1.Reason\x12\"\n\x05usage\x18\x05 \x01(\x0b\x32\x13.evals_api.v1.Usage\x1aK\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.evals_api.v1.MetricSummary:\x02\x38\x01\"\x13\n\x11ListSuitesRequest\"=\n\x12ListSuitesResponse\x12\'\n\x06suites\x18\x01 \x03(\x0b\x32\x17.evals_api.v1.SuiteInfo\"\x15\n\x13ListDatasetsRequest\"%\n\x14ListDatasetsResponse\x12\r\n\x05names\x18\x01 \x03(\t\"I\n\x12ReadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x13ReadDatasetResponse\x12\x1f\n\x04rows\x18\x01 \x03(\x0b\x32\x11.evals_api.v1.Row\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"E\n\x14\x41ppendDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04rows\x18\x02 \x03(\x0b\x32\x11.evals_api.v1.Row\"&\n\x15\x41ppendDatasetResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x01(\r\"\xe8\x01\n\rRowComparison\x12,\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x1c.evals_api.v1.QuestionChange\x12\"\n\x05trend\x18\x02 \x01(\x0e\x32\x13.evals_api.v1.Trend\x12*\n\tcandidate\x18\x03 \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12)\n\x08\x62\x61seline\x18\x04 \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12.\n\x07wording\x18\x32 \x01(\x0b\x32\x1d.evals_api.v1.QuestionWording\"v\n\tSuiteInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0btarget_type\x18\x02 \x01(\t\x12\x0f\n\x07metrics\x18\x03 \x03(\t\x12\x12\n\nthresholds\x18\x04 \x03(\t\x12\x11\n\tinstances\x18\x05 \x03(\t\x12\x0e\n\x06rounds\x18\x06 \x01(\r2\xd9\n\n\x04Runs\x12g\n\x08RunSuite\x12\x1d.evals_api.v1.RunSuiteRequest\x1a\x1e.evals_api.v1.RunSuiteResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/runs:stream:\x01*0\x01\x12^\n\x08StartRun\x12\x1d.evals_api.v1.StartRunRequest\x1a\x1e.evals_api.v1.StartRunResponse\"\x13\x82\xd3\xe4\x93\x02\r\"\x08/v1/runs:\x01*\x12Z\n\x06GetRun\x12\x1b.evals_api.v1.GetRunRequest\x1a\x1c.evals_api.v1.GetRunResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/runs/{id}\x12[\n\x08ListRuns\x12\x1d.evals_api.v1.ListRunsRequest\x1a\x1e.evals_api.v1.ListRunsResponse\"\x10\x82\xd3\xe4\x93\x02\n\x12\x08/v1/runs\x12\x65\n\x08ListRows\x12\x1d.evals_api.v1.ListRowsRequest\x1a\x1e.evals_api.v1.ListRowsResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\x12\x12/v1/runs/{id}/rows\x12h\n\x08WatchRun\x12\x1d.evals_api.v1.WatchRunRequest\x1a\x1e.evals_api.v1.WatchRunResponse\"\x1b\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/runs/{id}:watch0\x01\x12m\n\tCancelRun\x12\x1e.evals_api.v1.CancelRunRequest\x1a\x1f.evals_api.v1.CancelRunResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\"\x14/v1/runs/{id}:cancel:\x01*\x12l\n\x0b\x43ompareRuns\x12 .evals_api.v1.CompareRunsRequest\x1a!.evals_api.v1.CompareRunsResponse\"\x18\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/runs:compare\x12V\n\x05Score\x12\x1a.evals_api.v1.ScoreRequest\x1a\x1b.evals_api.v1.ScoreResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\"\t/v1/score:\x01*\x12\x63\n\nListSuites\x12\x1f.evals_api.v1.ListSuitesRequest\x1a .evals_api.v1.ListSuitesResponse\"\x12\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/suites\x12k\n\x0cListDatasets\x12!.evals_api.v1.ListDatasetsRequest\x1a\".evals_api.v1.ListDatasetsResponse\"\x14\x82\xd3\xe4\x93\x02\x0e\x12\x0c/v1/datasets\x12r\n\x0bReadDataset\x12 .evals_api.v1.ReadDatasetRequest\x1a!.evals_api.v1.ReadDatasetResponse\"\x1e\x82\xd3\xe4\x93\x02\x18\x12\x16/v1/datasets/{name=**}\x12\x82\x01\n\rAppendDataset\x12\".evals_api.v1.AppendDatasetRequest\x1a#.evals_api.v1.AppendDatasetResponse\"(\x82\xd3\xe4\x93\x02\"\"\x1d/v1/datasets/{name=**}:append:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -82,47 +82,47 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTRUNSRESPONSE']._serialized_start=845
   _globals['_LISTRUNSRESPONSE']._serialized_end=921
   _globals['_LISTROWSREQUEST']._serialized_start=923
-  _globals['_LISTROWSREQUEST']._serialized_end=1013
-  _globals['_LISTROWSRESPONSE']._serialized_start=1015
-  _globals['_LISTROWSRESPONSE']._serialized_end=1097
-  _globals['_WATCHRUNREQUEST']._serialized_start=1099
-  _globals['_WATCHRUNREQUEST']._serialized_end=1152
-  _globals['_WATCHRUNRESPONSE']._serialized_start=1154
-  _globals['_WATCHRUNRESPONSE']._serialized_end=1208
-  _globals['_CANCELRUNREQUEST']._serialized_start=1210
-  _globals['_CANCELRUNREQUEST']._serialized_end=1240
-  _globals['_CANCELRUNRESPONSE']._serialized_start=1242
-  _globals['_CANCELRUNRESPONSE']._serialized_end=1293
-  _globals['_COMPARERUNSREQUEST']._serialized_start=1296
-  _globals['_COMPARERUNSREQUEST']._serialized_end=1447
-  _globals['_COMPARERUNSRESPONSE']._serialized_start=1450
-  _globals['_COMPARERUNSRESPONSE']._serialized_end=1585
-  _globals['_SCOREREQUEST']._serialized_start=1587
-  _globals['_SCOREREQUEST']._serialized_end=1690
-  _globals['_SCORERESPONSE']._serialized_start=1693
-  _globals['_SCORERESPONSE']._serialized_end=2001
-  _globals['_SCORERESPONSE_METRICSENTRY']._serialized_start=1926
-  _globals['_SCORERESPONSE_METRICSENTRY']._serialized_end=2001
-  _globals['_LISTSUITESREQUEST']._serialized_start=2003
-  _globals['_LISTSUITESREQUEST']._serialized_end=2022
-  _globals['_LISTSUITESRESPONSE']._serialized_start=2024
-  _globals['_LISTSUITESRESPONSE']._serialized_end=2085
-  _globals['_LISTDATASETSREQUEST']._serialized_start=2087
-  _globals['_LISTDATASETSREQUEST']._serialized_end=2108
-  _globals['_LISTDATASETSRESPONSE']._serialized_start=2110
-  _globals['_LISTDATASETSRESPONSE']._serialized_end=2147
-  _globals['_READDATASETREQUEST']._serialized_start=2149
-  _globals['_READDATASETREQUEST']._serialized_end=2222
-  _globals['_READDATASETRESPONSE']._serialized_start=2224
-  _globals['_READDATASETRESPONSE']._serialized_end=2303
-  _globals['_APPENDDATASETREQUEST']._serialized_start=2305
-  _globals['_APPENDDATASETREQUEST']._serialized_end=2374
-  _globals['_APPENDDATASETRESPONSE']._serialized_start=2376
-  _globals['_APPENDDATASETRESPONSE']._serialized_end=2414
-  _globals['_ROWCOMPARISON']._serialized_start=2417
-  _globals['_ROWCOMPARISON']._serialized_end=2649
-  _globals['_SUITEINFO']._serialized_start=2651
-  _globals['_SUITEINFO']._serialized_end=2769
-  _globals['_RUNS']._serialized_start=2772
-  _globals['_RUNS']._serialized_end=4141
+  _globals['_LISTROWSREQUEST']._serialized_end=1040
+  _globals['_LISTROWSRESPONSE']._serialized_start=1042
+  _globals['_LISTROWSRESPONSE']._serialized_end=1124
+  _globals['_WATCHRUNREQUEST']._serialized_start=1126
+  _globals['_WATCHRUNREQUEST']._serialized_end=1179
+  _globals['_WATCHRUNRESPONSE']._serialized_start=1181
+  _globals['_WATCHRUNRESPONSE']._serialized_end=1235
+  _globals['_CANCELRUNREQUEST']._serialized_start=1237
+  _globals['_CANCELRUNREQUEST']._serialized_end=1267
+  _globals['_CANCELRUNRESPONSE']._serialized_start=1269
+  _globals['_CANCELRUNRESPONSE']._serialized_end=1320
+  _globals['_COMPARERUNSREQUEST']._serialized_start=1323
+  _globals['_COMPARERUNSREQUEST']._serialized_end=1474
+  _globals['_COMPARERUNSRESPONSE']._serialized_start=1477
+  _globals['_COMPARERUNSRESPONSE']._serialized_end=1612
+  _globals['_SCOREREQUEST']._serialized_start=1614
+  _globals['_SCOREREQUEST']._serialized_end=1717
+  _globals['_SCORERESPONSE']._serialized_start=1720
+  _globals['_SCORERESPONSE']._serialized_end=2028
+  _globals['_SCORERESPONSE_METRICSENTRY']._serialized_start=1953
+  _globals['_SCORERESPONSE_METRICSENTRY']._serialized_end=2028
+  _globals['_LISTSUITESREQUEST']._serialized_start=2030
+  _globals['_LISTSUITESREQUEST']._serialized_end=2049
+  _globals['_LISTSUITESRESPONSE']._serialized_start=2051
+  _globals['_LISTSUITESRESPONSE']._serialized_end=2112
+  _globals['_LISTDATASETSREQUEST']._serialized_start=2114
+  _globals['_LISTDATASETSREQUEST']._serialized_end=2135
+  _globals['_LISTDATASETSRESPONSE']._serialized_start=2137
+  _globals['_LISTDATASETSRESPONSE']._serialized_end=2174
+  _globals['_READDATASETREQUEST']._serialized_start=2176
+  _globals['_READDATASETREQUEST']._serialized_end=2249
+  _globals['_READDATASETRESPONSE']._serialized_start=2251
+  _globals['_READDATASETRESPONSE']._serialized_end=2330
+  _globals['_APPENDDATASETREQUEST']._serialized_start=2332
+  _globals['_APPENDDATASETREQUEST']._serialized_end=2401
+  _globals['_APPENDDATASETRESPONSE']._serialized_start=2403
+  _globals['_APPENDDATASETRESPONSE']._serialized_end=2441
+  _globals['_ROWCOMPARISON']._serialized_start=2444
+  _globals['_ROWCOMPARISON']._serialized_end=2676
+  _globals['_SUITEINFO']._serialized_start=2678
+  _globals['_SUITEINFO']._serialized_end=2796
+  _globals['_RUNS']._serialized_start=2799
+  _globals['_RUNS']._serialized_end=4168
 # @@protoc_insertion_point(module_scope)

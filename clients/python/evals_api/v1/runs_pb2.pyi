@@ -289,6 +289,7 @@ class ListRowsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     WITH_WORDING_FIELD_NUMBER: _builtins.int
+    INCLUDE_UNCOUNTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Required. The run's id. An unknown one fails with NOT_FOUND."""
     page_size: _builtins.int
@@ -297,6 +298,8 @@ class ListRowsRequest(_message.Message):
     """`next_page_token` from the page before. The other fields must not change between pages."""
     with_wording: _builtins.bool
     """Also send each row's `wording`."""
+    include_uncounted: _builtins.bool
+    """Also send the answers that only checked others, and those that were replaced or thrown away."""
     def __init__(
         self,
         *,
@@ -304,10 +307,11 @@ class ListRowsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         with_wording: _builtins.bool = ...,
+        include_uncounted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token", "with_wording", b"with_wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "include_uncounted", b"include_uncounted", "page_size", b"page_size", "page_token", b"page_token", "with_wording", b"with_wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

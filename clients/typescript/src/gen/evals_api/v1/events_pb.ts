@@ -16,11 +16,12 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/events.proto.
  */
 export const file_evals_api_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("ChlldmFsc19hcGkvdjEvZXZlbnRzLnByb3RvEgxldmFsc19hcGkudjEi/gEKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgNEikKB3N0YXJ0ZWQYAiABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIoCgNyb3cYAyABKAsyGS5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3NIABIsCgVyb3VuZBgEIAEoCzIbLmV2YWxzX2FwaS52MS5Sb3VuZFByb2dyZXNzSAASKgoIZmluaXNoZWQYBSABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIsCgloZWFydGJlYXQYBiABKAsyFy5ldmFsc19hcGkudjEuSGVhcnRiZWF0SABCBgoEa2luZCJnCghTbmFwc2hvdBIuCgpldmFsdWF0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb25IABIgCgNydW4YAiABKAsyES5ldmFsc19hcGkudjEuUnVuSABCCQoHc3ViamVjdCJQCg1Sb3VuZFByb2dyZXNzEiIKBXJvdW5kGAEgASgLMhMuZXZhbHNfYXBpLnYxLlJvdW5kEgwKBHJvd3MYAiABKA0SDQoFc2lkZXMYAyABKA0i2AEKC1Jvd1Byb2dyZXNzEiAKBHJvbGUYASABKA4yEi5ldmFsc19hcGkudjEuUm9sZRInCgZyZXN1bHQYAiABKAsyFy5ldmFsc19hcGkudjEuUm93UmVzdWx0EgwKBGRvbmUYAyABKA0SDQoFdG90YWwYBCABKA0SMwoFbWVhbnMYBSADKAsyJC5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3MuTWVhbnNFbnRyeRosCgpNZWFuc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiCwoJSGVhcnRiZWF0YgZwcm90bzM", [file_evals_api_v1_results, file_evals_api_v1_rows]);
+  fileDesc("ChlldmFsc19hcGkvdjEvZXZlbnRzLnByb3RvEgxldmFsc19hcGkudjEiqAIKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgNEikKB3N0YXJ0ZWQYAiABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIoCgNyb3cYAyABKAsyGS5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3NIABIsCgVyb3VuZBgEIAEoCzIbLmV2YWxzX2FwaS52MS5Sb3VuZFByb2dyZXNzSAASKgoIZmluaXNoZWQYBSABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIsCgloZWFydGJlYXQYBiABKAsyFy5ldmFsc19hcGkudjEuSGVhcnRiZWF0SAASKAoHcmVjaGVjaxgHIAEoCzIVLmV2YWxzX2FwaS52MS5SZWNoZWNrSABCBgoEa2luZCJnCghTbmFwc2hvdBIuCgpldmFsdWF0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb25IABIgCgNydW4YAiABKAsyES5ldmFsc19hcGkudjEuUnVuSABCCQoHc3ViamVjdCJQCg1Sb3VuZFByb2dyZXNzEiIKBXJvdW5kGAEgASgLMhMuZXZhbHNfYXBpLnYxLlJvdW5kEgwKBHJvd3MYAiABKA0SDQoFc2lkZXMYAyABKA0iFgoHUmVjaGVjaxILCgN3aHkYASABKAki2AEKC1Jvd1Byb2dyZXNzEiAKBHJvbGUYASABKA4yEi5ldmFsc19hcGkudjEuUm9sZRInCgZyZXN1bHQYAiABKAsyFy5ldmFsc19hcGkudjEuUm93UmVzdWx0EgwKBGRvbmUYAyABKA0SDQoFdG90YWwYBCABKA0SMwoFbWVhbnMYBSADKAsyJC5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3MuTWVhbnNFbnRyeRosCgpNZWFuc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiCwoJSGVhcnRiZWF0YgZwcm90bzM", [file_evals_api_v1_results, file_evals_api_v1_rows]);
 
 /**
  * One step of progress. The order is: started; for each round, a round event
  * and then its rows; finished. Work that cannot run goes from started to finished.
+ * After a round, a recheck may be followed by further rows of main.
  *
  * @generated from message evals_api.v1.Event
  */
@@ -77,6 +78,14 @@ export type Event = Message<"evals_api.v1.Event"> & {
      */
     value: Heartbeat;
     case: "heartbeat";
+  } | {
+    /**
+     * Some rows are being asked again.
+     *
+     * @generated from field: evals_api.v1.Recheck recheck = 7;
+     */
+    value: Recheck;
+    case: "recheck";
   } | { case: undefined; value?: undefined };
 };
 
@@ -145,7 +154,7 @@ export type RoundProgress = Message<"evals_api.v1.RoundProgress"> & {
   rows: number;
 
   /**
-   * 2 with a main, else 1.
+   * The sides that will send rows. Main sends none when it already has this round from an earlier gate.
    *
    * @generated from field: uint32 sides = 3;
    */
@@ -158,6 +167,27 @@ export type RoundProgress = Message<"evals_api.v1.RoundProgress"> & {
  */
 export const RoundProgressSchema: GenMessage<RoundProgress> = /*@__PURE__*/
   messageDesc(file_evals_api_v1_events, 2);
+
+/**
+ * Says why rows are being asked again outside a round.
+ *
+ * @generated from message evals_api.v1.Recheck
+ */
+export type Recheck = Message<"evals_api.v1.Recheck"> & {
+  /**
+   * One sentence for a person.
+   *
+   * @generated from field: string why = 1;
+   */
+  why: string;
+};
+
+/**
+ * Describes the message evals_api.v1.Recheck.
+ * Use `create(RecheckSchema)` to create a new message.
+ */
+export const RecheckSchema: GenMessage<Recheck> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_events, 3);
 
 /**
  * A finished row, with its side's progress.
@@ -206,7 +236,7 @@ export type RowProgress = Message<"evals_api.v1.RowProgress"> & {
  * Use `create(RowProgressSchema)` to create a new message.
  */
 export const RowProgressSchema: GenMessage<RowProgress> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_events, 3);
+  messageDesc(file_evals_api_v1_events, 4);
 
 /**
  * Keeps a quiet stream open.
@@ -221,5 +251,5 @@ export type Heartbeat = Message<"evals_api.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_events, 4);
+  messageDesc(file_evals_api_v1_events, 5);
 
