@@ -40,7 +40,10 @@ def print_result(subject: Subject, examples: Examples) -> None:
         print_labelled(f"{word:<5}", reason.message, STYLES.get(word, "dim"))
 
     print_figures(wording.subject_table(subject))
-    print_figures(wording.breakdown_table(subject.comparison))
+    for section in wording.sections(subject):
+        print_heading(safe(section.title))
+        print_facts(section.lines)
+        print_figures(section.table)
     _print_changes(subject.comparison)
     if examples.misses:
         print_heading(
@@ -128,7 +131,7 @@ def print_labelled(label: str, text: str, style: Style) -> None:
             _columns() - len(indent), break_long_words=False, break_on_hyphens=False
         )
         lines = [part for line in lines for part in wrapper.wrap(line)]
-    print(f"  {paint(label, style)}  " + f"\n{indent}".join(map(safe, lines)))
+    print(f"  {paint(safe(label), style)}  " + f"\n{indent}".join(map(safe, lines)))
 
 
 def _columns() -> int:

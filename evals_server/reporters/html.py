@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from evals_api.v1.runs_pb2 import CompareRunsResponse, RowComparison
 from evals_server.core.wire import Subject, snapshot_of
 from evals_server.reporters.privacy import public_comparison, public_subject
+from evals_server.reporters.wire_wording import word_answer, word_question, word_subject
 from evals_server.reporters.wording import headline, status_word
 
 _ASSETS = Path(__file__).parents[1] / "web"
@@ -29,8 +30,10 @@ def render_html(subject: Subject, questions: Sequence[RowComparison]) -> str:
     )
     title = escape(f"{status_word(subject).title()}: {subject.suite}, {headline(subject)}")
     reasons = "".join(f"<li>{escape(reason.message)}</li>" for reason in subject.reasons)
+    public = public_subject(subject)
+    word_subject(public)
     first, *others = (
-        _data('class="questions"', public_comparison(CompareRunsResponse(rows=questions[at : at + _BATCH])))
+        _data('class="questions"', _batch(public, questions[at : at + _BATCH]))
         for at in range(0, len(questions) or 1, _BATCH)
     )
     # Some CI servers show artifacts with scripts turned off, so the verdict is also there without them.
@@ -46,13 +49,24 @@ def render_html(subject: Subject, questions: Sequence[RowComparison]) -> str:
 <body>
 <main><h1>{title}</h1><ul>{reasons}</ul>
 <p>For the scores and answers, save this file and open it in a browser that runs scripts.</p></main>
-{_data('id="snapshot"', snapshot_of(public_subject(subject)))}
+{_data('id="snapshot"', snapshot_of(public))}
 {first}
 <script>{script}</script>
 {"".join(others)}
 </body>
 </html>
 """
+
+
+def _batch(subject: Subject, questions: Sequence[RowComparison]) -> CompareRunsResponse:
+    """Word the questions only after their personal text is gone, so that no words can quote it."""
+    batch = public_comparison(CompareRunsResponse(rows=questions))
+    for row in batch.rows:
+        if row.HasField("baseline"):
+            word_question(row)
+        else:
+            word_answer(row.candidate, subject.comparison)
+    return batch
 
 
 def _data(attribute: str, message: Message) -> str:

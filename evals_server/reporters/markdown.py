@@ -36,8 +36,9 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
         f"Suite {escape(wording.scope(subject))}",
         "\n".join(reasons),
         _table(wording.subject_table(subject)),
-        _table(wording.breakdown_table(comparison)),
     ]
+    for section in wording.sections(subject):
+        blocks += [f"### {escape(section.title)}", _facts(section.lines), _table(section.table)]
     if comparison.lost_count or comparison.gained_count:
         blocks += [
             f"### {wording.change_counts(comparison)}",
@@ -50,9 +51,7 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
             _question(miss.input, miss.row_id, miss_details(miss, comparison))
             for miss in map(public_row, examples.misses)
         ]
-    lines = [(label, text.replace("\n", "; ")) for label, text in facts(subject, examples.failures)]
-    details = "\n".join(f"- {label}: {escape(text)}" for label, text in [*lines, ("Id", subject.id)])
-    blocks += ["### Details", details]
+    blocks += ["### Details", _facts([*facts(subject, examples.failures), ("Id", subject.id)])]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -68,6 +67,11 @@ def _code(word: str) -> str:
     inner = word.rstrip(".,;:")
     # A backtick would end the span, and a bar would end a table's cell.
     return "`" + inner.replace("`", "ˋ").replace("|", "¦") + "`" + word[len(inner) :]
+
+
+def _facts(lines: Iterable[wording.Fact]) -> str:
+    flat = [(label, text.replace("\n", "; ")) for label, text in lines]
+    return "\n".join(f"- {escape(label)}: {escape(text)}" for label, text in flat)
 
 
 def _table(table: wording.Table) -> str:

@@ -8,6 +8,8 @@ from evals_api.v1.results_pb2 import Evaluation, QuestionChange, Run
 from evals_api.v1.rows_pb2 import RowResult, Score
 from evals_api.v1.runs_pb2 import CompareRunsResponse
 from evals_server.core.wire import runs_of
+from evals_server.reporters.wire_wording import word_subject
+from evals_server.reporters.wording import withheld_input
 
 S = TypeVar("S", bound=Evaluation | Run)
 
@@ -17,6 +19,8 @@ def public_subject(subject: S) -> S:
     for holder in (copy, *runs_of(copy)):
         _withhold([*holder.comparison.lost, *holder.comparison.gained])
     _withhold(result for run in runs_of(copy) for result in run.results)
+    if copy.HasField("wording"):
+        word_subject(copy)
     return copy
 
 
@@ -24,6 +28,7 @@ def public_comparison(response: CompareRunsResponse) -> CompareRunsResponse:
     copy = deepcopy(response)
     _withhold([*copy.comparison.lost, *copy.comparison.gained])
     for row in copy.rows:
+        row.ClearField("wording")
         if row.change.personal or row.candidate.personal or row.baseline.personal:
             # Writing to an absent part would give a run on its own a main.
             parts = [getattr(row, name) for name in ("change", "candidate", "baseline") if row.HasField(name)]
@@ -54,7 +59,7 @@ def public_row(result: RowResult) -> RowResult:
         reused=result.reused,
         usage=result.usage,
         latency_ms=result.latency_ms if result.HasField("latency_ms") else None,
-        input=_stand_in(result.row_id),
+        input=withheld_input(result.row_id),
         error="the call failed" if result.error else "",
         scores={
             name: Score(state=score.state, value=score.value if score.HasField("value") else None)
@@ -73,9 +78,5 @@ def _public_change(change: QuestionChange) -> QuestionChange:
         baseline_score=change.baseline_score,
         counts=change.counts,
         personal=True,
-        input=_stand_in(change.row_id),
+        input=withheld_input(change.row_id),
     )
-
-
-def _stand_in(row_id: str) -> str:
-    return f"(production question {row_id})"

@@ -1,6 +1,7 @@
-"""Puts a result into words and table cells, so that a terminal, Markdown and JUnit say the same.
+"""Puts a result into words and table cells, so that every surface says the same. It decides nothing.
 
-It covers the figures, the facts about how the job ran, and the answers worth a look. It decides nothing.
+The terminal, Markdown, the dialog, the pages and the report all show whatever these four return:
+`sections` and `facts` for a result, `change_remarks` for a question, and `answer_remarks` for an answer.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,10 +13,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.results_pb2 import VERDICT_PASS, Comparison, MetricComparison
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, ModelUsage, RowResult, Score
+from evals_api.v1.runs_pb2 import RowComparison
 from evals_server.core.names import is_sha
 from evals_server.core.text import count, one_line, shorten
 from evals_server.core.wire import Subject, has_ended, runs_of
-from evals_server.verdict.thresholds import parse_name
+from evals_server.verdict.changes import from_first_difference
+from evals_server.verdict.thresholds import COUNTS, metric_of, parse_name
 
 NOT_MEASURED = "-"
 LISTED_MISSES = 3
@@ -23,6 +26,9 @@ _BREAKDOWN_METRICS = 3
 _BREAKDOWN_ROWS = 12
 _ERROR_CHARS = 300
 _UNITS = ((86_400, "day"), (3_600, "hour"), (60, "minute"))
+_CALL_FAILED = "the call failed"
+_SHARED_CHARS = 30
+_STANDINGS = {pb.TREND_BETTER: "gained", pb.TREND_WORSE: "lost"}
 _TRENDS = {pb.TREND_BETTER: "better", pb.TREND_WORSE: "worse", pb.TREND_UNCLEAR: "unclear"}
 
 Fact = tuple[str, str]
@@ -32,6 +38,21 @@ Fact = tuple[str, str]
 class Table:
     headers: list[str]
     rows: list[list[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A titled part of a result, with labelled lines, a table or both."""
+
+    title: str
+    lines: Sequence[Fact] = ()
+    table: Table = field(default_factory=lambda: Table([], []))
+
+
+def sections(subject: Subject, most_rows: int | None = _BREAKDOWN_ROWS) -> list[Section]:
+    """List the parts that follow the metrics. `most_rows` cuts long tables, and None keeps them whole."""
+    found = [Section("By group", table=breakdown_table(subject.comparison, most_rows))]
+    return [section for section in found if section.lines or section.table.rows]
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -92,15 +113,28 @@ def deployment_name(deployment: pb.Deployment) -> str:
 
 def scope(subject: Subject) -> str:
     """Describe the job's size, as in "support-bot, 50 questions, 2 rounds, 3.1 s"."""
+    return ", ".join(filter(None, [subject.suite, extent(subject)]))
+
+
+def extent(subject: Subject) -> str:
+    """Return `scope` without the suite's name."""
     if not (rows := runs_of(subject)[0].rows):
-        return subject.suite
-    parts = [subject.suite, count(rows, "question")]
+        return ""
+    parts = [count(rows, "question")]
     if subject.rounds > 1 or (subject.rounds and isinstance(subject, pb.Evaluation)):
         parts.append(count(subject.rounds, "round"))
     if subject.HasField("finished_at"):
         seconds = (subject.finished_at.ToMilliseconds() - subject.created_at.ToMilliseconds()) / 1000
         parts.append(f"{seconds:.1f} s" if seconds < 120 else duration(seconds))
     return ", ".join(parts)
+
+
+def against(subject: Subject) -> str:
+    """Name main's commit, if it is known, and the age of its answers if they were reused."""
+    if not isinstance(subject, pb.Evaluation) or not (commit := subject.baseline.deployment.commit):
+        return ""
+    age = f", {_baseline_age(subject)}" if subject.HasField("baseline_asked_at") else ""
+    return f"against main {short_commit(commit)}{age}"
 
 
 def duration(seconds: float) -> str:
@@ -115,7 +149,7 @@ def cell(row: pb.MetricComparison, field: Literal["candidate", "baseline"]) -> s
 
 def _format_for(row: pb.MetricComparison, value: float, sign: str = "") -> str:
     decimals = _decimals(max(abs(row.candidate), abs(row.baseline)))
-    if row.metric in ("rows", "errors") and value.is_integer():
+    if metric_of(row.metric) in COUNTS and value.is_integer():
         decimals = 0
     return f"{value:{sign if round(value, decimals) else ''}z,.{decimals}f}"
 
@@ -126,8 +160,8 @@ def metrics_table(comparison: pb.Comparison, *, compared: bool) -> Table:
             row.metric,
             cell(row, "baseline") if compared else "",
             cell(row, "candidate"),
-            _change(row),
-            _trend(row),
+            f"{change_text(row)} ({interval})" if (interval := interval_text(row)) else change_text(row),
+            trend_word(row),
             threshold_text(row, compared=compared),
             verdict_word(row.verdict) + (" (close)" if row.close else ""),
         ]
@@ -157,24 +191,28 @@ def subject_table(subject: Subject) -> Table:
     return summaries_table(runs[0])
 
 
-def _trend(row: pb.MetricComparison) -> str:
-    if row.HasField("change") and not (row.change or row.change_low or row.change_high):
-        return "same"
-    # A count or a percentile has no interval by which to call it clear or unclear.
-    return (
-        "" if row.trend == pb.TREND_UNCLEAR and not row.HasField("change_low") else _TRENDS.get(row.trend, "")
-    )
-
-
-def _change(row: pb.MetricComparison) -> str:
+def trend_word(row: pb.MetricComparison) -> str:
     if not row.HasField("change"):
         return ""
-    change, low, high = (
-        _format_for(row, value, "+") for value in (row.change, row.change_low, row.change_high)
-    )
+    if not (row.change or row.change_low or row.change_high):
+        return "same"
+    if row.HasField("change_low") or row.trend != pb.TREND_UNCLEAR:
+        return _TRENDS.get(row.trend, "")
+    # A count is exact. A percentile has no interval by which to call it clear or unclear.
+    if metric_of(row.metric) in COUNTS:
+        return "better" if (row.change < 0) == row.lower_is_better else "worse"
+    return ""
+
+
+def change_text(row: pb.MetricComparison) -> str:
+    return _format_for(row, row.change, "+") if row.HasField("change") else ""
+
+
+def interval_text(row: pb.MetricComparison) -> str:
+    low, high = (_format_for(row, end, "+") for end in (row.change_low, row.change_high))
     # A change in latency can be too small to matter, and an interval that misses 0 would then mislead.
     too_small = row.trend == pb.TREND_UNCLEAR and row.change_low * row.change_high > 0
-    return change if low == high or too_small else f"{change} ({low} to {high})"
+    return "" if low == high or too_small else f"{low} to {high}"
 
 
 def threshold_text(row: pb.MetricComparison, *, compared: bool) -> str:
@@ -186,7 +224,7 @@ def threshold_text(row: pb.MetricComparison, *, compared: bool) -> str:
     return ", ".join(parts)
 
 
-def breakdown_table(comparison: pb.Comparison) -> Table:
+def breakdown_table(comparison: pb.Comparison, most_rows: int | None = _BREAKDOWN_ROWS) -> Table:
     """Tabulate the groups that fell most, or score lowest, on the first few quality metrics."""
     sizes: dict[str, int] = {}
     for group in comparison.breakdowns:
@@ -206,7 +244,7 @@ def breakdown_table(comparison: pb.Comparison) -> Table:
             str(group.rows),
             *(_both_sides(group, name) for name in names),
         ]
-        for group in groups[:_BREAKDOWN_ROWS]
+        for group in groups[:most_rows]
     ]
     shown = "Group" if len(rows) == len(groups) else f"Group (worst {len(rows)} of {len(groups)})"
     return _table([shown, "Questions", *names], rows)
@@ -217,15 +255,34 @@ def _both_sides(group: pb.Breakdown, name: str) -> str:
     return " -> ".join(figure(side[name]) if name in side else NOT_MEASURED for side in sides)
 
 
-def change_details(change: pb.QuestionChange) -> list[tuple[str, str]]:
+def change_details(change: pb.QuestionChange, *, answers: bool = True) -> list[Fact]:
     """Return the labelled texts of a question that was lost or gained."""
-    details = {
-        "expected": " | ".join(change.expected),
-        "main": change.baseline_answer,
-        "candidate": change.candidate_answer,
-        "why": change.reason,
-    }
-    return [(label, text) for label, text in details.items() if text]
+    main, candidate = from_first_difference(change.baseline_answer, change.candidate_answer, _SHARED_CHARS)
+    details = [
+        ("expected", " | ".join(change.expected)),
+        *([("main", main), ("candidate", candidate)] if answers else []),
+        ("why", change.reason),
+    ]
+    return [(label, text) for label, text in details if text] + change_remarks(change)
+
+
+def change_remarks(change: pb.QuestionChange) -> list[Fact]:
+    """List what there is to say of a question on two sides besides its answers and its scores."""
+    if change.metric:
+        return []
+    return [("note", "No metric has a score on both sides, so the sides were not compared on it.")]
+
+
+def question_standing(row: RowComparison) -> str:
+    return _STANDINGS.get(row.trend) or ("same" if row.change.metric else "not compared")
+
+
+def question_score(row: RowComparison) -> str:
+    if row.candidate.error:
+        return _CALL_FAILED
+    if row.change.metric:
+        return change_score(row.change)
+    return "main's call failed" if row.baseline.error else ""
 
 
 def change_score(change: pb.QuestionChange) -> str:
@@ -257,9 +314,13 @@ def facts(subject: Subject, failures: Mapping[str, str]) -> list[Fact]:
     return lines + [report_fact(report, subject.id) for report in subject.reports]
 
 
+def report_text(report: pb.Report) -> str:
+    return f"{report.reporter} {report.url}".strip()
+
+
 def report_fact(report: pb.Report, subject_id: str) -> Fact:
     if report.delivered:
-        return "Reported", f"{report.reporter} {report.url}".strip()
+        return "Reported", report_text(report)
     retry = f"Send it again with `evals runs report {subject_id}`."
     return "Undelivered", f"{report.reporter}: {report.error.rstrip('.')}. {retry}"
 
@@ -345,12 +406,42 @@ def shortfalls(result: RowResult, comparison: Comparison) -> list[str]:
 
 
 def score_line(name: str, score: Score) -> str:
+    return f"{_score_text(name, score)}: {score.reason}" if score.reason else _score_text(name, score)
+
+
+def _score_text(name: str, score: Score) -> str:
     absent = "errored" if score.state == SCORE_STATE_ERRORED else "skipped"
-    line = f"{name} {figure(score.value) if score.HasField('value') else absent}"
-    return f"{line}: {score.reason}" if score.reason else line
+    return f"{name} {figure(score.value) if score.HasField('value') else absent}"
 
 
 def miss_details(result: RowResult, comparison: Comparison) -> list[tuple[str, str]]:
     details = [("expected", " | ".join(result.expected)), ("answer", result.answer)]
     details += [("why", line) for line in shortfalls(result, comparison)]
-    return [(label, text) for label, text in details if text]
+    return [(label, text) for label, text in details if text] + answer_remarks(result)
+
+
+def answer_remarks(result: RowResult) -> list[Fact]:
+    """List what there is to say of an answer besides its text and its scores."""
+    return [("note", "Long texts were cut after scoring.")] if result.shortened else []
+
+
+def first_score(result: RowResult, comparison: Comparison) -> str:
+    """Give the row's score on the metric that matters most, for a list of answers."""
+    if result.error:
+        return _CALL_FAILED
+    names = [figures.metric for figures in comparison.metrics] + sorted(result.scores)
+    return next((_score_text(name, result.scores[name]) for name in names if name in result.scores), "")
+
+
+def withheld_input(row_id: str) -> str:
+    """Return what stands for a production question where its text may not be shown."""
+    return f"(production question {row_id})"
+
+
+def answer_stand_in(result: RowResult) -> str:
+    """Say why there is no answer to show, or return "" if there is one."""
+    if result.error:
+        return _CALL_FAILED
+    if result.answer:
+        return ""
+    return "withheld" if result.personal and result.input == withheld_input(result.row_id) else "no text"

@@ -15,6 +15,7 @@ from evals_server.jobs.context import Services
 from evals_server.jobs.job import Order
 from evals_server.jobs.submit import check_deployment
 from evals_server.jobs.watching import admit_watcher, outcome, watch
+from evals_server.reporters.wire_wording import word_subject
 from evals_server.store import history
 from evals_server.store.jobs import Job
 
@@ -67,6 +68,7 @@ async def list_evaluations(
         if evaluation.HasField("comparison"):
             figures = evaluation.comparison
             del figures.lost[:], figures.gained[:], figures.breakdowns[:]
+        word_subject(evaluation, brief=True)
     response.next_page_token = page.fill(response.evaluations, found)
     return response
 

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from evals_api.v1 import gate_pb2, runs_pb2
 from evals_server.core.caller import Caller, Scope
 from evals_server.jobs.context import Services
+from evals_server.reporters.wire_wording import word_response
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ RPCS = {
 async def call(svc: Services, caller: Caller, name: str, request: Message) -> Any:
     rpc = RPCS[name]
     caller.require(*rpc.scopes)
-    return await rpc.handler(svc, caller, request)
+    response = await rpc.handler(svc, caller, request)
+    if not rpc.wraps_events:
+        word_response(response)
+    return response
 
 
 async def stream(svc: Services, caller: Caller, name: str, request: Message) -> AsyncGenerator[Any, None]:
@@ -75,4 +79,7 @@ async def stream(svc: Services, caller: Caller, name: str, request: Message) -> 
     assert response is not None
     async with aclosing(await call(svc, caller, name, request)) as events:
         async for event in events:
-            yield response(event=event)
+            message = response(event=event)
+            if not event.HasField("row"):
+                word_response(message)
+            yield message

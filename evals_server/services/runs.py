@@ -17,6 +17,7 @@ from evals_server.jobs.context import Services
 from evals_server.jobs.job import Order
 from evals_server.jobs.submit import check_deployment
 from evals_server.jobs.watching import admit_watcher, outcome, watch
+from evals_server.reporters.wire_wording import word_answer, word_question, word_subject
 from evals_server.store import events, history
 from evals_server.store.jobs import Job
 
@@ -62,6 +63,8 @@ async def list_runs(svc: Services, caller: Caller, request: pb.ListRunsRequest) 
     for _, run in found:
         if run.HasField("comparison"):
             del run.comparison.breakdowns[:]
+        if not run.evaluation_id:
+            word_subject(run, brief=True)
     response.next_page_token = page.fill(response.runs, found)
     return response
 
@@ -70,6 +73,9 @@ async def list_rows(svc: Services, caller: Caller, request: pb.ListRowsRequest) 
     job, run = await _find(svc, caller, request.id)
     page, response = Page(request), pb.ListRowsResponse()
     results = await events.result_page(svc.db, job.seq, run.role, page.after, page.size + 1)
+    if request.with_wording:
+        for result in results:
+            word_answer(result, job.subject.comparison)
     found = [((result.position, result.round), result) for result in results]
     response.next_page_token = page.fill(response.rows, found)
     # The store cuts a page of long texts short, too.
@@ -99,6 +105,9 @@ async def compare_runs(
     while len(rows) < len(wanted) and (size <= limits.PAGE_BYTES or len(rows) < 2):
         part = wanted[len(rows) : len(rows) + _COMPARED_AT_ONCE]
         more = await compare.side_by_side(svc, part, pairing.candidate, pairing.baseline)
+        if request.with_wording:
+            for row in more:
+                word_question(row)
         rows += more
         size += sum(row.ByteSize() for row in more)
     response.next_page_token = page.fill(response.rows, [([n], row) for n, row in enumerate(rows, first + 1)])

@@ -6,6 +6,7 @@ Scores by source of question and by tag.
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from evals_api.v1.results_pb2 import (
     TREND_BETTER,
@@ -23,6 +24,7 @@ from evals_server.verdict.scoreboard import SOURCES, Column, Positions, Scoreboa
 from evals_server.verdict.thresholds import Threshold, best_at_zero, metric_of
 
 _TEXT_CHARS = 500
+_SHARED_CHARS = 200
 _EXPECTED_SHOWN = 10
 
 
@@ -139,13 +141,14 @@ def _typical(history: dict[int, float], mean: float, higher: bool) -> int:
 def describe(change: Change, candidate: RowResult, baseline: RowResult) -> QuestionChange:
     """Takes the results of `change.candidate_round` and `change.baseline_round`."""
     worse = baseline if change.trend == TREND_BETTER else candidate
+    new, old = from_first_difference(_answer(candidate), _answer(baseline), _SHARED_CHARS)
     return QuestionChange(
         row_id=candidate.row_id,
         metric=change.metric,
         input=shorten(candidate.input, _TEXT_CHARS),
         expected=[shorten(text, _TEXT_CHARS) for text in candidate.expected[:_EXPECTED_SHOWN]],
-        candidate_answer=_answer(candidate),
-        baseline_answer=_answer(baseline),
+        candidate_answer=shorten(new, _TEXT_CHARS),
+        baseline_answer=shorten(old, _TEXT_CHARS),
         reason=shorten(worse.scores[change.metric].reason, _TEXT_CHARS)
         if change.metric in worse.scores
         else "",
@@ -157,7 +160,16 @@ def describe(change: Change, candidate: RowResult, baseline: RowResult) -> Quest
 
 
 def _answer(result: RowResult) -> str:
-    return shorten(f"(the call failed: {result.error})" if result.error else result.answer, _TEXT_CHARS)
+    return f"(the call failed: {result.error})" if result.error else result.answer
+
+
+def from_first_difference(one: str, other: str, kept: int) -> tuple[str, str]:
+    """Cut a long opening that two texts share to its last `kept` characters, so that they differ early."""
+    if one == other or one[: 2 * kept] != other[: 2 * kept]:
+        return one, other
+    shared = next(at for at, (ours, theirs) in enumerate(zip_longest(one, other)) if ours != theirs)
+    start = one.find(" ", shared - kept, shared) + 1 or shared - kept
+    return f"…{one[start:]}", f"…{other[start:]}"
 
 
 _GROUPS = 100

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
+from evals_server.cli.backend import LocalBackend
+from evals_server.cli.jobs import questions_of
+from evals_server.reporters.html import render_html
 from tests.support.gates import QuizApp, gate
 from tests.support.programs import REPOSITORY, unavailable
 
@@ -65,6 +68,12 @@ class Site:
             main={"url": self.main_url, "commit": MAIN_COMMIT} if with_main else None,
             wait=wait,
         )
+
+    async def result_pages(self, evaluation, folder):
+        """The addresses of the result's page, and of its one-file report."""
+        report, backend = folder / "report.html", LocalBackend(self.server.services)
+        report.write_text(render_html(evaluation, await questions_of(backend, evaluation)), "utf-8")
+        return link(self.server, f"evaluations/{evaluation.id}"), report.as_uri()
 
     async def open_dialog(self, page, commit, **query):
         await open_dialog(page, self.server, commit, **query)

@@ -48,7 +48,7 @@ async def test_a_fail_shows_why_and_takes_an_override_by_keyboard(page, open_sit
     await site.open_dialog(page, "v2")
     await expect(headline(page)).to_have_text("Fail: the candidate is worse than allowed")
     await expect(page.locator(".reasons li")).to_have_text([one.message for one in evaluation.reasons])
-    await expect(page.get_by_role("row", name="contains")).to_contain_text("1.000 0.400 −0.600 worse")
+    await expect(page.get_by_role("row", name="contains")).to_contain_text("1.000 0.400 -0.600 worse")
     await expect(page.get_by_role("heading", name="6 questions lost, 0 gained")).to_be_visible()
     await expect(page.locator("details[open] ins")).to_have_text("no idea")
     await expect(button(page, "Promote")).to_be_disabled()
@@ -213,23 +213,6 @@ async def test_says_why_a_later_pass_did_not_lift_a_fail(page, open_site):
     await expect(page.locator(".ruling")).to_contain_text("A later one does not replace it")
     await expect(button(page, "Promote")).to_be_disabled()
     await audit(page, "dialog-not-lifted")
-
-
-async def test_a_latency_change_too_small_to_notice_shows_no_interval(page, open_site):
-    site = await open_site()
-    await site.gate("v2")
-
-    async def nudge(route):
-        decision = await (await route.fetch()).json()
-        row = {"metric": "latency_ms", "baseline": 612, "candidate": 608, "trend": "TREND_UNCLEAR"}
-        rows = [row | {"change": -4, "changeLow": -9, "changeHigh": high} for high in (-1, 1)]
-        decision["evaluation"]["comparison"]["metrics"] = rows
-        await route.fulfill(json=decision)
-
-    await page.route("**/v1/promotion:check", nudge)
-    await site.open_dialog(page, "v2")
-
-    await expect(page.locator("td.change")).to_have_text(["−4 unclear", "−4 unclear −9 to +1"])
 
 
 async def test_says_how_old_mains_answers_are(page, open_site):

@@ -46,7 +46,7 @@ async def test_the_file_stands_alone_and_holds_no_production_text(page, http_app
     await page.get_by_role("option", name="(production question mine)").click()
     labels = page.locator(".detail .quoted .label")
     await expect(labels).to_have_count(2 if command == "gate" else 1)
-    await expect(page.locator(".detail .quoted .text").last).to_have_text("No text")
+    await expect(page.locator(".detail .quoted .text").last).to_have_text("Withheld")
     await audit(page, f"report-{command}")
 
     plain = await page.context.browser.new_page(java_script_enabled=False)

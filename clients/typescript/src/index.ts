@@ -8,3 +8,4 @@ export * from "./gen/evals_api/v1/results_pb.js";
 export * from "./gen/evals_api/v1/review_pb.js";
 export * from "./gen/evals_api/v1/rows_pb.js";
 export * from "./gen/evals_api/v1/runs_pb.js";
+export * from "./gen/evals_api/v1/wording_pb.js";

@@ -1,15 +1,20 @@
 import { html, nothing } from "lit-html";
+import { keyed } from "lit-html/directives/keyed.js";
 import { GateMode } from "../gen/evals_api/v1/gate_pb.js";
 import { type Evaluation, Role } from "../gen/evals_api/v1/results_pb.js";
+import type { Section } from "../gen/evals_api/v1/wording_pb.js";
 import { lostQuestions } from "../parts/changes.js";
 import { buildName, count, shortCommit } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { metrics } from "../parts/metrics.js";
 import { progressBanner, progressView } from "../parts/progress.js";
-import { hasEnded, reuse, scope } from "../parts/subject.js";
+import { hasEnded } from "../parts/subject.js";
 import { banner, notice, verdictBanner } from "../parts/verdict.js";
+import { capital, dotted, facts, sectionBody, wordsOf } from "../parts/wording.js";
 import { actions, type Host } from "./actions.js";
 import type { Promotion } from "./promotion.js";
+
+const OPEN_ROWS = 6;
 
 export function dialog(promotion: Promotion, host: Host) {
   const { deployment } = promotion.builds;
@@ -33,17 +38,14 @@ export function dialog(promotion: Promotion, host: Host) {
 
 function subtitle({ builds, decision }: Promotion, { detailsUrl }: Host) {
   const evaluation = decision?.evaluation;
-  const main = evaluation ? evaluation.baseline?.deployment?.commit : builds.main.commit;
-  const age = evaluation && reuse(evaluation);
-  const text = [
-    main && `Against main ${shortCommit(main)}${age ? `, ${age}` : ""}`,
-    evaluation && hasEnded(evaluation) && scope(evaluation),
+  const words = evaluation && wordsOf(evaluation);
+  const text = dotted(
+    words ? capital(words.against) : builds.main.commit && `Against main ${shortCommit(builds.main.commit)}`,
+    evaluation && hasEnded(evaluation) && words?.extent,
     decision?.earlierAttempts && `${count(decision.earlierAttempts, "other evaluation")} of this build`,
-  ].filter(Boolean);
+  );
   const link = evaluation && detailsUrl?.replace("{id}", encodeURIComponent(evaluation.id));
-  return html`${text.join(" · ")}${
-    link ? html`${text.length ? " · " : ""}<a href=${link}>Full result</a>` : nothing
-  }`;
+  return html`${text}${link ? html`${text ? " · " : ""}<a href=${link}>Full result</a>` : nothing}`;
 }
 
 function body(promotion: Promotion) {
@@ -81,8 +83,17 @@ function noResult({ decision, builds, canEvaluate }: Promotion) {
 }
 
 function result(evaluation: Evaluation) {
-  const { comparison, baseline, notes } = evaluation;
-  return html`${verdictBanner(evaluation)}
-  ${comparison ? [metrics(comparison.metrics, Boolean(baseline)), lostQuestions(comparison)] : nothing}
-  ${notes.map((note) => html`<p class="muted">Note: ${note}</p>`)}`;
+  const words = wordsOf(evaluation);
+  const section = (one: Section) =>
+    html`<details class="section" ?open=${one.lines.length + one.rows.length <= OPEN_ROWS}>
+      <summary>${one.title}</summary>
+      ${sectionBody(one)}
+    </details>`;
+  // What the reader has unfolded belongs to one result.
+  return keyed(
+    evaluation.id,
+    html`${verdictBanner(evaluation, innerWidth < 560 ? 1 : 3)} ${metrics(evaluation)}
+    ${evaluation.comparison ? lostQuestions(evaluation.comparison, words) : nothing}
+    ${words.sections.map(section)} ${facts(words.facts)}`,
+  );
 }

@@ -1,13 +1,20 @@
 import { html, nothing, svg } from "lit-html";
-import type { Evaluation, MetricComparison } from "../gen/evals_api/v1/results_pb.js";
+import type { Evaluation } from "../gen/evals_api/v1/results_pb.js";
 import { buildName, limit } from "../parts/format.js";
-import { figureOf } from "../parts/metrics.js";
-import { standing, type Tone, VERDICTS } from "../parts/verdict.js";
+import type { WordedMetric } from "../parts/metrics.js";
+import { type Standing, type Tone, VERDICTS } from "../parts/verdict.js";
 import { link } from "./page.js";
 
 export interface Point {
   evaluation: Evaluation;
-  row: MetricComparison;
+  row: WordedMetric;
+}
+
+const UNCHECKED: Standing = { tone: "none", word: "No threshold" };
+
+/** The metric's own verdict, since a gate may have failed on another. */
+export function standingOf({ row }: Point): Standing {
+  return VERDICTS[row.verdict] ?? UNCHECKED;
 }
 
 const [TOP, BOTTOM] = [16, 250];
@@ -16,6 +23,7 @@ const MARKS: Partial<Record<Tone, string>> = {
   warn: "M0-6.5 6.5 5h-13z",
   fail: "M-6.5-4-4-6.5 0-2.5 4-6.5 6.5-4 2.5 0 6.5 4 4 6.5 0 2.5-4 6.5-6.5 4-2.5 0z",
   error: "M-5-5h10v10h-10z",
+  none: "M0-5 5 0 0 5-5 0z",
 };
 
 /** A metric over builds, the oldest first. The table beside it holds the same figures. */
@@ -48,16 +56,19 @@ export function chart(points: Point[], metric: string) {
       )}
       ${trace("baseline")}${trace("candidate")}
       ${points.map(({ evaluation, row }, at) => {
-        const [name, { tone, word }] = [buildName(evaluation.candidate?.deployment), standing(evaluation)];
+        const [name, { tone, word }] = [
+          buildName(evaluation.candidate?.deployment),
+          standingOf({ evaluation, row }),
+        ];
         const open = () => location.assign(link(`evaluations/${evaluation.id}`));
         return svg`<svg class="point" x=${x(at)} y=${y(row.candidate ?? low)} @click=${open}>
-            <title>${name}: ${figureOf(row, row.candidate)}, ${word}</title>${mark(tone)}
+            <title>${name}: ${row.words?.candidate}, ${word}</title>${mark(tone)}
           </svg>
           ${at % every ? nothing : svg`<text x=${x(at)} y=${BOTTOM + 22} text-anchor="middle">${name.slice(0, 14)}</text>`}`;
       })}
     </svg>
     <p class="legend">
-      ${Object.values(VERDICTS).map(
+      ${[...Object.values(VERDICTS), UNCHECKED].map(
         ({ tone, word }) =>
           html`<span><svg class="key" viewBox="-12 -8 24 16" aria-hidden="true">${mark(tone)}</svg>${word}</span>`,
       )}

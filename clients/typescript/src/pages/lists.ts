@@ -1,12 +1,14 @@
 import { html, nothing } from "lit-html";
 import type { Override } from "../gen/evals_api/v1/gate_pb.js";
 import { Role, State } from "../gen/evals_api/v1/results_pb.js";
-import { changeCounts } from "../parts/changes.js";
-import { buildName, NOT_MEASURED, when } from "../parts/format.js";
-import { hasEnded, mainRun, type Subject, scope, testedRun } from "../parts/subject.js";
+import { buildName, when } from "../parts/format.js";
+import { mainRun, type Subject, testedRun } from "../parts/subject.js";
+import { type Column, table } from "../parts/table.js";
+import { paragraph } from "../parts/text.js";
 import { badge, standing, VERDICTS, verdictStanding } from "../parts/verdict.js";
+import { capital, dotted, wordsOf } from "../parts/wording.js";
 import { type Filter, filters, given } from "./filters.js";
-import { type Column, empty, heading, link, type Page, table } from "./page.js";
+import { empty, heading, link, type Page } from "./page.js";
 
 interface List<Item> {
   title: string;
@@ -55,10 +57,8 @@ function subjectColumns(folder: string): Column<Subject>[] {
     return instance ? html`${instance}<small>suite ${subject.suite}</small>` : `suite ${subject.suite}`;
   };
   const why = (subject: Subject) => {
-    const { comparison, reasons } = subject;
-    const counts = comparison && mainRun(subject) ? [changeCounts(comparison)] : [];
-    const first = reasons[0]?.message ?? (hasEnded(subject) ? "No threshold is broken." : NOT_MEASURED);
-    return html`${first}<small>${[...counts, scope(subject)].filter(Boolean).join(" · ")}</small>`;
+    const { changes, extent, headline } = wordsOf(subject);
+    return html`${subject.reasons[0]?.message ?? capital(headline)}<small>${dotted(changes, extent)}</small>`;
   };
   return [
     { name: "Verdict", cell: (subject) => badge(standing(subject)), style: "tight" },
@@ -138,7 +138,7 @@ export function overridesPage(page: Page): Promise<void> {
         cell: ({ deployment }) => html`<b>${buildName(deployment)}</b><small>${deployment?.instance}</small>`,
       },
       { name: "Who", cell: ({ actor, token }) => html`${actor}<small>token ${token}</small>` },
-      { name: "Reason", cell: ({ reason }) => html`<p class="text" dir="auto">${reason}</p>`, style: "wide" },
+      { name: "Reason", cell: ({ reason }) => paragraph(reason), style: "wide" },
       { name: "When", cell: ({ createdAt }) => when(createdAt), style: "tight" },
     ],
     advice: "No one has overridden the gate.",

@@ -1,4 +1,4 @@
-import { html, nothing, render } from "lit-html";
+import { html, render } from "lit-html";
 import type { Client } from "../client/client.js";
 import { icon } from "../parts/icons.js";
 
@@ -29,29 +29,4 @@ export function heading(title: string, detail: unknown) {
 
 export function empty(title: string, advice: unknown) {
   return html`<div class="card empty">${icon("none")}<h2>${title}</h2><p class="muted">${advice}</p></div>`;
-}
-
-export interface Column<Item> {
-  name: string;
-  cell(item: Item): unknown;
-  style?: "number" | "wide" | "tight";
-}
-
-/** At phone width, each row becomes a block of labelled lines. */
-export function table<Item>(columns: Column<Item>[], items: Item[]) {
-  return html`<table class="listing">
-    <thead>
-      <tr>${columns.map(({ name, style }) => html`<th scope="col" class=${style ?? nothing}>${name}</th>`)}</tr>
-    </thead>
-    <tbody>
-      ${items.map(
-        (item) => html`<tr>
-          ${columns.map(
-            ({ name, cell, style }) =>
-              html`<td class=${style ?? nothing} data-label=${name}><div>${cell(item)}</div></td>`,
-          )}
-        </tr>`,
-      )}
-    </tbody>
-  </table>`;
 }

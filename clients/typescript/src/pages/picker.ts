@@ -21,6 +21,7 @@ export class Picker<Item> {
 
   constructor(
     label: string,
+    private readonly key: (item: Item) => string,
     private readonly row: (item: Item) => unknown,
     private readonly onPick: () => void,
   ) {
@@ -36,7 +37,8 @@ export class Picker<Item> {
 
   /** Stays on the picked item if it is still listed, else on the one at `fallback`. */
   setItems(items: Item[], fallback = this.index): void {
-    const kept = this.picked === undefined ? -1 : items.indexOf(this.picked);
+    const key = this.picked && this.key(this.picked);
+    const kept = items.findIndex((item) => this.key(item) === key);
     const moved = kept !== this.index;
     this.items = items;
     this.index = this.within(kept < 0 ? fallback : kept);
@@ -58,6 +60,13 @@ export class Picker<Item> {
     this.reveal();
     this.draw();
     this.onPick();
+  }
+
+  /** Returns whether that item is listed. */
+  pickKey(key: string): boolean {
+    const index = this.items.findIndex((item) => this.key(item) === key);
+    if (index >= 0) this.pick(index);
+    return index >= 0;
   }
 
   private within(index: number): number {

@@ -1,27 +1,31 @@
 import { html, nothing } from "lit-html";
 import { type RowResult, type Score, ScoreState } from "../gen/evals_api/v1/rows_pb.js";
 import type { RowComparison } from "../gen/evals_api/v1/runs_pb.js";
-import { quoted } from "../parts/changes.js";
 import { count, figure, NOT_MEASURED } from "../parts/format.js";
-import { markDifferences } from "../parts/marks.js";
-import { notice } from "../parts/verdict.js";
+import { direction, folded, markDifferences, paragraph, quoted } from "../parts/text.js";
+import { capital, dotted, facts } from "../parts/wording.js";
 
 interface Side {
   name: string;
   result: RowResult;
-  answer: unknown;
+  marked?: unknown;
   other?: RowResult;
 }
 
-export function questionDetail({ candidate, baseline, change }: RowComparison) {
+export function tagsOf(result?: RowResult): string[] {
+  return Object.entries(result?.tags ?? {}).map(([name, value]) => `${name}=${value}`);
+}
+
+export function questionDetail({ candidate, baseline, wording }: RowComparison) {
   if (!candidate) return nothing;
-  const tags = Object.entries(candidate.tags).map(([name, value]) => `${name}=${value}`);
-  const about = [candidate.rowId, change?.counts && `${change.metric}: ${change.counts}`, ...tags];
   const earlier = candidate.messages.slice(0, -1);
+  const expected = candidate.expected.length
+    ? [{ label: "Expected", text: candidate.expected.join(" | ") }]
+    : [];
   const sides = sidesOf(candidate, baseline);
   return html`<div>
-      <h3 class="text" dir="auto">${candidate.input}</h3>
-      <small>${about.filter(Boolean).join(" · ")}</small>
+      <h3 class="text" dir=${direction(candidate.input)}>${folded(candidate.input)}</h3>
+      <small>${dotted(candidate.rowId, wording?.score, ...tagsOf(candidate))}</small>
     </div>
     ${
       earlier.length
@@ -31,34 +35,32 @@ export function questionDetail({ candidate, baseline, change }: RowComparison) {
           </details>`
         : nothing
     }
-    ${
-      candidate.expected.length
-        ? html`<dl class="facts"><dt>Expected</dt><dd class="text" dir="auto">${candidate.expected.join(" | ")}</dd></dl>`
-        : nothing
-    }
+    ${facts([...expected, ...(wording?.details ?? [])])}
     <div class="sides">${sides.map(answer)}</div>
-    ${sides.some(({ result }) => result.shortened) ? notice("none", "Long texts were cut after scoring.") : nothing}
     ${scores(sides)}
     ${section(sides, "Tool calls", ({ toolCalls }) => toolCalls.map((call) => `${call.name}(${call.arguments})`))}
     ${section(sides, "Passages", ({ contexts }) => contexts)}`;
 }
 
 function sidesOf(candidate: RowResult, main?: RowResult): Side[] {
-  if (!main) return [{ name: "Answer", result: candidate, answer: candidate.answer }];
-  const [old, now] =
-    main.error || candidate.error
-      ? [main.answer, candidate.answer]
-      : markDifferences(main.answer, candidate.answer);
+  if (!main) return [{ name: "Answer", result: candidate }];
+  const [old, now] = main.answer && candidate.answer ? markDifferences(main.answer, candidate.answer) : [];
   return [
-    { name: "Main", result: main, answer: old, other: candidate },
-    { name: "Candidate", result: candidate, answer: now, other: main },
+    { name: "Main", result: main, marked: old, other: candidate },
+    { name: "Candidate", result: candidate, marked: now, other: main },
   ];
 }
 
-function answer({ name, result, answer }: Side) {
+function answer({ name, result, marked }: Side) {
   const label = result.round > 1 ? `${name}, round ${result.round}` : name;
-  if (result.error) return quoted(label, html`<b class="worse">The call failed.</b> ${result.error}`);
-  return quoted(label, result.answer ? answer : html`<i class="muted">No text</i>`);
+  const standIn = capital(result.wording?.standIn ?? "");
+  const why = result.error === result.wording?.standIn ? "" : result.error;
+  const instead = result.error
+    ? html`<b class="worse">${standIn}.</b> ${folded(why)}`
+    : html`<i class="muted">${standIn}</i>`;
+  return html`<div class="stack answer">
+    ${quoted(label, result.answer, standIn ? instead : marked)}${facts(result.wording?.details)}
+  </div>`;
 }
 
 function scores(sides: Side[]) {
@@ -78,7 +80,7 @@ function scores(sides: Side[]) {
           ${sides.map(({ result }) => {
             const score = result.scores[name];
             return html`<td><b>${scoreText(score)}</b>
-              ${score?.reason ? html`<p class="text muted" dir="auto">${score.reason}</p>` : nothing}</td>`;
+              ${score?.reason ? html`<div class="muted">${paragraph(score.reason)}</div>` : nothing}</td>`;
           })}
         </tr>`,
       )}
@@ -86,10 +88,9 @@ function scores(sides: Side[]) {
   </table>`;
 }
 
-export function scoreText(score?: Score): string {
+function scoreText(score?: Score): string {
   if (!score) return NOT_MEASURED;
-  if (score.value !== undefined) return figure(score.value);
-  return score.state === ScoreState.ERRORED ? "errored" : "skipped";
+  return score.value === undefined ? ScoreState[score.state].toLowerCase() : figure(score.value);
 }
 
 function section(sides: Side[], title: string, textsOf: (result: RowResult) => string[]) {

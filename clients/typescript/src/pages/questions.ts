@@ -2,21 +2,27 @@ import { create } from "@bufbuild/protobuf";
 import { html, nothing, render } from "lit-html";
 import { guard } from "lit-html/directives/guard.js";
 import { keyed } from "lit-html/directives/keyed.js";
-import { type MetricComparison, type QuestionChange, Trend } from "../gen/evals_api/v1/results_pb.js";
+import { live } from "lit-html/directives/live.js";
+import type { QuestionChange } from "../gen/evals_api/v1/results_pb.js";
 import { ScoreState } from "../gen/evals_api/v1/rows_pb.js";
 import { type RowComparison, RowComparisonSchema } from "../gen/evals_api/v1/runs_pb.js";
+import type { QuestionWording } from "../gen/evals_api/v1/wording_pb.js";
 import { messageOf, whole } from "../parts/format.js";
-import { icon } from "../parts/icons.js";
+import { type IconName, icon } from "../parts/icons.js";
+import { direction } from "../parts/text.js";
 import { notice } from "../parts/verdict.js";
+import { capital } from "../parts/wording.js";
 import { Picker } from "./picker.js";
-import { questionDetail, scoreText } from "./question.js";
+import { keepPlace, place } from "./place.js";
+import { questionDetail, tagsOf } from "./question.js";
 
 type Test = (row: RowComparison) => boolean;
 
-const TRENDS: Record<number, unknown> = {
-  [Trend.WORSE]: html`<span class="trend worse">${icon("down")}Lost</span>`,
-  [Trend.BETTER]: html`<span class="trend better">${icon("up")}Gained</span>`,
-  [Trend.UNCLEAR]: html`<span class="trend">${icon("same")}Same</span>`,
+const MOST_TAGS = 200;
+const LOOKS: Record<string, [style: string, IconName]> = {
+  lost: ["worse", "down"],
+  gained: ["better", "up"],
+  same: ["", "same"],
 };
 
 const hasError: Test = ({ candidate, baseline }) =>
@@ -25,54 +31,93 @@ const hasError: Test = ({ candidate, baseline }) =>
       side && (side.error || Object.values(side.scores).some(({ state }) => state === ScoreState.ERRORED)),
   );
 
-function preview(change: QuestionChange): RowComparison {
+/** A lost question in short, as the result itself holds it. */
+export function preview(change: QuestionChange, words?: QuestionWording): RowComparison {
   const { rowId, input, expected, candidateAnswer, baselineAnswer } = change;
   return create(RowComparisonSchema, {
-    change,
-    trend: Trend.WORSE,
+    wording: { standing: words?.standing, score: words?.score },
     candidate: { rowId, input, expected, answer: candidateAnswer },
     baseline: { answer: baselineAnswer },
   });
 }
 
+/** A run on its own lists a question once for each round. */
+function keyOf({ candidate, baseline }: RowComparison): string {
+  const { rowId = "", round = 1 } = candidate ?? {};
+  return baseline || round === 1 ? rowId : `${rowId} round ${round}`;
+}
+
+const searchable = new WeakMap<RowComparison, string>();
+
+function textOf(row: RowComparison): string {
+  const { candidate, baseline } = row;
+  if (!searchable.has(row) && candidate) {
+    const { rowId, input, answer, expected } = candidate;
+    searchable.set(
+      row,
+      plain([rowId, input, answer, baseline?.answer, ...expected, ...tagsOf(candidate)].join("\n")),
+    );
+  }
+  return searchable.get(row) ?? "";
+}
+
+function plain(text: string): string {
+  return text.normalize("NFKC").toLowerCase();
+}
+
+function summary({ candidate, wording }: RowComparison) {
+  const standing = wording?.standing ?? "";
+  const [style, shape] = LOOKS[standing] ?? ["", "none"];
+  const input = candidate?.input.slice(0, 200);
+  return html`<p class="clipped" dir=${direction(input)}>${input}</p>
+    <small class="clipped">
+      ${standing ? html`<span class="trend ${style}">${icon(shape)}${capital(standing)}</span>` : nothing}${
+        (wording ?? candidate?.wording)?.score
+      }
+    </small>`;
+}
+
 /** Every question of a result, beside the picked one's answers. It can be used while rows still arrive. */
 export class Questions {
   readonly element = document.createElement("div");
-  private readonly picker = new Picker<RowComparison>(
-    "Questions",
-    (row) => this.summary(row),
-    () => this.draw(),
-  );
+  private readonly picker = new Picker("Questions", keyOf, summary, () => this.moved());
   private readonly groups: { name: string; test: Test; rows: RowComparison[] }[];
-  private group = 0;
-  private search = "";
+  private readonly tags = new Set<string>();
+  private group: number;
+  private search = place("search");
+  /** The question that the address names, until its row arrives or the reader picks another. */
+  private awaited = place("question");
   private loading = true;
   private problem = "";
 
-  constructor(
-    private readonly metrics: MetricComparison[],
-    compared: boolean,
-  ) {
+  constructor(compared: boolean) {
+    const stands =
+      (standing: string): Test =>
+      (row) =>
+        row.wording?.standing === standing;
     const tests: Record<string, Test> = compared
-      ? { Lost: (row) => row.trend === Trend.WORSE, Gained: (row) => row.trend === Trend.BETTER }
-      : { "Fell short": (row) => this.fellShort(row) };
-    this.groups = Object.entries<Test>({ All: () => true, ...tests, Errors: hasError }).map(
-      ([name, test]) => ({
-        name,
-        test,
-        rows: [],
-      }),
+      ? { Lost: stands("lost"), Gained: stands("gained") }
+      : { "Fell short": (row) => Boolean(row.candidate?.wording?.fellShort) };
+    const all = Object.entries<Test>({ All: () => true, ...tests, Errors: hasError });
+    this.groups = all.map(([name, test]) => ({ name, test, rows: [] }));
+    this.group = Math.max(
+      0,
+      all.findIndex(([name]) => name === place("show")),
     );
   }
 
-  /** `lost` is the start of the list in short, which the result already holds. It shows until rows arrive. */
-  async load(batches: AsyncIterable<RowComparison[]>, lost: QuestionChange[]): Promise<void> {
-    this.picker.setItems(lost.map(preview));
+  /** `previews` are the start of the list, and show until rows arrive. */
+  async load(batches: AsyncIterable<RowComparison[]>, previews: RowComparison[]): Promise<void> {
+    if (!this.group && !this.search && !this.awaited) this.picker.setItems(previews);
     this.draw();
     try {
       for await (const batch of batches) {
         for (const { rows, test } of this.groups) rows.push(...batch.filter(test));
+        for (const tag of batch.flatMap(({ candidate }) => tagsOf(candidate))) {
+          if (this.tags.size < MOST_TAGS) this.tags.add(tag);
+        }
         this.filter();
+        if (this.awaited && this.picker.pickKey(this.awaited)) this.element.scrollIntoView();
       }
     } catch (error) {
       this.problem = `Not every question could be loaded. ${messageOf(error)}`;
@@ -81,32 +126,23 @@ export class Questions {
     this.draw();
   }
 
-  private fellShort({ candidate }: RowComparison): boolean {
-    return this.metrics.some(({ metric, min = -Infinity, max = Infinity, lowerIsBetter }) => {
-      const value = candidate?.scores[metric]?.value;
-      return value !== undefined && (value < min || value > max || (value === 0 && !lowerIsBetter));
-    });
-  }
-
+  /** Every word must be found, in any order. */
   private filter(fallback?: number): void {
-    const wanted = this.search.trim().toLowerCase();
-    const matches: Test = ({ candidate, baseline }) =>
-      [candidate?.rowId, candidate?.input, candidate?.answer, baseline?.answer].some((text) =>
-        text?.toLowerCase().includes(wanted),
-      );
+    const words = plain(this.search).match(/\S+/g) ?? [];
     const rows = this.groups[this.group]?.rows ?? [];
-    this.picker.setItems(wanted ? rows.filter(matches) : [...rows], fallback);
+    this.picker.setItems(
+      rows.filter((row) => words.every((word) => textOf(row).includes(word))),
+      fallback,
+    );
     this.draw();
   }
 
-  private summary({ candidate, change, trend }: RowComparison) {
-    const scores = candidate?.scores ?? {};
-    const name = this.metrics.find(({ metric }) => metric in scores)?.metric ?? Object.keys(scores)[0];
-    const score = change?.counts
-      ? `${change.metric}: ${change.counts}`
-      : name && `${name} ${scoreText(scores[name])}`;
-    return html`<p class="clipped" dir="auto">${candidate?.input.slice(0, 200)}</p>
-      <small class="clipped">${TRENDS[trend]}${candidate?.error ? "the call failed" : score}</small>`;
+  private moved(): void {
+    const { picked } = this.picker;
+    this.awaited = "";
+    const show = this.group ? this.groups[this.group]?.name : "";
+    keepPlace({ show, search: this.search, question: picked && keyOf(picked) });
+    this.draw();
   }
 
   private draw(): void {
@@ -114,10 +150,11 @@ export class Questions {
     const choose = (group: number) => {
       this.group = group;
       this.filter(0);
+      this.moved();
     };
     const search = (event: Event) => {
       this.search = (event.target as HTMLInputElement).value;
-      this.filter(0);
+      choose(this.group);
     };
     const tabs = this.groups.map(
       (
@@ -133,7 +170,9 @@ export class Questions {
           <h2 id="questions">Questions</h2>
           <div class="tabs" role="group" aria-label="Show">${tabs}</div>
           ${this.loading ? html`<small>Loading…</small>` : nothing}
-          <input type="search" aria-label="Search questions and answers" placeholder="Search" @input=${search} />
+          <input type="search" aria-label="Search questions, answers and tags" placeholder="Search"
+            list=${this.tags.size ? "tags" : nothing} .value=${live(this.search)} @input=${search} />
+          <datalist id="tags">${guard([this.tags.size], () => [...this.tags].map((tag) => html`<option value=${tag}></option>`))}</datalist>
         </div>
         ${this.problem ? notice("error", this.problem, "alert") : nothing}
         <div class="split" ?hidden=${!picked}>

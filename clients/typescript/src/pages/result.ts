@@ -1,13 +1,12 @@
 import { html, nothing } from "lit-html";
 import type { RowComparison } from "../gen/evals_api/v1/runs_pb.js";
-import { changeCounts } from "../parts/changes.js";
-import { buildName } from "../parts/format.js";
+import { buildName, when } from "../parts/format.js";
 import { metrics } from "../parts/metrics.js";
-import { hasEnded, isGate, mainRun, type Subject, scope, testedRun } from "../parts/subject.js";
+import { hasEnded, isGate, mainRun, type Subject, testedRun } from "../parts/subject.js";
 import { standing, verdictBanner } from "../parts/verdict.js";
-import { breakdowns, facts } from "./facts.js";
+import { dotted, facts, sectionBody, wordsOf } from "../parts/wording.js";
 import type { Page } from "./page.js";
-import { Questions } from "./questions.js";
+import { preview, Questions } from "./questions.js";
 
 /** Whether both sides answered, so that their answers can stand side by side. */
 export function isCompared(subject: Subject): boolean {
@@ -21,15 +20,11 @@ export function resultTitle(subject: Subject): string {
 }
 
 export function resultHeading(subject: Subject, links: unknown = nothing) {
-  const main = mainRun(subject)?.deployment;
-  const about = [
-    `${isGate(subject) ? "Evaluation" : "Run"} of the suite ${subject.suite}`,
-    main?.commit && `against main ${buildName(main)}`,
-    hasEnded(subject) && scope(subject),
-    isCompared(subject) && subject.comparison && changeCounts(subject.comparison),
-  ];
+  const { against, extent, changes } = wordsOf(subject);
+  const what = `${isGate(subject) ? "Evaluation" : "Run"} of the suite ${subject.suite}`;
+  const about = dotted(what, against, hasEnded(subject) && extent, changes);
   return html`<div class="title">
-    <div><h1>${resultTitle(subject)}</h1><p class="muted">${about.filter(Boolean).join(" · ")}</p></div>
+    <div><h1>${resultTitle(subject)}</h1><p class="muted">${about}</p></div>
     ${links}
   </div>`;
 }
@@ -41,19 +36,22 @@ export function showResult(
   rows: AsyncIterable<RowComparison[]>,
   links?: unknown,
 ): Promise<void> {
-  const { comparison } = subject;
-  const figures = comparison?.metrics ?? [];
-  const questions = testedRun(subject)?.rounds ? new Questions(figures, isCompared(subject)) : undefined;
+  const { comparison, createdAt, startedBy, id } = subject;
+  const words = wordsOf(subject);
+  const questions = testedRun(subject)?.rounds ? new Questions(isCompared(subject)) : undefined;
+  const card = (title: string, body: unknown) =>
+    html`<section class="card stack"><h2>${title}</h2>${body}</section>`;
+  const started = { label: "Started", text: `${when(createdAt)}, by ${startedBy}` };
   show(
     `${standing(subject).word}: ${resultTitle(subject)}`,
     html`${resultHeading(subject, links)} ${verdictBanner(subject)}
-    ${
-      figures.length
-        ? html`<section class="card" aria-label="Metrics">${metrics(figures, isCompared(subject))}</section>`
-        : nothing
-    }
+    ${comparison?.metrics.length ? html`<section class="card" aria-label="Metrics">${metrics(subject)}</section>` : nothing}
     ${questions?.element}
-    <div class="pair">${comparison ? breakdowns(comparison) : nothing}${facts(subject)}</div>`,
+    <div class="pair">
+      ${words.sections.map((section) => card(section.title, sectionBody(section)))}
+      ${card("Details", facts([...words.facts, started, { label: "Id", text: id }]))}
+    </div>`,
   );
-  return questions?.load(rows, comparison?.lost ?? []) ?? Promise.resolve();
+  const lost = comparison?.lost.map((change, at) => preview(change, words.lost[at]));
+  return questions?.load(rows, lost ?? []) ?? Promise.resolve();
 }

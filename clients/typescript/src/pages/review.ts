@@ -3,8 +3,8 @@ import { keyed } from "lit-html/directives/keyed.js";
 import { pages } from "../client/client.js";
 import { Code, hasCode } from "../client/errors.js";
 import { type ReviewItem, ReviewState } from "../gen/evals_api/v1/review_pb.js";
-import { quoted } from "../parts/changes.js";
 import { count, messageOf, when, whole } from "../parts/format.js";
+import { quoted } from "../parts/text.js";
 import { notice } from "../parts/verdict.js";
 import { filters, given } from "./filters.js";
 import { empty, heading, type Page } from "./page.js";
@@ -35,7 +35,12 @@ export function reviewPage(page: Page): Promise<void> {
 class Queue {
   private items: ReviewItem[] = [];
   private readonly drafts = new Map<ReviewItem, { expected?: string; input?: string }>();
-  private readonly picker = new Picker("Review queue", summary, () => this.confirm(undefined));
+  private readonly picker = new Picker(
+    "Review queue",
+    (item: ReviewItem) => item.traceId,
+    summary,
+    () => this.confirm(undefined),
+  );
   private dismissing?: ReviewItem;
   private busy = false;
   private news: unknown = nothing;

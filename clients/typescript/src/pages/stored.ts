@@ -6,11 +6,12 @@ import { type RowComparison, RowComparisonSchema } from "../gen/evals_api/v1/run
 import { oncePerFrame } from "../parts/frames.js";
 import { Progress, progressBanner, progressView } from "../parts/progress.js";
 import { hasEnded, isGate, mainRun, type Subject, testedRun } from "../parts/subject.js";
+import { NO_APP } from "./history.js";
 import { link, type Page } from "./page.js";
 import { isCompared, resultHeading, resultTitle, showResult } from "./result.js";
 
 // Small enough to be decoded between two frames.
-const PAGE_SIZE = 200;
+const PAGE = { pageSize: 200, withWording: true };
 
 export async function evaluationPage(page: Page, id: string): Promise<void> {
   const { evaluation } = await page.client.gate.getEvaluation({ id });
@@ -56,18 +57,18 @@ async function follow({ client, show }: Page, running: Subject): Promise<Subject
 async function* rowsOf({ runs }: Client, subject: Subject): AsyncGenerator<RowComparison[]> {
   const [id, baselineId] = [testedRun(subject)?.id, mainRun(subject)?.id];
   if (isCompared(subject)) {
-    const request = { candidateId: id, baselineId, includeUnchanged: true, pageSize: PAGE_SIZE };
+    const request = { candidateId: id, baselineId, includeUnchanged: true, ...PAGE };
     for await (const { rows } of pages((pageToken) => runs.compareRuns({ ...request, pageToken })))
       yield rows;
     return;
   }
-  for await (const { rows } of pages((pageToken) => runs.listRows({ id, pageSize: PAGE_SIZE, pageToken }))) {
+  for await (const { rows } of pages((pageToken) => runs.listRows({ id, ...PAGE, pageToken }))) {
     yield rows.map((candidate) => create(RowComparisonSchema, { candidate }));
   }
 }
 
 function links(subject: Subject) {
   if (!isGate(subject)) return undefined;
-  const instance = subject.candidate?.deployment?.instance;
+  const instance = subject.candidate?.deployment?.instance || NO_APP;
   return html`<a href=${link("history", { suite: subject.suite, instance })}>History of this app</a>`;
 }

@@ -1,14 +1,11 @@
-import { type Timestamp, timestampDate, timestampMs } from "@bufbuild/protobuf/wkt";
+import { type Timestamp, timestampDate } from "@bufbuild/protobuf/wkt";
 import type { Deployment } from "../gen/evals_api/v1/results_pb.js";
 
-export const NOT_MEASURED = "–";
+export const NOT_MEASURED = "-";
 
-/** Figures that are given one `size` get the same number of decimals, so they can be compared by eye. */
-export function figure(value: number | undefined, size = Math.abs(value ?? 0), signed = false): string {
-  if (value === undefined) return NOT_MEASURED;
-  const text = formatter(decimals(size)).format(Math.abs(value));
-  if (!/[1-9]/.test(text)) return text;
-  return (value < 0 ? "−" : signed ? "+" : "") + text;
+/** For figures that arrive row by row, which the server does not word: a score, or a running mean. */
+export function figure(value: number | undefined): string {
+  return value === undefined ? NOT_MEASURED : formatter(decimals(Math.abs(value))).format(value);
 }
 
 function decimals(size: number): number {
@@ -20,7 +17,11 @@ function decimals(size: number): number {
 const formatters: Intl.NumberFormat[] = [];
 
 function formatter(digits: number): Intl.NumberFormat {
-  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  const options = {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+    signDisplay: "negative",
+  } as const;
   formatters[digits] ??= new Intl.NumberFormat("en", options);
   return formatters[digits];
 }
@@ -43,18 +44,11 @@ export function shortCommit(commit: string): string {
 }
 
 export function buildName(deployment: Partial<Pick<Deployment, "commit" | "id" | "url">> = {}): string {
-  return shortCommit(deployment.commit ?? "") || deployment.id || deployment.url || "recorded answers";
+  return shortCommit(deployment.commit ?? "") || deployment.id || deployment.url || "the suite's target";
 }
 
 export function when(moment: Timestamp | undefined): string {
   return moment ? timestampDate(moment).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }) : "";
-}
-
-export function between(start: Timestamp, end: Timestamp): string {
-  const seconds = Math.max(0, timestampMs(end) - timestampMs(start)) / 1000;
-  const units = { day: 86_400, hour: 3600, minute: 60 };
-  const [unit, size] = Object.entries(units).find(([, size]) => seconds >= 2 * size) ?? [];
-  return unit && size ? count(Math.floor(seconds / size), unit) : `${seconds.toFixed(1)} s`;
 }
 
 export function messageOf(error: unknown): string {

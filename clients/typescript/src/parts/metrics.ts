@@ -1,24 +1,24 @@
 import { html, nothing } from "lit-html";
-import { type MetricComparison, Trend } from "../gen/evals_api/v1/results_pb.js";
-import { figure, NOT_MEASURED, whole } from "./format.js";
+import type { MetricComparison } from "../gen/evals_api/v1/results_pb.js";
+import type { MetricWording } from "../gen/evals_api/v1/wording_pb.js";
+import { NOT_MEASURED, whole } from "./format.js";
 import { legend, plot } from "./plot.js";
+import { mainRun, type Subject } from "./subject.js";
 import { badge, verdictStanding } from "./verdict.js";
+import { wordsOf } from "./wording.js";
 
-const TRENDS: Record<number, string> = {
-  [Trend.BETTER]: "better",
-  [Trend.WORSE]: "worse",
-  [Trend.UNCLEAR]: "unclear",
-};
+export type WordedMetric = MetricComparison & { words?: MetricWording };
 
-/** A figure with the decimals that the rest of its metric's figures have. */
-export function figureOf(row: MetricComparison, value: number | undefined, signed = false): string {
-  const counted = ["rows", "errors"].includes(row.metric) && Number.isInteger(value);
-  const size = Math.max(Math.abs(row.candidate ?? 0), Math.abs(row.baseline ?? 0));
-  return figure(value, counted ? 100 : size, signed);
+export function metricsOf(subject: Subject): WordedMetric[] {
+  return (subject.comparison?.metrics ?? []).map((row, at) => ({
+    ...row,
+    words: wordsOf(subject).metrics[at],
+  }));
 }
 
 /** Metrics with a threshold, and the others folded away if there are any with one. */
-export function metrics(rows: MetricComparison[], compared: boolean) {
+export function metrics(subject: Subject) {
+  const [rows, compared] = [metricsOf(subject), Boolean(mainRun(subject))];
   if (!rows.length) return nothing;
   const gated = rows.filter((row) => row.verdict);
   const others = rows.filter((row) => !row.verdict);
@@ -35,7 +35,7 @@ export function metrics(rows: MetricComparison[], compared: boolean) {
   </div>`;
 }
 
-function table(rows: MetricComparison[], compared: boolean) {
+function table(rows: WordedMetric[], compared: boolean) {
   return html`<table>
     <thead>
       <tr>
@@ -54,12 +54,12 @@ function table(rows: MetricComparison[], compared: boolean) {
   </table>`;
 }
 
-function line(row: MetricComparison, compared: boolean) {
+function line(row: WordedMetric, compared: boolean) {
   return html`<tr>
     <th scope="row" class="name">${row.metric}</th>
-    ${compared ? html`<td class="number" data-label="Main">${figureOf(row, row.baseline)}</td>` : nothing}
-    <td class="number" data-label=${compared ? "Candidate" : "Value"}><b>${figureOf(row, row.candidate)}</b></td>
-    ${compared ? html`<td class="number change" data-label="Change">${change(row)}</td>` : nothing}
+    ${compared ? html`<td class="number" data-label="Main">${row.words?.baseline}</td>` : nothing}
+    <td class="number" data-label=${compared ? "Candidate" : "Value"}><b>${row.words?.candidate}</b></td>
+    ${compared ? html`<td class="number change" data-label="Change">${change(row.words)}</td>` : nothing}
     <td class="drawing">${plot(row)}</td>
     <td class="outcome">
       ${row.verdict ? badge(verdictStanding(row.verdict)) : nothing}
@@ -68,15 +68,9 @@ function line(row: MetricComparison, compared: boolean) {
   </tr>`;
 }
 
-function change(row: MetricComparison) {
-  if (row.change === undefined) return NOT_MEASURED;
-  if (!(row.change || row.changeLow || row.changeHigh)) return html`<span class="muted">same</span>`;
-  const [size, low, high] = [row.change, row.changeLow, row.changeHigh].map((end) =>
-    figureOf(row, end, true),
-  );
-  const trend = TRENDS[row.trend] ?? "";
-  // A latency too small to notice is unclear although its interval misses zero, which would only puzzle.
-  const puzzling = row.trend === Trend.UNCLEAR && (row.changeLow ?? 0) * (row.changeHigh ?? 0) > 0;
-  return html`<span class=${trend}>${size} ${trend}</span>
-    ${low === high || puzzling ? nothing : html`<small>${low} to ${high}</small>`}`;
+function change(words?: MetricWording) {
+  if (!words?.change) return NOT_MEASURED;
+  const { change, trend, interval } = words;
+  if (trend === "same") return html`<span class="muted">${trend}</span>`;
+  return html`<span class=${trend}>${change} ${trend}</span> ${interval ? html`<small>${interval}</small>` : nothing}`;
 }

@@ -2,6 +2,7 @@ import { html, nothing } from "lit-html";
 import type { Event, RoundProgress, RowProgress } from "../gen/evals_api/v1/events_pb.js";
 import { Role } from "../gen/evals_api/v1/results_pb.js";
 import { figure, whole } from "./format.js";
+import { direction } from "./text.js";
 import { banner, notice } from "./verdict.js";
 
 const RECENT = 5;
@@ -70,7 +71,7 @@ function answered({ result }: RowProgress) {
     .slice(0, 2)
     .map(([name, score]) => `${name} ${figure(score.value)}`);
   return html`<li class="spread">
-    <span class="clipped" dir="auto">${result.input}</span>
+    <span class="clipped" dir=${direction(result.input)}>${result.input}</span>
     <small class=${result.error ? "worse" : ""}>${result.error ? "the call failed" : scores.join(" · ")}</small>
   </li>`;
 }

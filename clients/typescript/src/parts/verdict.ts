@@ -1,7 +1,9 @@
 import { html, nothing } from "lit-html";
-import { type Reason, State, Verdict } from "../gen/evals_api/v1/results_pb.js";
+import { type Reason, Verdict } from "../gen/evals_api/v1/results_pb.js";
+import { count } from "./format.js";
 import { icon } from "./icons.js";
-import { hasEnded, isGate, type Subject } from "./subject.js";
+import type { Subject } from "./subject.js";
+import { capital, wordsOf } from "./wording.js";
 
 export type Tone = "pass" | "warn" | "fail" | "error" | "running" | "none";
 
@@ -21,34 +23,15 @@ export function verdictStanding(verdict: Verdict): Standing {
   return VERDICTS[verdict] ?? { tone: "none", word: "No verdict" };
 }
 
+const STATUS_TONES: Record<string, Tone> = { cancelled: "error", queued: "running", running: "running" };
+
 export function standing(subject: Subject): Standing {
-  if (subject.state === State.CANCELLED) return { tone: "error", word: "Cancelled" };
-  if (hasEnded(subject)) return verdictStanding(subject.verdict);
-  return { tone: "running", word: subject.state === State.QUEUED ? "Queued" : "Running" };
+  const { status } = wordsOf(subject);
+  return { tone: STATUS_TONES[status] ?? verdictStanding(subject.verdict).tone, word: capital(status) };
 }
 
 export function badge({ tone, word }: Standing) {
   return html`<span class="badge ${tone}">${icon(tone)}${word}</span>`;
-}
-
-function meaning(subject: Subject): string {
-  if (!hasEnded(subject)) return "there is no verdict yet";
-  if (subject.state === State.CANCELLED) return "stopped before it had a verdict";
-  const what = isGate(subject) ? "the candidate" : "the app";
-  switch (subject.verdict) {
-    case Verdict.PASS:
-      return subject.comparison?.metrics.some((row) => row.verdict)
-        ? `${what} keeps every threshold`
-        : "measured, with no limits to check";
-    case Verdict.WARN:
-      return "no threshold is broken, but not everything could be checked";
-    case Verdict.FAIL:
-      return `${what} is worse than allowed`;
-    case Verdict.ERROR:
-      return "could not evaluate, so this is not a pass";
-    default:
-      return "this is one side of a gate";
-  }
 }
 
 export function banner(tone: Tone, heading: string, detail: unknown = nothing) {
@@ -58,11 +41,16 @@ export function banner(tone: Tone, heading: string, detail: unknown = nothing) {
   </div>`;
 }
 
-export function verdictBanner(subject: Subject) {
+/** Reasons past the first `shown` are folded. */
+export function verdictBanner(subject: Subject, shown = Infinity) {
   const { tone, word } = standing(subject);
   const reasons = subject.reasons.map((reason) => reasonItem(reason, subject.verdict));
-  const list = reasons.length ? html`<ul class="reasons">${reasons}</ul>` : nothing;
-  return banner(tone, `${word}: ${meaning(subject)}`, list);
+  const list = (items: unknown[]) => (items.length ? html`<ul class="reasons">${items}</ul>` : nothing);
+  const rest = reasons.slice(shown);
+  const more = rest.length
+    ? html`<details><summary>${count(rest.length, "more reason")}</summary>${list(rest)}</details>`
+    : nothing;
+  return banner(tone, `${word}: ${wordsOf(subject).headline}`, [list(reasons.slice(0, shown)), more]);
 }
 
 function reasonItem({ verdict, message }: Reason, overall: Verdict) {
