@@ -63,7 +63,7 @@ def deployment(args: argparse.Namespace) -> Deployment:
 def add_action(
     actions: "argparse._SubParsersAction[argparse.ArgumentParser]", name: str, summary: str, handler: object
 ) -> argparse.ArgumentParser:
-    """A subcommand, whose `handler` is left in `args.handler`."""
+    """Add a subcommand, whose `handler` is left in `args.handler`."""
     parser = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     parser.set_defaults(handler=handler)
     return parser

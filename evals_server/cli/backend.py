@@ -1,29 +1,33 @@
-"""Where a command's calls go: to the services in this process, or to a running server."""
+"""Sends a command's calls to the services in this process, or to a running server."""
 
 from __future__ import annotations
 
 import argparse
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from evals_server.cli.startup import importing
-from evals_server.core.errors import InvalidInput
+from evals_server.cli.main import importing
+from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
+from evals_server.core.secrets import register_secret
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
+    from evals_api import AsyncClient
     from evals_api.v1.events_pb2 import Event
     from evals_server.jobs.context import Services
+
+_CALL_SECONDS = 120
 
 
 def add_backend_arguments(
     parser: argparse.ArgumentParser, *, suites: Literal["required", "optional"]
 ) -> None:
-    """Adds SUITES.yaml, --server and --json. "required" asks for one of the first two."""
+    """Add SUITES.yaml, --server and --json. With "required", one of the first two must be given."""
     parser.add_argument("suites", nargs="?", type=Path, metavar="SUITES.yaml", help="the suite file")
     parser.add_argument(
         "--server",
@@ -47,7 +51,7 @@ class Backend(ABC):
     def stream(self, name: str, request: Message) -> AsyncGenerator[Event, None]: ...
 
     async def pages(self, name: str, request: Any) -> AsyncIterator[Any]:
-        """Each response of a list, to its end."""
+        """Yield every page of a list."""
         while True:
             response = await self.call(name, request)
             yield response
@@ -78,6 +82,48 @@ class LocalBackend(Backend):
                 yield response.event
 
 
+class RemoteBackend(Backend):
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+
+    async def call(self, name: str, request: Message) -> Any:
+        with _refusals():
+            return await self._client.call(name, request, timeout=_CALL_SECONDS)
+
+    async def stream(self, name: str, request: Message) -> AsyncGenerator[Event, None]:
+        with _refusals():
+            async with aclosing(self._client.stream(name, request)) as events:
+                async for event in events:
+                    yield event
+
+
+@asynccontextmanager
+async def connect(address: str, token: str) -> AsyncIterator[Backend]:
+    with importing():
+        from evals_api import AsyncClient
+    register_secret(token)
+    ca_file = os.environ.get("EVALS_CA_FILE") or None
+    try:
+        with _refusals():
+            client = AsyncClient(address, token, ca_file=ca_file)
+    except OSError as error:
+        raise InvalidInput(f"EVALS_CA_FILE: cannot read {ca_file}: {error.strerror}.") from None
+    async with client:
+        yield RemoteBackend(client)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Raise a server's refusal as the error that the same call would raise locally."""
+    from evals_api import EvalsApiError
+
+    try:
+        yield
+    except EvalsApiError as error:
+        kinds: list[type[EvalsError]] = [EvalsError, *EvalsError.__subclasses__()]
+        raise next((kind for kind in kinds if kind.code == error.code), Unavailable)(error.message) from None
+
+
 def _which_file() -> str:
     return "This folder has suites.yaml." if Path("suites.yaml").is_file() else "`evals init` writes a file."
 
@@ -90,8 +136,6 @@ async def open_backend(args: argparse.Namespace) -> AsyncIterator[Backend]:
             raise InvalidInput("A server uses its own suites. Give a suite file or --server, not both.")
         if app_dir is not None:
             raise InvalidInput("A server cannot read --app-dir on this machine. Use --repo OWNER/NAME.")
-        with importing():
-            from evals_server.cli.remote import connect
         async with connect(args.server, os.environ.get("EVALS_API_TOKEN", "")) as remote:
             yield remote
         return

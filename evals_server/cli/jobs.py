@@ -1,6 +1,6 @@
-"""Shows a stream's progress on stderr: a live bar on a terminal, plain lines in a log.
+"""Follows, cancels and reads jobs through a backend.
 
-Follows, cancels and reads gates and runs through a backend.
+Progress goes to stderr: as live bars on a terminal, and as plain lines in a log.
 """
 
 import asyncio
@@ -24,6 +24,9 @@ from evals_server.core.text import count
 from evals_server.core.wire import Subject, runs_of, subject_of
 from evals_server.reporters.wording import deployment_name, duration, figure
 
+LATEST = "latest"
+PAGE_SIZE = 1000
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SIDES = {ROLE_CANDIDATE: "candidate", ROLE_BASELINE: "main"}
 _REDRAW_SECONDS = 0.08
 _LOG_SECONDS = 10.0
@@ -47,7 +50,7 @@ async def follow(
             elif kind == "heartbeat":
                 display.tick()
             elif kind == "round" and subject is not None:
-                display.settle()
+                display.end_round()
                 say(_round_line(event.round, gated=isinstance(subject, Evaluation)))
                 display.begin([run.role for run in runs_of(subject)], event.round.rows)
             elif kind == "started":
@@ -56,7 +59,7 @@ async def follow(
             elif kind == "finished":
                 finished = event.finished
     finally:
-        display.settle()
+        display.end_round()
     if finished is None:
         raise Unavailable("The stream ended before the work did. Find its result with `evals runs list`.")
     return finished
@@ -104,7 +107,7 @@ class _Side:
 
 
 class _Lines:
-    """A line for each side now and then, and at the end of each round."""
+    """Prints a line for each side now and then, and at the end of each round."""
 
     interval = _LOG_SECONDS
     bar = False
@@ -136,7 +139,7 @@ class _Lines:
             else:
                 say(f"  waiting for a worker or a deployment, {duration(now - self._began)} so far")
 
-    def settle(self) -> None:
+    def end_round(self) -> None:
         """Leaves the round's last figures on the screen."""
         if self._sides:
             self._draw(self._describe(0), final=True)
@@ -150,6 +153,8 @@ class _Lines:
 
 
 class _Bars(_Lines):
+    """Redraws a bar for each side in place."""
+
     interval = _REDRAW_SECONDS
     bar = True
 
@@ -164,11 +169,6 @@ class _Bars(_Lines):
         # The cursor waits at the top, so that a message from elsewhere overwrites the bars and stays.
         sys.stderr.write(text if final else f"{text}\x1b[{len(lines)}A")
         sys.stderr.flush()
-
-
-LATEST = "latest"
-PAGE_SIZE = 1000
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
@@ -215,7 +215,7 @@ async def drive(backend: Backend, name: str, request: Message) -> Subject:
 
 
 async def watch(backend: Backend, subject: Subject, *, cancels: bool) -> Subject:
-    """`cancels` says whether Ctrl-C ends the work, or only this process."""
+    """Follow a job that has started. `cancels` says whether Ctrl-C ends the job or only this process."""
     name, request = (
         ("Gate.WatchEvaluation", gate_pb2.WatchEvaluationRequest(id=subject.id))
         if isinstance(subject, Evaluation)
@@ -235,7 +235,7 @@ async def _cancel(backend: Backend, subject: Subject) -> None:
 
 
 async def fetch(backend: Backend, subject_id: str) -> Subject:
-    """The evaluation or run with this id, or the newest for "latest"."""
+    """Get the gate or run with this id, or the newest for "latest"."""
     if subject_id == LATEST:
         if not (found := await newest(backend, 1)):
             raise NotFound("Nothing is stored yet. Start with `evals run` or `evals gate`.")
@@ -249,7 +249,7 @@ async def fetch(backend: Backend, subject_id: str) -> Subject:
 
 
 async def newest(backend: Backend, limit: int, *, suite: str = "", instance: str = "") -> list[Subject]:
-    """Gates and runs on their own, together."""
+    """List gates and standalone runs together, the newest first."""
     gates = gate_pb2.ListEvaluationsRequest(suite=suite, instance=instance, page_size=limit)
     runs = runs_pb2.ListRunsRequest(suite=suite, instance=instance, page_size=limit, role=ROLE_ADHOC)
     found: list[Subject] = []
@@ -274,7 +274,7 @@ async def rows_of(backend: Backend, run_id: str) -> AsyncIterator[RowResult]:
 
 
 async def questions_of(backend: Backend, subject: Subject) -> list[runs_pb2.RowComparison]:
-    """Each question with both answers. Without two sides to compare, each of the candidate's results."""
+    """Return each row with both sides' answers, or with the candidate's if there is no main."""
     tested, *main = runs_of(subject)
     if not (main and subject.comparison.metrics):
         return [runs_pb2.RowComparison(candidate=result) async for result in rows_of(backend, tested.id)]

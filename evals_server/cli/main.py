@@ -4,13 +4,13 @@ import argparse
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
 from evals_server import __version__
-from evals_server.cli.startup import importing
-from evals_server.cli.terminal import print_json, say
+from evals_server.cli.terminal import prepare_streams, print_json, say
 from evals_server.core.errors import EvalsError, InvalidInput, suggest
 
 COMMANDS = {
@@ -46,6 +46,20 @@ class Parser(argparse.ArgumentParser):
         raise InvalidInput(f"{self.prog}: {message}. See `{self.prog} --help`.")
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector out of imports, where it would take a quarter of a small run.
+
+    What is made inside lives as long as the process, so it is never scanned, not even at exit.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if len(arguments) > 1 and arguments[0] == "help":
@@ -62,8 +76,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     with importing():
         import asyncio
-
-        from evals_server.cli.terminal import prepare_streams
     prepare_streams()
     try:
         return asyncio.run(execute(arguments))

@@ -1,7 +1,4 @@
-"""Reads just enough of a result's rows to explain it.
-
-Hands over a result: on stdout, in the files that were asked for, and as an exit code.
-"""
+"""Hands a result to the user: on stdout, in the files that were asked for, and as an exit code."""
 
 import argparse
 import os
@@ -24,33 +21,6 @@ from evals_server.reporters.wording import LISTED_MISSES, Examples, needs_misses
 
 # A pass should not pay for reading every row back only to find an example.
 _ROWS_SEARCHED_ON_A_PASS = 500
-
-
-async def find_examples(backend: Backend, subject: Subject) -> Examples:
-    failures = {
-        run.id: why for run in runs_of(subject) if run.errors and (why := await _failure(backend, run))
-    }
-    return Examples(await _misses(backend, subject) if needs_misses(subject) else [], failures)
-
-
-async def _failure(backend: Backend, run: Run) -> str:
-    async for result in rows_of(backend, run.id):
-        if result.error and not result.personal:
-            return result.error
-    return ""
-
-
-async def _misses(backend: Backend, subject: Subject) -> list[RowResult]:
-    misses: dict[str, RowResult] = {}
-    async for result in rows_of(backend, runs_of(subject)[0].id):
-        if shortfalls(result, subject.comparison):
-            misses.setdefault(result.row_id, result)
-        searched = subject.verdict == VERDICT_PASS and result.position >= _ROWS_SEARCHED_ON_A_PASS
-        if searched or len(misses) == LISTED_MISSES:
-            break
-    return list(misses.values())
-
-
 _FILES = {
     "junit": "write a JUnit XML report",
     "markdown": "write a Markdown summary",
@@ -59,7 +29,7 @@ _FILES = {
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, *, judges: bool = True) -> None:
-    """`judges` is for a command whose exit code is the verdict."""
+    """Add the options for reports. `judges` is for a command whose exit code is the verdict."""
     for name, summary in _FILES.items():
         parser.add_argument(f"--{name}", metavar="FILE", type=_writable, help=summary)
     add_personal_argument(parser)
@@ -81,7 +51,7 @@ def add_personal_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def shows_personal(args: argparse.Namespace, *, data: bool) -> bool:
-    """Text for people may be going to a log unless it is on a terminal. Data is asked for, except in CI."""
+    """Tell whether production text may be printed: data outside CI, and prose only on a terminal."""
     return bool(args.show_personal or (not in_ci() if data else is_live(sys.stdout)))
 
 
@@ -122,6 +92,32 @@ async def deliver(backend: Backend, subject: Subject, args: argparse.Namespace) 
         print_next_steps(subject, args.server)
 
 
+async def find_examples(backend: Backend, subject: Subject) -> Examples:
+    """Read just enough of a result's rows to explain it."""
+    failures = {
+        run.id: why for run in runs_of(subject) if run.errors and (why := await _failure(backend, run))
+    }
+    return Examples(await _misses(backend, subject) if needs_misses(subject) else [], failures)
+
+
+async def _failure(backend: Backend, run: Run) -> str:
+    async for result in rows_of(backend, run.id):
+        if result.error and not result.personal:
+            return result.error
+    return ""
+
+
+async def _misses(backend: Backend, subject: Subject) -> list[RowResult]:
+    misses: dict[str, RowResult] = {}
+    async for result in rows_of(backend, runs_of(subject)[0].id):
+        if shortfalls(result, subject.comparison):
+            misses.setdefault(result.row_id, result)
+        searched = subject.verdict == VERDICT_PASS and result.position >= _ROWS_SEARCHED_ON_A_PASS
+        if searched or len(misses) == LISTED_MISSES:
+            break
+    return list(misses.values())
+
+
 async def _reports(backend: Backend, subject: Subject) -> list[Report]:
     if backend.services is None or not backend.services.reporters:
         return []
@@ -159,7 +155,7 @@ def writing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
 
 
 def _writable(text: str) -> Path:
-    """Refuses now what would otherwise fail after every question has been asked and paid for."""
+    """Refuse a bad path now, and not after every row has been asked and paid for."""
     path = Path(text)
     existing = next(part for part in (path, *path.absolute().parents) if os.access(part, os.F_OK))
     if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):

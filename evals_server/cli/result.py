@@ -1,4 +1,4 @@
-"""A result on the terminal: the verdict and why, then the figures and the questions behind them."""
+"""Prints a result: the verdict and why, then the figures and the rows behind them."""
 
 import shlex
 import shutil
@@ -81,7 +81,7 @@ def print_facts(lines: Sequence[tuple[str, str]]) -> None:
 
 
 def print_suggestions(steps: Sequence[tuple[str, str]]) -> None:
-    """Each step is what to type after `evals`, and what it is for."""
+    """Print next steps. Each is what to type after `evals`, and what it is for."""
     # After `make demo`, the command is in .venv/bin and not on PATH.
     by_path = Path(sys.argv[0]).name == "evals" and not shutil.which("evals")
     name = shlex.quote(sys.argv[0]) if by_path else "evals"

@@ -1,7 +1,4 @@
-"""Prints to a terminal or a CI log. Text from users and apps can command neither.
-
-Makes the process's standard streams fit for any text that an app can return.
-"""
+"""Prints to a terminal or a CI log, so that text from users and apps can command neither."""
 
 from __future__ import annotations
 
@@ -33,7 +30,7 @@ _CI_COMMANDS = re.compile(r"^\s*:(?=:)|##(?=(?:vso)?\[)")
 
 
 def safe(text: str) -> str:
-    """The text on one line, with nothing left in it that a terminal or a CI runner would act on."""
+    """Return the text on one line, with nothing in it that a terminal or a CI runner would act on."""
     return _CI_COMMANDS.sub(r"\g<0> ", _SPACING.sub(" ", _COMMANDS.sub("", text)))
 
 
@@ -47,12 +44,12 @@ def in_ci() -> bool:
 
 
 def is_live(stream: TextIO) -> bool:
-    """Whether a person is watching this stream on a terminal that can redraw a line."""
+    """Tell whether a person is watching this stream on a terminal that can redraw a line."""
     return stream.isatty() and os.environ.get("TERM") != "dumb" and not in_ci()
 
 
 def paint(text: str, *styles: Style) -> str:
-    """Safe text for stdout, in colour where that is welcome."""
+    """Return safe text for stdout, in colour where that is welcome."""
     text = safe(text)
     if not styles or not text or os.environ.get("NO_COLOR") or not is_live(sys.stdout):
         return text
@@ -73,7 +70,7 @@ def print_table(
     indent: str = "",
     styles: Mapping[str, Style] | None = None,
 ) -> None:
-    """`styles` colours the cells that have exactly that text."""
+    """Print aligned columns. `styles` colours the cells that have exactly that text."""
     table = [[safe(str(cell)) for cell in row] for row in (headers, *rows)]
     widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
     for number, row in enumerate(table):
@@ -108,6 +105,7 @@ class _SafeFormatter(logging.Formatter):
 
 
 def prepare_streams() -> None:
+    """Make the standard streams fit for any text that an app can return."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Only commands that set up no logging of their own reach this handler.

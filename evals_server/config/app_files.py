@@ -1,4 +1,7 @@
-"""The files that an app keeps in its own repository. Anyone who can open a pull request writes them."""
+"""Reads the files that an app keeps in its own repository, and merges them into a suite.
+
+Anyone who can open a pull request can write these files, so nothing in them is trusted.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, Field
 
 from evals_server.config.blocks import judge_gap, read_scorers, read_thresholds
-from evals_server.config.document import Document, Place, settle
+from evals_server.config.document import Document, Place, resolve
 from evals_server.config.suites import Suite
 from evals_server.core import limits
 from evals_server.core.errors import InvalidAppFile, InvalidInput
@@ -47,7 +50,7 @@ class AppSettings(Settings):
     """Entries as in a suite file."""
     thresholds: dict[str, Threshold] = Field(default_factory=dict)
     lines: dict[str, int] = Field(default_factory=dict)
-    """Not a key of the file: where its entries stand, for faults that show only beside the suite."""
+    """The line of each entry, for problems that are found on merging. It is not a key of the file."""
 
 
 APP_KEYS = tuple(key for key in AppSettings.model_fields if key != "lines")
@@ -67,7 +70,7 @@ class Merged:
 
 
 def parse_app_files(settings: bytes | None, golden: bytes | None) -> AppFiles:
-    """None is a file that is absent. Raises InvalidAppFile with the problems of both."""
+    """Parse both files, where None means absent. Raises InvalidAppFile with the problems of both."""
     app, rows, problems = None, [], []
     try:
         app = None if settings is None else _parse_settings(settings)
@@ -90,10 +93,10 @@ def parse_app_files(settings: bytes | None, golden: bytes | None) -> AppFiles:
 
 
 def read_app_dir(folder: Path) -> AppFiles:
-    """`folder` is the root of the app's repository."""
+    """Read an app's files from a checkout, whose root is `folder`."""
     if not folder.is_dir():
         raise InvalidInput(f"{folder}: is not a folder. Give the root of the app's repository.")
-    with _blaming_the_app():
+    with _as_app_error():
         settings = _read(folder, SETTINGS_PATH, limits.APP_SETTINGS_BYTES)
         if settings is None and (folder / SETTINGS_PATH).with_suffix(".yaml").exists():
             raise InvalidInput(f"{SETTINGS_PATH}: is absent, and evals.yaml is not read. Rename it.")
@@ -102,12 +105,12 @@ def read_app_dir(folder: Path) -> AppFiles:
 
 
 def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None) -> Merged:
-    """The suite's scorers plus the app's, and the stricter of their thresholds. Raises InvalidAppFile."""
+    """Add the app's scorers to the suite's, and keep the stricter thresholds. Raises InvalidAppFile."""
     if app is None:
         return Merged(suite.scorers, suite.thresholds, [])
-    document = _Remembered(app)
+    document = _StoredDocument(app)
     scorers = {scorer.name: scorer for scorer in suite.scorers}
-    with _blaming_the_app():
+    with _as_app_error():
         for place, scorer in read_scorers(document, ("scorers",), app.scorers, folder=None, trusted=False):
             if scorer is None:
                 continue
@@ -115,7 +118,7 @@ def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None
                 document.add(
                     place, f"{scorer.name!r} is already defined otherwise. Give yours another `name`."
                 )
-            elif scorer not in suite.scorers and _moves_the_floor(scorer, suite):
+            elif scorer not in suite.scorers and _inflates_pass_rate(scorer, suite):
                 document.add(
                     place,
                     f"the suite has a threshold on {PASS_RATE.name}, which averages all scorers, "
@@ -132,13 +135,13 @@ def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None
     return Merged(tuple(scorers.values()), *merge_thresholds(suite.thresholds, thresholds, metrics))
 
 
-def _moves_the_floor(scorer: Scorer, suite: Suite) -> bool:
-    """Scorers that always give 1 would lift each row's mean over its `min_score`."""
+def _inflates_pass_rate(scorer: Scorer, suite: Suite) -> bool:
+    """Tell whether the scorer could lift rows over their `min_score` just by always giving 1."""
     return scorer.metrics[0].bounded and PASS_RATE.name in map(metric_of, suite.thresholds)
 
 
-class _Remembered(Document):
-    """The file is no longer at hand, since an app's settings pass through the store."""
+class _StoredDocument(Document):
+    """Reports problems by line after the file is gone, since an app's settings pass through the store."""
 
     def __init__(self, app: AppSettings) -> None:
         super().__init__(SETTINGS_PATH)
@@ -149,7 +152,7 @@ class _Remembered(Document):
 
 
 @contextmanager
-def _blaming_the_app() -> Iterator[None]:
+def _as_app_error() -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
@@ -171,10 +174,10 @@ def _parse_settings(data: bytes) -> AppSettings | None:
     document.read(data, limits.APP_SETTINGS_BYTES)
 
     def refuse(text: str, place: Place) -> str:
-        document.add(place, "an app's file cannot use ${...}. Write the value itself.", settles=True)
+        document.add(place, "an app's file cannot use ${...}. Write the value itself.", final=True)
         return text
 
-    block = settle(document.mapping((), document.tree, APP_KEYS), refuse)
+    block = resolve(document.mapping((), document.tree, APP_KEYS), refuse)
     entries = block.pop("scorers", [])
     places = [place for place, _ in read_scorers(document, ("scorers",), entries, folder=None, trusted=False)]
     thresholds = read_thresholds(document, ("thresholds",), block.pop("thresholds", None), None)

@@ -1,6 +1,6 @@
-"""A settings file being checked. It gathers every problem, each with its line, to show them at once.
+"""Checks a YAML settings file, and fills in its `${NAME}` variables.
 
-Turns a YAML tree into plain settings, filling in `${NAME}`.
+Every problem is gathered with its line, so that the user sees them all at once.
 """
 
 import re
@@ -34,18 +34,32 @@ _WORDING = {
     "bool_parsing": "write true or false here",
 }
 
+Fill = Callable[[str, Place], str]
+"""Replaces the variables in the text at a place."""
+
+VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}|\$\{", re.ASCII)
+
+_BARE_VARIABLE = re.compile(r"(Bearer )?\$[A-Z][A-Z0-9_]*")
+_JSON_TYPED = frozenset({"params", "request", "schema", "arguments"})
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTH|(^|_)(PAT|PASS|SIG))($|_)", re.I
+)
+_NAMES_A_PLACE = re.compile(r"_(ENV|FILE|PATH|URL|NAME|HEADER|TYPE|LIMIT|ID)$", re.I)
+
 
 class Document:
+    """A YAML file that is being checked, and the problems found in it so far."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.tree: Any = None
         self.variables: dict[Place, str] = {}
         """The environment variables that stand in for keys which the file lacks."""
         self._problems: dict[tuple[int, str], None] = {}
-        self._settled: set[Place] = set()
+        self._final: set[Place] = set()
 
     def read(self, data: bytes, limit: int) -> None:
-        """Raises InvalidInput if it is not a YAML mapping. An empty file is one."""
+        """Parse the file. Raises InvalidInput unless it is a YAML mapping or empty."""
         self.tree = parse_yaml(decode(data, self.name, limit), self.name, self.report)
         if not isinstance(self.tree, Map | None):
             raise InvalidInput(f"{self.name}:1: expected a mapping of keys. Write each as `key: value`.")
@@ -56,12 +70,12 @@ class Document:
             self.finish()
         self._problems[line, one_line(redact(cause), 2000)] = None
 
-    def add(self, place: Place, cause: str, *, settles: bool = False) -> None:
-        """With `settles`, later complaints about this value are dropped, as they follow from this one."""
-        if place in self._settled:
+    def add(self, place: Place, cause: str, *, final: bool = False) -> None:
+        """Record a problem. With `final`, later ones at this place are dropped, as they follow from it."""
+        if place in self._final:
             return
-        if settles:
-            self._settled.add(place)
+        if final:
+            self._final.add(place)
         if place in self.variables:
             self.report(0, f"{self.variables[place]}: {cause}")
             return
@@ -69,7 +83,7 @@ class Document:
         self.report(self.line_of(place), f"{label}: {cause}" if label else cause)
 
     def line_of(self, place: Place) -> int:
-        """Of the innermost part that exists. 0 when there is no file."""
+        """Return the line of the innermost part of `place` that exists, or 0 if there is no file."""
         node, line = self.tree, 0 if self.tree is None else 1
         for part in place:
             if isinstance(node, Map | Seq) and part in node.lines:
@@ -78,21 +92,21 @@ class Document:
 
     @contextmanager
     def at(self, place: Place, model: type[BaseModel] | None = None) -> Iterator[None]:
-        """Records what the body refuses, and carries on after it. `model` gives the names to suggest."""
+        """Record what the body raises as problems at `place`, and go on. `model` has the keys to suggest."""
         try:
             yield
         except ValidationError as error:
             details = error.errors(include_url=False)[:_SHOWN]
-            slips = [(d["loc"][:-1], _describe(d, model)) for d in details if d["type"] == "extra_forbidden"]
+            typos = [(d["loc"][:-1], _describe(d, model)) for d in details if d["type"] == "extra_forbidden"]
             for detail in details:
                 *parent, key = detail["loc"] or ("",)
                 # A misspelt key is one mistake, not also a missing one.
                 hint = f"Did you mean {key!r}?"
-                if detail["type"] == "missing" and any(list(at) == parent and hint in s for at, s in slips):
+                if detail["type"] == "missing" and any(list(at) == parent and hint in s for at, s in typos):
                     continue
                 self.add((*place, *detail["loc"]), _describe(detail, model))
         except (ValueError, EvalsError) as error:
-            if not any(settled[: len(place)] == place for settled in self._settled):
+            if not any(faulty[: len(place)] == place for faulty in self._final):
                 self.add(place, _sentence(str(error)))
 
     def validate(self, place: Place, model: type[Model], data: object) -> Model | None:
@@ -101,7 +115,7 @@ class Document:
         return None
 
     def mapping(self, place: Place, data: object, keys: Iterable[str] | None = None) -> dict[str, Any]:
-        """The block without its null values, and without keys other than `keys`, which are problems."""
+        """Return a block without its null values. A key that is not among `keys` is a problem."""
         if not isinstance(data, Mapping):
             if data is not None:
                 self.add(place, _sentence(_WORDING["dict_type"]))
@@ -158,26 +172,17 @@ def _model_in(annotation: object) -> type[BaseModel] | None:
     return annotation if is_model else None  # type: ignore[return-value]
 
 
-Fill = Callable[[str, Place], str]
+def resolve(node: object, fill: Fill, place: Place = (), typed: bool = False) -> Any:
+    """Turn a YAML tree into plain data, with its variables filled in.
 
-VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}|\$\{", re.ASCII)
-
-_BARE_VARIABLE = re.compile(r"(Bearer )?\$[A-Z][A-Z0-9_]*")
-_JSON_TYPED = frozenset({"params", "request", "schema", "arguments"})
-_SECRET_NAME = re.compile(
-    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTH|(^|_)(PAT|PASS|SIG))($|_)", re.I
-)
-_NAMES_A_PLACE = re.compile(r"_(ENV|FILE|PATH|URL|NAME|HEADER|TYPE|LIMIT|ID)$", re.I)
-
-
-def settle(node: object, fill: Fill, place: Place = (), typed: bool = False) -> Any:
-    """Scalars stay text, except in the blocks that are sent or compared as JSON."""
+    Scalars stay text, except in the blocks that are sent or compared as JSON.
+    """
     if isinstance(node, dict):
         return {
-            key: settle(item, fill, (*place, key), typed or key in _JSON_TYPED) for key, item in node.items()
+            key: resolve(item, fill, (*place, key), typed or key in _JSON_TYPED) for key, item in node.items()
         }
     if isinstance(node, list):
-        return [settle(item, fill, (*place, index), typed) for index, item in enumerate(node)]
+        return [resolve(item, fill, (*place, index), typed) for index, item in enumerate(node)]
     if not isinstance(node, str):
         return node
     text = fill(str(node), place) if "${" in node or "headers" in place else str(node)
@@ -189,7 +194,7 @@ def as_written(text: str, place: Place) -> str:
 
 
 def from_environment(environ: Mapping[str, str], document: Document) -> Fill:
-    """An empty variable counts as unset, since that is how CI systems pass a missing secret."""
+    """Fill variables from `environ`. An empty one is unset, since CI passes a missing secret so."""
 
     def fill(text: str, place: Place) -> str:
         def value_of(match: re.Match[str]) -> str:
@@ -199,7 +204,7 @@ def from_environment(environ: Mapping[str, str], document: Document) -> Fill:
                 document.add(
                     place,
                     "write a variable as ${NAME} or ${NAME:-default}, and a plain ${ as $${.",
-                    settles=True,
+                    final=True,
                 )
             elif value := environ.get(name, "").strip():
                 if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name):
@@ -214,7 +219,7 @@ def from_environment(environ: Mapping[str, str], document: Document) -> Fill:
         if "headers" in place and (bare := _BARE_VARIABLE.fullmatch(text)):
             # Not quoted, since it may be a key that only looks like a variable.
             scheme = "Bearer " if bare[1] else ""
-            document.add(place, f'a variable needs braces, as in "{scheme}${{NAME}}".', settles=True)
+            document.add(place, f'a variable needs braces, as in "{scheme}${{NAME}}".', final=True)
         unset: list[str] = []
         filled = VARIABLE.sub(value_of, text)
         if unset:
@@ -222,7 +227,7 @@ def from_environment(environ: Mapping[str, str], document: Document) -> Fill:
                 place,
                 f"the environment variable {' and '.join(dict.fromkeys(unset))} is not set. "
                 f"Set it, or give a default as in ${{{unset[0]}:-value}}.",
-                settles=True,
+                final=True,
             )
         return filled
 
@@ -230,7 +235,7 @@ def from_environment(environ: Mapping[str, str], document: Document) -> Fill:
 
 
 def without_variables(text: str, place: Place = ()) -> str:
-    """What is left when no variable may be revealed: its default, else its name."""
+    """Replace each variable by its default, or leave its name, so that no value is revealed."""
     return VARIABLE.sub(
         lambda m: "${" if m[0] == "$${" else m[0] if m["default"] is None else m["default"], text
     )

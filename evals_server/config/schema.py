@@ -5,9 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evals_server.config.blocks import DatasetOptions
 from evals_server.config.service import GateSettings, GitHubSettings, OnlineSettings, SeagitSettings
-from evals_server.config.suites import SuiteOptions
+from evals_server.config.suites import DatasetOptions, SuiteOptions
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.catalog import SCORER_TYPES
 from evals_server.targets.settings import TARGET_TYPES
@@ -28,7 +27,7 @@ def _block(properties: Schema, required: list[str]) -> Schema:
 
 class _Definitions(dict[str, Schema]):
     def of(self, model: type[BaseModel], *, partial: bool = False) -> Schema:
-        """With `partial` no key is required, since the environment or another block may give it."""
+        """Return a model's schema. With `partial` no key is required, as the environment may give it."""
         schema = model.model_json_schema()
         self.update({name: self._as_written(nested) for name, nested in schema.pop("$defs", {}).items()})
         return self._as_written(schema) | ({"required": []} if partial else {})
@@ -56,13 +55,13 @@ def _also_text(block: Schema, *keys: str) -> Schema:
 def suite_schema() -> Schema:
     known = _Definitions(Variable={"type": "string", "pattern": r"\$\{"})
     targets = {kind: known.of(model) for kind, model in TARGET_TYPES.items()}
-    overlay = {key: value for target in targets.values() for key, value in target["properties"].items()}
+    any_target = {key: value for target in targets.values() for key, value in target["properties"].items()}
     for kind, target in targets.items():
         target["properties"]["type"] = {"anyOf": [{"const": kind}, _ref("Variable")]}
         target["required"] = ["type", *target["required"]]
-    overlay["type"] = _or_variable({"enum": list(TARGET_TYPES)})
+    any_target["type"] = _or_variable({"enum": list(TARGET_TYPES)})
     known["Overlay"] = _block(
-        {key: {"anyOf": [value, {"type": "null"}]} for key, value in overlay.items()}, []
+        {key: {"anyOf": [value, {"type": "null"}]} for key, value in any_target.items()}, []
     )
     known["Online"] = _also_text(known.of(OnlineSettings), "sample")
 

@@ -22,8 +22,8 @@ ENVIRONMENT = {
 """`gate.mode` is also GATE_MODE, and so on."""
 
 
-def with_other_names(environ: Mapping[str, str]) -> Mapping[str, str]:
-    """Recif's variables stand in for ours where those are unset."""
+def with_recif_variables(environ: Mapping[str, str]) -> Mapping[str, str]:
+    """Let Recif's variables stand in for ours where those are unset."""
     implied = {"JUDGE_MODEL": environ.get("RECIF_JUDGE_MODEL", "")}
     if (rate := environ.get("RECIF_EVAL_SAMPLE_RATE", "")).strip("0. "):
         implied |= {"ONLINE_SAMPLE": rate, "ONLINE_MODE": "score"}
@@ -96,7 +96,7 @@ class Requirement(Settings):
 
 
 class Selector(Settings):
-    """As in Kubernetes: every term must hold, so none matches everything."""
+    """Picks traces by their tags as Kubernetes picks by labels. An empty selector matches everything."""
 
     model_config = ConfigDict(populate_by_name=True)
 

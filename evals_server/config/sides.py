@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evals_server.config.app_files import SETTINGS_PATH, AppSettings
-from evals_server.config.blocks import overlay, read_target
+from evals_server.config.blocks import merge_target, read_target
 from evals_server.config.document import Document
 from evals_server.config.suites import Role, Suite
 from evals_server.core.errors import InvalidAppFile, InvalidInput
@@ -24,7 +24,11 @@ class Side:
 def resolve_side(
     suite: Suite, role: Role, *, url: str = "", app: AppSettings | None = None, trusted: Callable[[str], bool]
 ) -> Side:
-    """`url` replaces the suite's address. `trusted` is asked only about another origin than the suite's."""
+    """Return the settings for calling one side of a job.
+
+    `url` replaces the suite's address. If it has another origin, `trusted` decides whether it is sent the
+    suite's secrets.
+    """
     call = suite.calls[role]
     written = call.filled
     if url:
@@ -67,7 +71,7 @@ def _check(url: str, suite: Suite, written: Mapping[str, Any]) -> None:
 
 
 def _parse(written: Mapping[str, Any], url: str, app: AppSettings | None, label: str) -> TargetSettings:
-    data = overlay(written, app.model_dump(include={"type", "model"}, exclude_none=True) if app else {})
+    data = merge_target(written, app.model_dump(include={"type", "model"}, exclude_none=True) if app else {})
     if url:
         data["url"] = _move(data["url"], url)
     if app and app.path:
@@ -80,7 +84,7 @@ def _parse(written: Mapping[str, Any], url: str, app: AppSettings | None, label:
 
 
 def _move(suite_url: str, url: str) -> str:
-    """An address with no path keeps the suite's path and query."""
+    """Replace the suite's address by `url`. If that has no path, the suite's path and query stay."""
     old, new = urlsplit(suite_url), urlsplit(url)
     if "@" in old.netloc and "@" not in new.netloc and origin(url) == origin(suite_url):
         new = new._replace(netloc=old.netloc)

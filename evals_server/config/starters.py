@@ -1,7 +1,4 @@
-"""Questions to begin with, in the native row form.
-
-The suite that the service runs when it has no suite file.
-"""
+"""Starter questions, and the smoke suite that the service runs when it has no suite file."""
 
 from collections.abc import Mapping
 
@@ -58,7 +55,7 @@ AGENT_STARTERS: list[dict[str, object]] = [
     {"input": "What is 17 plus 25?", "expected_output": "42"},
     {"input": "Which colour do blue and yellow paint make?", "expected_output": "green"},
 ]
-"""For an agent that has no dataset yet, as its platform writes cases."""
+"""They are for a Recif agent that has no dataset yet, so they use Recif's field names."""
 
 
 VARIABLES = {
@@ -76,7 +73,7 @@ _RUBRIC = (
 
 
 def smoke_suite(environ: Mapping[str, str], *, judged: bool) -> dict[str, object]:
-    """As it would be written in a suite file, but for its dataset."""
+    """Build the smoke suite as a suite file would hold it, without its dataset."""
     target = {key: value for key, name in VARIABLES.items() if (value := environ.get(name, "").strip())}
     if "url" not in target:
         raise InvalidInput(
@@ -103,4 +100,4 @@ def smoke_suite(environ: Mapping[str, str], *, judged: bool) -> dict[str, object
 
 def smoke_dataset(name: str) -> Dataset:
     starters = CHAT_STARTERS if name == _NAMES["openai-chat"] else RAG_STARTERS
-    return Dataset(rows=tuple(map(parse_row, starters)), kept_as=f"{name}.jsonl")
+    return Dataset(rows=tuple(map(parse_row, starters)), starter_file=f"{name}.jsonl")

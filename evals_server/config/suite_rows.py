@@ -1,4 +1,4 @@
-"""Gathers the questions of a run from the places that hold them."""
+"""Gathers a job's rows from the suite's dataset and from the reviewed rows, and fingerprints them."""
 
 import asyncio
 import hashlib
@@ -23,22 +23,22 @@ _HASHED_AT_ONCE = 1000
 
 
 async def load_rows(suite: Suite, folder: DatasetFolder) -> list[Row]:
-    """The suite's own rows, read afresh. Raises InvalidInput rather than return none."""
+    """Read the suite's own rows afresh. Raises InvalidInput if there are none."""
     dataset = suite.dataset
     if dataset.path:
         return await asyncio.to_thread(_read_path, suite)
     if not dataset.rows:
         raise InvalidInput(f"Suite {suite.name!r} has no questions. Add `dataset: {{path: FILE}}` to it.")
-    if not dataset.kept_as:
+    if not dataset.starter_file:
         return list(dataset.rows)
     try:
-        rows = await folder.read(dataset.kept_as)
+        rows = await folder.read(dataset.starter_file)
     except NotFound:
-        await folder.create(dataset.kept_as, dataset.rows)
-        rows = await folder.read(dataset.kept_as)
+        await folder.create(dataset.starter_file, dataset.rows)
+        rows = await folder.read(dataset.starter_file)
     if not rows:
         raise InvalidInput(
-            f"datasets/{dataset.kept_as}: has no rows. Add some, or delete it for the starters."
+            f"datasets/{dataset.starter_file}: has no rows. Add some, or delete it for the starters."
         )
     return rows
 
@@ -57,14 +57,14 @@ def _read_path(suite: Suite) -> list[Row]:
 
 
 def _check_for(suite: Suite) -> Callable[[Row], None]:
-    """A threshold on `area=billing` would silently leave out the rows tagged `Area` or `Billing`."""
+    """Build the check of each row. It refuses `Billing` where a threshold picks `billing`."""
     picked = {tag for name in suite.thresholds if (tag := parse_name(name).tag)}
-    alike = {_loosely(tag): tag for tag in picked}
+    alike = {_fold_tag(tag): tag for tag in picked}
 
     def check(row: Row) -> None:
         suite.target.check_row(row)
         for tag in row.tags.items() if picked else ():
-            if tag not in picked and (meant := alike.get(_loosely(tag))):
+            if tag not in picked and (meant := alike.get(_fold_tag(tag))):
                 raise ValueError(
                     f"a threshold picks {'='.join(meant)!r}, which this row spells {'='.join(tag)!r}. "
                     "Spell both alike. A table's headers are read in lower case."
@@ -73,12 +73,12 @@ def _check_for(suite: Suite) -> Callable[[Row], None]:
     return check
 
 
-def _loosely(tag: tuple[str, str]) -> str:
+def _fold_tag(tag: tuple[str, str]) -> str:
     return composed("NFKC", "=".join(tag)).casefold().rstrip(".")
 
 
 async def load_reviewed(suite: Suite, folder: DatasetFolder, instance: str) -> list[Row]:
-    """The instance's own reviewed rows, and those of no instance, which every app shares."""
+    """Read the instance's reviewed rows, and those of no instance, which every app shares."""
     try:
         rows = await folder.read(f"{suite.name}/{REVIEWED}")
     except NotFound:
@@ -87,7 +87,7 @@ async def load_reviewed(suite: Suite, folder: DatasetFolder, instance: str) -> l
 
 
 def combine_rows(*files: Sequence[Row]) -> list[Row]:
-    """Ids are scoped by file, so one that an earlier file has gets its source as a prefix."""
+    """Join the rows of several files. An id that an earlier file has gets its source as a prefix."""
     combined: dict[str, Row] = {}
     for rows in files:
         for row in rows:
@@ -99,7 +99,7 @@ def combine_rows(*files: Sequence[Row]) -> list[Row]:
 
 
 def dataset_sha256(rows: Sequence[Row]) -> str:
-    """Of the parsed rows, so a file's format, line ends and key order do not change it."""
+    """Hash the parsed rows, so that a file's format, line ends and key order do not matter."""
     digest = hashlib.sha256()
     for start in range(0, len(rows), _HASHED_AT_ONCE):
         batch = [row_to_json(row) for row in rows[start : start + _HASHED_AT_ONCE]]

@@ -1,7 +1,4 @@
-"""A suite file, once loaded.
-
-The suites that a token may know of and use. One limited to instances has those that gate them.
-"""
+"""A suite file once it is loaded, and which of its suites a caller may use."""
 
 import re
 from collections.abc import Mapping
@@ -51,9 +48,16 @@ class SuiteOptions(Settings):
     mode: Mode | None = Field(default=None, description="Overrides `gate.mode` for those apps.")
 
 
+class DatasetOptions(Settings):
+    """The keys of `dataset` that hold plain values."""
+
+    path: str = Field(default="", description="A file, relative to the suite file, or s3://BUCKET/KEY.")
+    columns: dict[str, str] = Field(default={}, description="For a field of a row, its name in the file.")
+
+
 @dataclass(frozen=True, slots=True)
-class Call:
-    """One side's target as written, to be overlaid further."""
+class TargetBlock:
+    """One side's target settings as plain data, so that more can be merged into them."""
 
     filled: Mapping[str, Any] = field(repr=False)
     public: Mapping[str, Any]
@@ -66,21 +70,21 @@ class Dataset:
     """On disk, or an s3:// address."""
     columns: Mapping[str, str] = field(default_factory=dict)
     rows: tuple[Row, ...] = ()
-    """Written in the suite file. With `kept_as`, the starters to write there if it is absent."""
-    kept_as: str = ""
-    """A name in the dataset folder."""
+    """The rows written in the suite file, or the starters to write to `starter_file` if it is absent."""
+    starter_file: str = ""
+    """The file in the dataset folder that holds the smoke suite's rows."""
 
 
 @dataclass(frozen=True, slots=True)
 class Suite:
     name: str
     target: TargetSettings
-    calls: Mapping[Role, Call]
+    calls: Mapping[Role, TargetBlock]
     dataset: Dataset
     scorers: tuple[Scorer, ...]
-    """With the profile's."""
+    """These include the profile's."""
     thresholds: dict[str, Threshold]
-    """With the profile's."""
+    """These include the profile's."""
     profile: Profile | None
     folder: Path
     rounds: int
@@ -100,17 +104,17 @@ class Config:
     seagit: SeagitSettings | None
 
     def suite(self, name: str = "", instance: str = "") -> Suite:
-        """The one named, else the first whose `instances` cover the instance, else the first."""
+        """Return the suite named, else the first whose `instances` cover the instance, else the first."""
         if not self.suites:
             raise NotFound("There are no suites. Give a suite file, or set TARGET_URL.")
         if not name:
-            return self._gating(instance)
+            return self._suite_for(instance)
         by_name = {suite.name: suite for suite in self.suites}
         if name not in by_name:
             raise NotFound(f"There is no suite {name!r:.80}. {suggest(name[:100], by_name)}")
         return by_name[name]
 
-    def _gating(self, instance: str) -> Suite:
+    def _suite_for(self, instance: str) -> Suite:
         covering = (suite for suite in self.suites if instance and matches(instance, suite.instances))
         return next(covering, self.suites[0])
 
@@ -122,7 +126,7 @@ class Config:
             return "off"
         if not self.suites:
             return self.gate.mode
-        suite = self._gating(instance)
+        suite = self._suite_for(instance)
         # An app that only falls back to the first suite is not one of those that its `mode` speaks of.
         its_own = not suite.instances or matches(instance, suite.instances)
         return suite.mode if suite.mode and its_own else self.gate.mode
@@ -132,7 +136,7 @@ class Config:
 
 
 def own_instances(caller: Caller, suite: Suite) -> list[str]:
-    """Those of the suite's patterns that lie inside one of the caller's, or around one."""
+    """Return the suite's instance patterns that overlap one of the caller's."""
     return [
         pattern
         for pattern in suite.instances
@@ -141,6 +145,7 @@ def own_instances(caller: Caller, suite: Suite) -> list[str]:
 
 
 def own_suites(config: Config, caller: Caller) -> list[Suite]:
+    """Return the suites that the caller may use: all, or those that gate its instances."""
     if not (caller.instances and config.suites):
         return list(config.suites)
     gating = {config.suite(instance=pattern).name for pattern in caller.instances}
@@ -152,7 +157,7 @@ def own_suites(config: Config, caller: Caller) -> list[Suite]:
 
 
 def own_suite(config: Config, caller: Caller, name: str) -> Suite:
-    """The one named, else the caller's first."""
+    """Return the suite named, or else the caller's first. Raises PermissionDenied."""
     suite, own = config.suite(name), own_suites(config, caller)
     if not name:
         return own[0]

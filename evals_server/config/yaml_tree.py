@@ -39,7 +39,7 @@ class Seq(list[Any]):
 
 
 def json_value(text: str) -> object:
-    """What an unquoted scalar means where JSON's types count."""
+    """Return what an unquoted scalar means as JSON: a number, a boolean or text."""
     if _INTEGER.fullmatch(text):
         return int(text)
     return float(text) if _DECIMAL.fullmatch(text) else _BOOLEANS.get(text.lower(), text)
@@ -132,7 +132,7 @@ class _Builder:
 
 
 def parse_yaml(text: str, name: str, report: Callable[[int, str], None]) -> object:
-    """`report` hears of repeated keys, by line. Whatever stops the reading raises InvalidInput."""
+    """Parse one document. Repeated keys go to `report`, by line. Other faults raise InvalidInput."""
     events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     builder, tree = _Builder(events, name, report), None
     try:
@@ -154,7 +154,7 @@ def parse_yaml(text: str, name: str, report: Callable[[int, str], None]) -> obje
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> InvalidInput:
-    """The parser's own message can quote the line, which may hold a key."""
+    """Word a syntax error ourselves, since the parser's message can quote a line that holds a key."""
     line = error.problem_mark.line if error.problem_mark else 0
     *above, written = text.split("\n", line + 1)[: line + 1]
     # Newer parsers have a depth limit of their own, which their look-ahead meets before ours.

@@ -1,4 +1,4 @@
-"""From a user's file to text."""
+"""Reads a user's file, within a limit on its size, and turns it into text."""
 
 import json
 import re
@@ -11,13 +11,13 @@ _FENCE = re.compile(r"\s*+```")
 
 
 def locate(written: str, folder: Path) -> str:
-    """A path that a file in `folder` names."""
+    """Resolve a path that is written in a file in `folder`."""
     home = written.startswith("~/")
     return str(Path.home() / written[2:] if home else folder / written)
 
 
 def read_capped(path: Path, limit: int) -> bytes:
-    """At most one byte more than `limit`, which is enough for `decode` to refuse the file."""
+    """Read at most one byte more than `limit`, which is enough for `decode` to refuse the file."""
     try:
         with path.open("rb") as file:
             return file.read(limit + 1)
@@ -31,7 +31,7 @@ def size_text(size: int) -> str:
 
 
 def decode(data: bytes, name: str, limit: int) -> str:
-    """Text whose lines end in a line feed. Code pages are refused: a wrong guess changes questions."""
+    """Return text whose lines end in a line feed. Code pages are refused, as a guess can change rows."""
     if len(data) > limit:
         raise InvalidInput(f"{name}: is larger than the limit of {size_text(limit)}. Make it smaller.")
     try:

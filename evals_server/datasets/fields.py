@@ -1,6 +1,6 @@
-"""What each name in a record means.
+"""Decides which field of a row each name in a record means, and reads that field's value.
 
-Reads the value of each field of a row. Errors never quote a value, which may be personal.
+Errors never quote a value, since it may be personal.
 """
 
 import json
@@ -13,8 +13,8 @@ from evals_server.core import limits
 from evals_server.core.errors import suggest
 from evals_server.core.rows import Message, ToolCall
 from evals_server.core.text import well_formed
-from evals_server.datasets.json_records import TOO_DEEP, Spelled
-from evals_server.datasets.tables import Bracketed
+from evals_server.datasets.json_records import TOO_DEEP, WrittenNumber
+from evals_server.datasets.tables import BracketedCell
 
 TAG = "tags."
 
@@ -36,6 +36,15 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
 }
 _AMBIGUOUS = frozenset({"answer", "answers", "response", "completion", "target"})
 
+_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"} | {
+    "assistant": "assistant",
+    "ai": "assistant",
+}
+_LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
+_MAPPING = re.compile(r"""\{\s*(["'].*)?\}""", re.DOTALL)
+_TURNS = re.compile(r"""\[\s*\{\s*["'](role|content)["'].*\]""", re.DOTALL)
+_CALLS = re.compile(f"{_LIST.pattern}|{_MAPPING.pattern}", re.DOTALL)
+
 
 def _fold(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
@@ -49,7 +58,7 @@ def names_input(name: str) -> bool:
 
 
 def check_columns(columns: Mapping[str, str]) -> None:
-    """`columns` maps a field, or `tags.NAME`, to the name that a file uses for it."""
+    """Check `dataset.columns`, which maps a field, or `tags.NAME`, to the file's name for it."""
     for field in columns:
         if field not in OTHER_NAMES and not field.startswith(TAG):
             raise ValueError(
@@ -60,7 +69,7 @@ def check_columns(columns: Mapping[str, str]) -> None:
 
 @lru_cache(maxsize=256)
 def fields_of(names: tuple[str, ...], columns: tuple[tuple[str, str], ...] = ()) -> tuple[str, ...]:
-    """The field, or `tags.NAME`, that each name stands for. Rows of a file share names, hence the cache."""
+    """Return the field, or `tags.NAME`, for each name. It is cached, since a file's rows share names."""
     if len(names) > limits.ROW_FIELDS:
         raise ValueError(f"the row has more than the limit of {limits.ROW_FIELDS} fields. Remove some.")
     mapped = {column.lower(): field for field, column in columns}
@@ -107,7 +116,7 @@ def _field_of(name: str, chosen: set[str]) -> str:
 
 
 def _near_miss(folded: str) -> str:
-    """A slip of a letter or two. Longer names that merely start alike, such as question_id, are tags."""
+    """Return the known name that is a letter or two away. Longer names, such as question_id, are tags."""
     candidates = [known for known in _MEANINGS if len(known) > 3 and abs(len(known) - len(folded)) <= 1]
     if not candidates:
         return ""
@@ -118,7 +127,7 @@ def _near_miss(folded: str) -> str:
 
 
 def _refuse_lost_expected(names: tuple[str, ...], fields: tuple[str, ...], mapped: Mapping[str, str]) -> None:
-    """As a tag, `expected_result` would leave every row unscored."""
+    """Refuse a name such as `expected_result`, which as a tag would leave every row unscored."""
     for name, field in zip(names, fields, strict=True):
         if field.startswith(TAG) and _fold(name).startswith("expected") and name.lower() not in mapped:
             raise ValueError(
@@ -127,23 +136,13 @@ def _refuse_lost_expected(names: tuple[str, ...], fields: tuple[str, ...], mappe
             )
 
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"} | {
-    "assistant": "assistant",
-    "ai": "assistant",
-}
-_LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
-_MAPPING = re.compile(r"""\{\s*(["'].*)?\}""", re.DOTALL)
-_TURNS = re.compile(r"""\[\s*\{\s*["'](role|content)["'].*\]""", re.DOTALL)
-_CALLS = re.compile(f"{_LIST.pattern}|{_MAPPING.pattern}", re.DOTALL)
-
-
 def text(value: object, field: str) -> str:
-    """A scalar as it was written. Null is empty."""
+    """Read a scalar as it was written. Null is empty."""
     if isinstance(value, str):
         return well_formed(str(value))
     if value is None:
         return ""
-    if isinstance(value, Spelled):
+    if isinstance(value, WrittenNumber):
         return value.text
     if isinstance(value, bool | int | float):
         return json.dumps(value)
@@ -151,17 +150,17 @@ def text(value: object, field: str) -> str:
 
 
 def texts(value: object, field: str) -> tuple[str, ...]:
-    """One text or a list of them, without the blank ones."""
+    """Read one text or a list of them, leaving out the blank ones."""
     if type(value) is str:
         return (well_formed(value),) if value.strip() else ()
-    value = _unpack(value, field, _LIST)
+    value = _parse_cell(value, field, _LIST)
     items = value if isinstance(value, list | tuple) else [value]
     return tuple([found for item in items if (found := text(item, field)).strip()])
 
 
 def question(value: object) -> tuple[str, tuple[Message, ...]]:
-    """The question, and the conversation if there is more to it than that."""
-    value = _unpack(value, "input", _TURNS)
+    """Read the question, and also the conversation if it has more than one message."""
+    value = _parse_cell(value, "input", _TURNS)
     turns: tuple[Message, ...] = ()
     if not isinstance(value, list | tuple):
         asked = text(value, "input")
@@ -190,8 +189,8 @@ def _message(turn: object) -> Message:
 
 
 def tags(value: object) -> dict[str, str]:
-    """A mapping, or a list of labels that each become `label: true`."""
-    value = _unpack(value, "tags", _CALLS)
+    """Read tags from a mapping, or from a list of labels that each become `label: true`."""
+    value = _parse_cell(value, "tags", _CALLS)
     if isinstance(value, Mapping):
         return {text(name, "tags"): found for name, item in value.items() if (found := tag(item))}
     if isinstance(value, list):
@@ -204,7 +203,7 @@ def tag(value: object) -> str:
 
 
 def tool_calls(value: object, field: str) -> tuple[ToolCall, ...]:
-    value = _unpack(value, field, _CALLS)
+    value = _parse_cell(value, field, _CALLS)
     if value is None or value == "":
         return ()
     return tuple(_tool_call(call, field) for call in (value if isinstance(value, list) else [value]))
@@ -235,7 +234,7 @@ def _tool_call(call: object, field: str) -> ToolCall:
     return ToolCall(name, _json_text(arguments))
 
 
-def share(value: object, field: str) -> float | None:
+def fraction(value: object, field: str) -> float | None:
     if not (written := text(value, field).strip()):
         return None
     try:
@@ -264,12 +263,12 @@ def _json_text(value: object) -> str:
     raise ValueError(TOO_DEEP)
 
 
-def _unpack(value: object, field: str, shape: re.Pattern[str]) -> object:
-    """The list or mapping that a cell spells, in JSON or as pandas writes it."""
-    if not isinstance(value, Bracketed) or not shape.fullmatch(value):
+def _parse_cell(value: object, field: str, shape: re.Pattern[str]) -> object:
+    """Parse the list or mapping in a table's cell, written in JSON or as pandas writes it."""
+    if not isinstance(value, BracketedCell) or not shape.fullmatch(value):
         return value
     try:
-        return json.loads(value, parse_float=Spelled)
+        return json.loads(value, parse_float=WrittenNumber)
     except (ValueError, RecursionError):
         pass
     from ast import literal_eval

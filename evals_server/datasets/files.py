@@ -1,8 +1,6 @@
-"""Reads a file of any dataset format as records.
+"""Turns a dataset file of any format into validated rows, each with an id of its own.
 
-A file's rows: validated, counted, and each with an id of its own.
-
-A labels file: rows with a recorded answer, and what a person made of each.
+A labels file is a dataset whose rows also hold a recorded answer and a person's mark for it.
 """
 
 from collections import Counter
@@ -15,7 +13,7 @@ from evals_server.core import limits
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.rows import Row, Source
 from evals_server.datasets.decoding import decode
-from evals_server.datasets.fields import names_input, share
+from evals_server.datasets.fields import fraction, names_input
 from evals_server.datasets.json_records import json_records
 from evals_server.datasets.rows import row_fields
 from evals_server.datasets.tables import table_records
@@ -23,9 +21,15 @@ from evals_server.datasets.tables import table_records
 LINE_ENDINGS = (".jsonl", ".ndjson")
 ENDINGS = (*LINE_ENDINGS, ".json", ".csv", ".tsv")
 
+_PROBLEMS_SHOWN = 20
+_LABEL_WORDS = {
+    **dict.fromkeys(("yes", "y", "true", "pass", "correct", "right", "good"), 1.0),
+    **dict.fromkeys(("no", "n", "false", "fail", "incorrect", "wrong", "bad"), 0.0),
+}
+
 
 def ending_of(name: str) -> str:
-    """Raises ValueError for a format that is not read."""
+    """Return the ending that gives a file's format. Raises ValueError for a format that is not read."""
     ending = PurePosixPath(name).suffix.lower()
     if ending not in ENDINGS:
         advice = ' In Excel, save it as "CSV UTF-8".' if ending.startswith(".xls") else ""
@@ -54,9 +58,6 @@ def read_records(
     )
 
 
-_PROBLEMS_SHOWN = 20
-
-
 def parse_dataset(
     data: bytes,
     name: str,
@@ -69,7 +70,7 @@ def parse_dataset(
     may_be_empty: bool = False,
     check: Callable[[Row], None] | None = None,
 ) -> list[Row]:
-    """The ending of `name` gives the format. Raises InvalidInput, naming each line at fault."""
+    """Read a file's rows, in the format of its ending. Raises InvalidInput, naming each line at fault."""
     records = read_records(data, name, (columns or {}).values(), largest)
     rows = build_rows(
         records, name, columns=columns, source=source, personal=personal, most=most, check=check
@@ -89,7 +90,7 @@ def build_rows(
     most: int = limits.DATASET_ROWS,
     check: Callable[[Row], None] | None = None,
 ) -> list[Row]:
-    """`check` refuses a row by raising ValueError."""
+    """Validate records, each given with its line, as rows. `check` refuses a row by raising ValueError."""
     mapping = tuple((columns or {}).items())
     rows: list[Row] = []
     first_seen: dict[str, int] = {}
@@ -131,7 +132,7 @@ def build_rows(
 
 
 def require_columns(wanted: Iterable[str], seen: Collection[str], name: str) -> None:
-    """A slip in the name of the expected answer's column would leave every row unscored."""
+    """Refuse a mapped column that no row has, since a misspelt one could leave every row unscored."""
     present = {column.strip().lower() for column in seen}
     for column in wanted:
         if column.strip().lower() not in present:
@@ -142,12 +143,6 @@ def require_columns(wanted: Iterable[str], seen: Collection[str], name: str) -> 
 def _describe(name: str, cause: str, lines: list[int]) -> str:
     others = f" (Also on {len(lines) - 1} more, from line {lines[1]}.)" if len(lines) > 1 else ""
     return f"{name}:{lines[0]}: {cause}{others}"
-
-
-_WORDS = {
-    **dict.fromkeys(("yes", "y", "true", "pass", "correct", "right", "good"), 1.0),
-    **dict.fromkeys(("no", "n", "false", "fail", "incorrect", "wrong", "bad"), 0.0),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +156,7 @@ class Labelled:
 def parse_labels(
     data: bytes, name: str, *, marks: Sequence[str], columns: Mapping[str, str]
 ) -> list[Labelled]:
-    """`marks` are the columns that hold labels or stored verdicts, in any letter case."""
+    """Read a labels file. `marks` are the columns that hold labels or stored verdicts, in any case."""
     wanted = {_fold(column): column for column in marks}
     found: list[tuple[int, dict[str, float]]] = []
     seen: set[str] = set()
@@ -198,10 +193,10 @@ def _fold(name: str) -> str:
 def _mark(value: object, where: str) -> float | None:
     if value is None or not (text := _fold(str(value))):
         return None
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _LABEL_WORDS:
+        return _LABEL_WORDS[text]
     with suppress(ValueError):
-        return share(text, "label")
+        return fraction(text, "label")
     raise InvalidInput(
         f"{where} is {value!r:.60}. Write yes or no, true or false, pass or fail, or a number from 0 to 1."
     )

@@ -1,7 +1,4 @@
-"""Where the dataset folder keeps its bytes: on disk or in S3. Every call blocks.
-
-`datasets/`, where the service keeps the questions that it gathers.
-"""
+"""The `datasets/` folder, on disk or in S3, where the service keeps the rows that it gathers."""
 
 import asyncio
 import json
@@ -24,12 +21,19 @@ from evals_server.datasets.s3 import Bucket
 from evals_server.http.failures import TryAgain
 
 FOLDER = "datasets"
+REVIEWED = "reviewed.jsonl"
+FROM_TRACES = "from-traces.jsonl"
+
+_RETRY_SECONDS = 60.0
+"""Seconds to keep trying while other writers come first."""
 
 Change = Callable[[bytes | None], bytes | None]
-"""From the present content, if any, to the new one, or None to leave it."""
+"""Takes a file's content, or None if it is absent, and returns the new content, or None to leave it."""
 
 
-class Shelf(Protocol):
+class Storage(Protocol):
+    """Holds the folder's files as bytes. Every call blocks."""
+
     def address(self, name: str) -> str: ...
 
     def names(self) -> list[str]: ...
@@ -37,10 +41,10 @@ class Shelf(Protocol):
     def read(self, name: str) -> bytes | None: ...
 
     def update(self, name: str, change: Change) -> None:
-        """Atomic across processes. May raise TryAgain."""
+        """Change a file atomically, also across processes. May raise TryAgain."""
 
 
-class DiskShelf:
+class DiskStorage:
     def __init__(self, home: Path) -> None:
         self._root = home / FOLDER
 
@@ -79,7 +83,7 @@ class DiskShelf:
             ) from None
 
 
-class BucketShelf:
+class S3Storage:
     def __init__(self, bucket: str) -> None:
         self._bucket = Bucket(bucket)
 
@@ -94,13 +98,6 @@ class BucketShelf:
 
     def update(self, name: str, change: Change) -> None:
         self._bucket.update(f"{FOLDER}/{name}", limits.DATASET_BYTES, change)
-
-
-REVIEWED = "reviewed.jsonl"
-FROM_TRACES = "from-traces.jsonl"
-
-_PATIENCE = 60.0
-"""Seconds to keep trying while other writers come first."""
 
 
 def is_personal(name: str) -> bool:
@@ -127,23 +124,25 @@ def _check_name(name: str) -> None:
 
 
 class DatasetFolder:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    """Reads and extends the folder's datasets without blocking the event loop."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
         # Writers in one process take turns, which leaves only replicas to race.
-        self._turn = asyncio.Lock()
+        self._writing = asyncio.Lock()
 
     async def names(self) -> list[str]:
-        return sorted(filter(_is_valid, await asyncio.to_thread(self._shelf.names)))
+        return sorted(filter(_is_valid, await asyncio.to_thread(self._storage.names)))
 
     async def read(self, name: str) -> list[Row]:
-        """Raises NotFound. An empty file has no rows."""
+        """Read a dataset, which may be empty. Raises NotFound."""
         _check_name(name)
-        if (data := await asyncio.to_thread(self._shelf.read, name)) is None:
+        if (data := await asyncio.to_thread(self._storage.read, name)) is None:
             raise NotFound(f"There is no dataset {name!r}. List the datasets to see their names.")
         return await asyncio.to_thread(self._parse, data, name)
 
     async def create(self, name: str, rows: Sequence[Row]) -> None:
-        """Does nothing if the file exists."""
+        """Write a dataset, unless it exists."""
         _check_name(name)
         await self._update(name, lambda current: b"".join(map(_line, rows)) if current is None else None)
 
@@ -165,10 +164,10 @@ class DatasetFolder:
         return added
 
     def _parse(self, data: bytes, name: str) -> list[Row]:
-        return parse_dataset(data, self._shelf.address(name), personal=is_personal(name), may_be_empty=True)
+        return parse_dataset(data, self._storage.address(name), personal=is_personal(name), may_be_empty=True)
 
     def _extend(self, current: bytes, name: str, rows: Sequence[Row]) -> tuple[bytes, int]:
-        where = self._shelf.address(name)
+        where = self._storage.address(name)
         if not json.detect_encoding(current).startswith("utf-8") or re.match(
             rb"[\s\xef\xbb\xbf]*\[", current
         ):
@@ -196,11 +195,11 @@ class DatasetFolder:
         return changed, len(lines)
 
     async def _update(self, name: str, change: Change) -> None:
-        async with self._turn:
-            deadline = time.monotonic() + _PATIENCE
+        async with self._writing:
+            deadline = time.monotonic() + _RETRY_SECONDS
             while True:
                 try:
-                    return await asyncio.to_thread(self._shelf.update, name, change)
+                    return await asyncio.to_thread(self._storage.update, name, change)
                 except TryAgain:
                     if time.monotonic() > deadline:
                         raise
@@ -213,6 +212,6 @@ def _line(row: Row) -> bytes:
 
 
 def open_folder(home: Path, environ: Mapping[str, str] = os.environ) -> DatasetFolder:
-    """In the bucket `DATASET_BUCKET`, else under `home`."""
+    """Open the folder in the bucket `DATASET_BUCKET`, or else under `home`."""
     bucket = environ.get("DATASET_BUCKET", "").strip().removeprefix("s3://").rstrip("/")
-    return DatasetFolder(BucketShelf(bucket) if bucket else DiskShelf(home))
+    return DatasetFolder(S3Storage(bucket) if bucket else DiskStorage(home))

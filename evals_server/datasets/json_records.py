@@ -20,12 +20,12 @@ _OPEN_WRAPPER = re.compile(rf'\{{\s*(?:{_PAIR},\s*){{0,20}}"(?:cases|rows|exampl
 _CLOSE_WRAPPER = re.compile(rf"(?:,\s*{_PAIR}){{0,20}}\}}")
 
 
-class Spelled(float):
+class WrittenNumber(float):
     """A number that remembers how it was written, so that an expected 1.10 is not sought as 1.1."""
 
     text: str
 
-    def __new__(cls, text: str) -> "Spelled":
+    def __new__(cls, text: str) -> "WrittenNumber":
         number = super().__new__(cls, text)
         number.text = text
         return number
@@ -40,12 +40,12 @@ def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 
 def _constant(name: str) -> None:
-    """NaN is how pandas writes a missing value."""
+    """Read NaN, which is how pandas writes a missing value, as null."""
     if name != "NaN":
         raise ValueError(f"{name} is not JSON. Put it in quotes.")
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Spelled, parse_constant=_constant)
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=WrittenNumber, parse_constant=_constant)
 
 
 class _Cursor:
@@ -115,7 +115,7 @@ class _Cursor:
 
 
 def json_records(text: str, name: str, *, lines: bool) -> Iterator[tuple[int, dict[str, object]]]:
-    """Either layout is read under either ending, since the first character tells them apart."""
+    """Yield each object with its line. The first character tells a list from JSON Lines."""
     cursor = _Cursor(text, name)
     wrapped = not lines and cursor.take(_OPEN_WRAPPER)
     if not cursor.take("["):

@@ -1,4 +1,4 @@
-"""One row, between its forms: a record in a file, a `Row`, and the contract's message."""
+"""Converts a row between its forms: a record in a file, a `Row`, and the protobuf message."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,25 +11,25 @@ from evals_server.core.wire import chat_messages, tool_call_messages
 from evals_server.datasets import fields as values
 from evals_server.datasets.fields import TAG, fields_of
 
-_RARE_READERS = {
+_OTHER_READERS = {
     "output": lambda value, field: None if value is None else values.text(value, field),
     "tool_calls": values.tool_calls,
     "guidelines": values.texts,
     "expected_facts": values.texts,
     "expected_tool_calls": values.tool_calls,
-    "min_score": values.share,
+    "min_score": values.fraction,
 }
 
 
 def parse_row(record: Mapping[str, object]) -> Row:
-    """Raises ValueError. Without an id, the row gets its `content_id`."""
+    """Validate a record, or raise ValueError. A row with no id gets its `content_id`."""
     return Row(**row_fields(record, (), "shared", False)[0])
 
 
 def row_fields(
     record: Mapping[str, object], columns: tuple[tuple[str, str], ...], source: Source, personal: bool
 ) -> tuple[dict[str, Any], bool]:
-    """The arguments of the record's `Row`, and whether the record gave its id."""
+    """Return the arguments of the record's `Row`, and whether the record gave its id."""
     tags: dict[str, str] = {}
     found: dict[str, Any] = {"tags": tags, "source": source}
     for field, value in zip(fields_of(tuple(record), columns), record.values(), strict=True):
@@ -41,8 +41,8 @@ def row_fields(
             found["id"] = _given_id(value)
         elif field == "tags":
             tags.update(values.tags(value))
-        elif field in _RARE_READERS:
-            found[field] = _RARE_READERS[field](value, field)
+        elif field in _OTHER_READERS:
+            found[field] = _OTHER_READERS[field](value, field)
         elif text := values.tag(value):
             tags[field[len(TAG) :]] = text
     found["personal"] = personal or (bool(tags) and _from_production(tags))
@@ -64,11 +64,11 @@ def _from_production(tags: Mapping[str, str]) -> bool:
     )
 
 
-_CONTENT = ("input", "expected", "contexts", "tags", "messages", *_RARE_READERS)
+_CONTENT = ("input", "expected", "contexts", "tags", "messages", *_OTHER_READERS)
 
 
 def _content_id(fields: Mapping[str, Any]) -> str:
-    """Stored results refer to these ids, so the recipe must not change."""
+    """Hash a row's content. Stored results refer to these ids, so the recipe must not change."""
     content = [
         (name, sorted(value.items()) if name == "tags" else value)
         for name in _CONTENT
@@ -78,7 +78,7 @@ def _content_id(fields: Mapping[str, Any]) -> str:
 
 
 def content_id(row: Row) -> str:
-    """Equal for rows that differ at most in their id and in where they came from."""
+    """Return an id that is equal for rows that differ only in their id and their source."""
     return _content_id({name: getattr(row, name) for name in _CONTENT})
 
 
@@ -87,7 +87,7 @@ def _call_to_json(call: ToolCall) -> dict[str, str]:
 
 
 def row_to_json(row: Row) -> dict[str, object]:
-    """The native line form, with only the fields that are set."""
+    """Return the row as a line of a dataset, with only the fields that are set."""
     record: dict[str, object] = {"id": row.id, "input": row.input}
     if row.messages:
         record["input"] = [{"role": turn.role, "content": turn.content} for turn in row.messages]
@@ -113,7 +113,7 @@ def row_to_json(row: Row) -> dict[str, object]:
 
 
 def row_from_message(message: pb.Row) -> Row:
-    """Validates it as a file's row is. Raises ValueError."""
+    """Validate a message as a file's row is validated. Raises ValueError."""
     turns = [{"role": turn.role, "content": turn.content} for turn in message.messages]
     record: dict[str, object] = {
         "id": message.id,

@@ -1,4 +1,4 @@
-"""Objects in one S3 bucket. Every call blocks, so callers use a thread."""
+"""Reads and writes the objects of one S3 bucket. Every call blocks, so callers use a thread."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,7 +36,7 @@ class Bucket:
             return [item["Key"] for page in pages for item in page.get("Contents", ())]
 
     def read(self, key: str, limit: int) -> bytes | None:
-        """At most one byte more than `limit`, or None if there is no such key."""
+        """Read at most one byte more than `limit`, or return None if there is no such key."""
         return self._get(key, limit)[0]
 
     def update(self, key: str, limit: int, change: Callable[[bytes | None], bytes | None]) -> None:

@@ -18,7 +18,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _Lines = Iterator[str]
 
 
-class Bracketed(str):
+class BracketedCell(str):
     """A cell that may spell a list or a mapping. Only its column can tell whether it does."""
 
     __slots__ = ()
@@ -27,7 +27,7 @@ class Bracketed(str):
 def table_records(
     text: str, name: str, delimiter: str, is_column: Callable[[str], bool]
 ) -> Iterator[tuple[int, dict[str, object]]]:
-    """Headers come in lower case. `is_column` tells the header of a single column from a title."""
+    """Yield each row with its line, keyed in lower case. `is_column` tells a lone header from a title."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
     skipped, delimiter, lines = _from_header(_lines(text, name), name, delimiter, is_column)
     quote = None if delimiter == "\t" and _is_unquoted(text, name) else '"'
@@ -55,7 +55,7 @@ def table_records(
 
 
 def _is_unquoted(text: str, name: str) -> bool:
-    """Scripts write TSV with no quoting: then each line has all its tabs, and quotes need not pair up."""
+    """Tell whether a script wrote this TSV with no quoting: equal tabs, and quotes that do not pair up."""
     if '"' not in text or len({line.count("\t") for line in _lines(text, name) if line.strip()}) > 1:
         return False
     try:
@@ -101,7 +101,7 @@ def _from_header(
 
 
 def _names(cells: list[str]) -> list[str]:
-    """A spreadsheet also saves the empty columns that were once formatted."""
+    """Return a header's names, without the empty columns that a spreadsheet saves at the end."""
     width = max((place for place, cell in enumerate(cells, 1) if cell), default=0)
     return [cell.lower().lstrip("\ufeff") for cell in cells[:width]]
 
@@ -130,7 +130,7 @@ def _record(header: list[str], cells: list[str], after_gap: bool, name: str, lin
     record: dict[str, object] = {}
     for place, (column, cell) in enumerate(zip(header, chain(cells, [""] * len(header)), strict=False)):
         if column:
-            record[column] = Bracketed(cell) if cell.startswith(("[", "{")) else cell
+            record[column] = BracketedCell(cell) if cell.startswith(("[", "{")) else cell
         # pandas and R number the rows in a first column that has no name.
         elif cell and not (place == 0 and cell.isdigit()):
             raise InvalidInput(

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
-from evals_server.datasets.folder import BucketShelf, DiskShelf, open_folder
+from evals_server.datasets.folder import DiskStorage, S3Storage, open_folder
 from evals_server.datasets.rows import parse_row
 
 NAME = "bot/reviewed.jsonl"
@@ -28,35 +28,35 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 @pytest.fixture(params=["disk", pytest.param("s3", marks=[pytest.mark.slow, pytest.mark.xdist_group("s3")])])
-def shelf(request, tmp_path, monkeypatch):
+def storage(request, tmp_path, monkeypatch):
     if request.param == "disk":
-        return DiskShelf(tmp_path)
+        return DiskStorage(tmp_path)
     bucket = request.getfixturevalue("s3_bucket")
     monkeypatch.setenv("DATASET_BUCKET", bucket)
-    return BucketShelf(bucket)
+    return S3Storage(bucket)
 
 
 @pytest.fixture
-def folder(shelf, tmp_path):
+def folder(storage, tmp_path):
     return open_folder(tmp_path)
 
 
-async def test_appends_skip_repeats_and_keep_the_users_bytes(shelf, folder):
-    shelf.update(NAME, lambda current: USERS)
+async def test_appends_skip_repeats_and_keep_the_users_bytes(storage, folder):
+    storage.update(NAME, lambda current: USERS)
     new = parse_row({"id": "t1", "input": "New?"})
     repeats = [parse_row({"id": "t1", "input": "Other?"}), parse_row({"id": "t2", "input": "Last?"})]
 
     assert await folder.append(NAME, [new, new]) == 1
     assert await folder.append(NAME, repeats) == 0
 
-    assert shelf.read(NAME) == USERS + b'\n{"id": "t1", "input": "New?"}\n'
+    assert storage.read(NAME) == USERS + b'\n{"id": "t1", "input": "New?"}\n'
     assert [row.personal for row in await folder.read(NAME)] == [True] * 3
     assert await folder.names() == [NAME]
 
 
 @pytest.mark.slow
-async def test_fifty_appends_from_two_processes_give_fifty_rows(shelf, folder, tmp_path):
-    shelf.update(NAME, lambda current: USERS)
+async def test_fifty_appends_from_two_processes_give_fifty_rows(storage, folder, tmp_path):
+    storage.update(NAME, lambda current: USERS)
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     writers = [
         await asyncio.create_subprocess_exec(sys.executable, "-c", WRITER, tmp_path, who, **pipes)
@@ -69,7 +69,7 @@ async def test_fifty_appends_from_two_processes_give_fifty_rows(shelf, folder, t
 
     assert [int(output) for output, _ in outputs] == [25, 25]
     assert len({row.input for row in await folder.read(NAME)}) == 52
-    assert shelf.read(NAME).startswith(USERS)
+    assert storage.read(NAME).startswith(USERS)
 
 
 async def test_an_absent_dataset_is_not_found(folder):
@@ -88,13 +88,13 @@ async def test_an_absent_dataset_is_not_found(folder):
     ids=["list", "utf-16", "broken"],
 )
 async def test_a_file_that_an_append_would_damage_is_left_alone(tmp_path, content, error):
-    shelf = DiskShelf(tmp_path)
-    shelf.update(NAME, lambda current: content)
+    storage = DiskStorage(tmp_path)
+    storage.update(NAME, lambda current: content)
 
     with pytest.raises(error):
         await open_folder(tmp_path).append(NAME, [parse_row({"input": "b"})])
 
-    assert shelf.read(NAME) == content
+    assert storage.read(NAME) == content
 
 
 async def test_a_row_that_could_not_be_read_back_is_not_written(tmp_path):

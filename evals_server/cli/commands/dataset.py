@@ -113,7 +113,7 @@ async def _append(args: argparse.Namespace) -> None:
 
 
 def _batches(rows: Sequence[rows_pb2.Row]) -> Iterator[Sequence[rows_pb2.Row]]:
-    """Each fits in a request."""
+    """Split rows into batches that each fit in a request."""
     start = size = 0
     for end, row in enumerate(rows, 1):
         size += row.ByteSize()

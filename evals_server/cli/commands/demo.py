@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from evals_api.v1.results_pb2 import VERDICT_ERROR
 from evals_server.cli.arguments import whole_number
 from evals_server.cli.jobs import drive, on_stop_signal
+from evals_server.cli.main import importing
 from evals_server.cli.result import print_facts, print_heading, print_result, print_suggestions
-from evals_server.cli.startup import importing
 from evals_server.cli.terminal import say
 from evals_server.demo import apps
 from evals_server.demo.apps import MAIN_PORT
@@ -41,7 +41,7 @@ async def run(args: argparse.Namespace) -> int:
         f"The candidate saves tokens with chunks of {apps.CANDIDATE_CHUNK_WORDS}. May it ship?\n"
     )
     with importing():
-        from evals_server.cli.remote import connect
+        from evals_server.cli.backend import connect
         from evals_server.demo.server import running_demo
 
     pause = _PAUSE_WHEN_SERVING if args.serve else _PAUSE

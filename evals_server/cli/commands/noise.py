@@ -1,4 +1,4 @@
-"""evals noise: how much an app's answers vary, and which thresholds it can bear."""
+"""`evals noise`: how much an app's answers vary, and which thresholds it can bear."""
 
 import argparse
 from dataclasses import asdict

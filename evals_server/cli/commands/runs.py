@@ -1,9 +1,4 @@
-"""`evals runs compare`: two runs, question by question.
-
-`evals runs export`: every row of a result, for a spreadsheet or a script.
-
-`evals runs`: what was stored.
-"""
+"""`evals runs`: lists, shows, compares, exports and resumes stored results."""
 
 import argparse
 import csv
@@ -40,104 +35,13 @@ from evals_server.reporters.privacy import public_comparison, public_row
 from evals_server.reporters.wording import report_fact
 
 _HEADINGS = {TREND_WORSE: "Lost", TREND_BETTER: "Gained"}
-
-
-async def compare(backend: Backend, args: argparse.Namespace) -> int:
-    runs = runs_of(await fetch(backend, args.id))
-    if args.baseline:
-        runs = [runs[0], runs_of(await fetch(backend, args.baseline))[0]]
-    elif len(runs) < 2:
-        raise InvalidInput(f"{args.id} has no main of its own. Name the older run after it.")
-    request = CompareRunsRequest(
-        candidate_id=runs[0].id,
-        baseline_id=runs[1].id,
-        include_unchanged=args.unchanged,
-        page_size=min(args.limit, PAGE_SIZE),
-    )
-    whole = CompareRunsResponse()
-    async for page in backend.pages("Runs.CompareRuns", request):
-        whole.MergeFrom(page)
-        if len(whole.rows) >= args.limit:
-            break
-    del whole.rows[args.limit :]
-    whole.ClearField("next_page_token")
-    if not shows_personal(args, data=args.json):
-        whole = public_comparison(whole)
-
-    if args.json:
-        print_json(whole)
-        return 0
-    print(paint(wording.change_counts(whole.comparison), "bold"))
-    print(paint(f"candidate {runs[0].id} against main {runs[1].id}", "dim"))
-    print_figures(wording.metrics_table(whole.comparison, compared=True))
-    print_figures(wording.breakdown_table(whole.comparison))
-    for trend, rows in groupby(whole.rows, key=lambda row: row.trend):
-        print_heading(_HEADINGS.get(trend, "Unchanged"))
-        for row in rows:
-            print_change(row.change)
-    return 0
-
-
+_MOST = 1_000_000
+_MEANS_SHOWN = 3
+_ID = f"an evaluation's or a run's id (default: {jobs.LATEST})"
 _COLUMNS = ("role", "row_id", "round", "source", "input", "expected", "answer", "contexts", "error", "tags")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 Rows = AsyncIterator[tuple[str, RowResult]]
-
-
-async def export(backend: Backend, args: argparse.Namespace) -> int:
-    runs = runs_of(await fetch(backend, args.id))
-    personal = shows_personal(args, data=True)
-
-    async def rows() -> Rows:
-        for run in runs:
-            role = Role.Name(run.role).removeprefix("ROLE_").lower()
-            async for result in rows_of(backend, run.id):
-                yield role, result if personal else public_row(result)
-
-    implied = args.json or (args.output is not None and args.output.suffix.lower() in (".jsonl", ".ndjson"))
-    as_json = args.format == "jsonl" if args.format else implied
-    # Without a byte-order mark, Excel reads UTF-8 as the local code page.
-    encoding = "utf-8" if as_json else "utf-8-sig"
-    with writing(args.output, encoding) if args.output else nullcontext(sys.stdout) as file:
-        if as_json:
-            async for role, result in rows():
-                line = {"role": role} | to_json(result)
-                if args.output:
-                    print(json.dumps(line), file=file)
-                else:
-                    print_json(line, one_line=True)
-        else:
-            metrics = sorted({name for run in runs for name in run.metrics})
-            await _write_csv(file, rows(), metrics, displayed=not args.output and (file.isatty() or in_ci()))
-    return 0
-
-
-async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displayed: bool) -> None:
-    def cell(value: object) -> object:
-        return spreadsheet_text(safe(value) if displayed else value) if isinstance(value, str) else value
-
-    # Quoted throughout, so that a spreadsheet that splits on semicolons cannot start a cell inside a text.
-    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(cell, [*_COLUMNS, *(name + end for name in metrics for end in ("", " reason"))]))
-    async for role, row in rows:
-        tags = json.dumps(dict(row.tags), ensure_ascii=False, sort_keys=True) if row.tags else ""
-        cells: list[object] = [role, row.row_id, row.round, row.source, row.input, "\n".join(row.expected)]
-        cells += [row.answer, "\n\n".join(row.contexts), row.error, tags]
-        for name in metrics:
-            score = row.scores.get(name)
-            cells += [score.value if score.HasField("value") else "", score.reason] if score else ["", ""]
-        writer.writerow(map(cell, cells))
-
-
-def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe makes a spreadsheet show what it would otherwise run as a formula."""
-    text = text.replace("\x00", "\ufffd")
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
-
-
-_MOST = 1_000_000
-_MEANS_SHOWN = 3
-_ID = f"an evaluation's or a run's id (default: {jobs.LATEST})"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -148,8 +52,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     listing.add_argument("--instance", metavar="NAME", default="", help="only this app's")
 
     show = add_action(actions, "show", "show a result again, or write it as a report", _show)
-    comparing = add_action(actions, "compare", "compare two runs, or a gate's sides, by question", compare)
-    exporting = add_action(actions, "export", "write every row as CSV or JSON Lines", export)
+    comparing = add_action(actions, "compare", "compare two runs, or a gate's sides, by question", _compare)
+    exporting = add_action(actions, "export", "write every row as CSV or JSON Lines", _export)
     resume = add_action(actions, "resume", "finish an interrupted gate or run, or follow a server's", _resume)
     report = add_action(actions, "report", "send a result to MLflow, GitHub and SeaGit again", _report)
     add_action(
@@ -199,7 +103,7 @@ async def run(args: argparse.Namespace) -> int:
 
 
 async def _suite_file(args: argparse.Namespace) -> Path | None:
-    """The file that the job was started from, which has its keys' names and its reporters."""
+    """Find the file that the job was started from, which names its keys and its reporters."""
     from evals_server.jobs.submit import suite_file_of
 
     async with open_backend(args) as backend:
@@ -244,6 +148,93 @@ def _line(subject: Subject) -> list[object]:
 async def _show(backend: Backend, args: argparse.Namespace) -> int:
     await deliver(backend, await jobs.fetch(backend, args.id), args)
     return 0
+
+
+async def _compare(backend: Backend, args: argparse.Namespace) -> int:
+    runs = runs_of(await fetch(backend, args.id))
+    if args.baseline:
+        runs = [runs[0], runs_of(await fetch(backend, args.baseline))[0]]
+    elif len(runs) < 2:
+        raise InvalidInput(f"{args.id} has no main of its own. Name the older run after it.")
+    request = CompareRunsRequest(
+        candidate_id=runs[0].id,
+        baseline_id=runs[1].id,
+        include_unchanged=args.unchanged,
+        page_size=min(args.limit, PAGE_SIZE),
+    )
+    whole = CompareRunsResponse()
+    async for page in backend.pages("Runs.CompareRuns", request):
+        whole.MergeFrom(page)
+        if len(whole.rows) >= args.limit:
+            break
+    del whole.rows[args.limit :]
+    whole.ClearField("next_page_token")
+    if not shows_personal(args, data=args.json):
+        whole = public_comparison(whole)
+
+    if args.json:
+        print_json(whole)
+        return 0
+    print(paint(wording.change_counts(whole.comparison), "bold"))
+    print(paint(f"candidate {runs[0].id} against main {runs[1].id}", "dim"))
+    print_figures(wording.metrics_table(whole.comparison, compared=True))
+    print_figures(wording.breakdown_table(whole.comparison))
+    for trend, rows in groupby(whole.rows, key=lambda row: row.trend):
+        print_heading(_HEADINGS.get(trend, "Unchanged"))
+        for row in rows:
+            print_change(row.change)
+    return 0
+
+
+async def _export(backend: Backend, args: argparse.Namespace) -> int:
+    runs = runs_of(await fetch(backend, args.id))
+    personal = shows_personal(args, data=True)
+
+    async def rows() -> Rows:
+        for run in runs:
+            role = Role.Name(run.role).removeprefix("ROLE_").lower()
+            async for result in rows_of(backend, run.id):
+                yield role, result if personal else public_row(result)
+
+    implied = args.json or (args.output is not None and args.output.suffix.lower() in (".jsonl", ".ndjson"))
+    as_json = args.format == "jsonl" if args.format else implied
+    # Without a byte-order mark, Excel reads UTF-8 as the local code page.
+    encoding = "utf-8" if as_json else "utf-8-sig"
+    with writing(args.output, encoding) if args.output else nullcontext(sys.stdout) as file:
+        if as_json:
+            async for role, result in rows():
+                line = {"role": role} | to_json(result)
+                if args.output:
+                    print(json.dumps(line), file=file)
+                else:
+                    print_json(line, one_line=True)
+        else:
+            metrics = sorted({name for run in runs for name in run.metrics})
+            await _write_csv(file, rows(), metrics, displayed=not args.output and (file.isatty() or in_ci()))
+    return 0
+
+
+async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displayed: bool) -> None:
+    def cell(value: object) -> object:
+        return spreadsheet_text(safe(value) if displayed else value) if isinstance(value, str) else value
+
+    # Quoted throughout, so that a spreadsheet that splits on semicolons cannot start a cell inside a text.
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(cell, [*_COLUMNS, *(name + end for name in metrics for end in ("", " reason"))]))
+    async for role, row in rows:
+        tags = json.dumps(dict(row.tags), ensure_ascii=False, sort_keys=True) if row.tags else ""
+        cells: list[object] = [role, row.row_id, row.round, row.source, row.input, "\n".join(row.expected)]
+        cells += [row.answer, "\n\n".join(row.contexts), row.error, tags]
+        for name in metrics:
+            score = row.scores.get(name)
+            cells += [score.value if score.HasField("value") else "", score.reason] if score else ["", ""]
+        writer.writerow(map(cell, cells))
+
+
+def spreadsheet_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    text = text.replace("\x00", "\ufffd")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
 
 
 async def _resume(backend: Backend, args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`evals serve`."""
+"""`evals serve`: runs the service until it is told to stop."""
 
 import argparse
 import asyncio
@@ -67,7 +67,7 @@ async def run(args: argparse.Namespace) -> int:
 
 
 def _stop_on_signal() -> asyncio.Event:
-    """A second signal ends the process at once."""
+    """Return an event that the first signal sets. A second one ends the process at once."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def ask_to_stop() -> None:
