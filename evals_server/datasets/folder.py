@@ -163,6 +163,24 @@ class DatasetFolder:
         await self._update(name, change)
         return added
 
+    async def remove(self, name: str, row_id: str) -> None:
+        """Remove the row with this id, if there is one. Every other line stays as it was written."""
+        _check_name(name)
+
+        def change(current: bytes | None) -> bytes | None:
+            ids = [row.id for row in self._parse(current or b"", name)]
+            if current is None or row_id not in ids:
+                return None
+            lines = current.splitlines(keepends=True)
+            changed = b"".join(line for line in lines if not _has_id(line, row_id))
+            if len(self._parse(changed, name)) != len(ids) - 1:
+                raise FailedPrecondition(
+                    f"{FOLDER}/{name}: a row cannot be removed. Save it as UTF-8, with one row on each line."
+                )
+            return changed
+
+        await self._update(name, change)
+
     def _parse(self, data: bytes, name: str) -> list[Row]:
         return parse_dataset(data, self._storage.address(name), personal=is_personal(name), may_be_empty=True)
 
@@ -205,6 +223,13 @@ class DatasetFolder:
                         raise
                 # A lost race means that another writer finished, so a growing wait would starve this one.
                 await asyncio.sleep(random.uniform(0, 0.1))
+
+
+def _has_id(line: bytes, row_id: str) -> bool:
+    try:
+        return bool(row_id.encode() in line and json.loads(line)["id"] == row_id)
+    except (ValueError, KeyError, TypeError):
+        return False
 
 
 def _line(row: Row) -> bytes:

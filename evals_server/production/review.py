@@ -38,7 +38,7 @@ async def list_items(svc: Services, caller: Caller, request: pb.ListItemsRequest
 
 
 async def accept_item(svc: Services, caller: Caller, request: pb.AcceptItemRequest) -> pb.AcceptItemResponse:
-    """Make an item a test. A second accept changes nothing, and returns the item as the first left it."""
+    """Make an item a test. A second accept changes nothing, and says so if its words differ."""
     expected = request.expected.strip()
     if not expected:
         raise InvalidInput("expected is required. Give the answer that the app should have given.")
@@ -49,18 +49,19 @@ async def accept_item(svc: Services, caller: Caller, request: pb.AcceptItemReque
     async with _deciding(svc, caller, request.trace_id) as item:
         if item.state == pb.REVIEW_STATE_DISMISSED:
             raise FailedPrecondition(
-                f"{item.trace_id!r} was dismissed for good. To test its question after all, add it to "
-                f"{item.suite}/{REVIEWED} with `evals dataset append`."
+                f"{item.trace_id!r} was already dismissed. To test its question after all, reopen it."
             )
         if item.state == pb.REVIEW_STATE_OPEN:
             item.state, item.expected, item.decided_by = pb.REVIEW_STATE_ACCEPTED, expected, caller.name
+            item.reworded_input = reworded
             suite = svc.config.suite(item.suite)
             # The row goes first: after a crash in between, the item is still open and the row is skipped.
             await svc.folder.append(f"{suite.name}/{REVIEWED}", [_row_of(item, reworded, suite)])
             if reworded not in ("", item.input):
                 await agents.remove_question(svc.db, item.instance, item.input)
             await review.decide(svc.db, item)
-    return pb.AcceptItemResponse(item=item)
+    conflict = expected != item.expected or reworded not in ("", item.reworded_input)
+    return pb.AcceptItemResponse(item=item, conflict=conflict)
 
 
 async def dismiss_item(
@@ -69,14 +70,29 @@ async def dismiss_item(
     async with _deciding(svc, caller, request.trace_id) as item:
         if item.state == pb.REVIEW_STATE_ACCEPTED:
             raise FailedPrecondition(
-                f"{item.trace_id!r} was already accepted. To stop asking its question, remove its line "
-                f"from datasets/{item.suite}/{REVIEWED}."
+                f"{item.trace_id!r} was already accepted. To stop asking its question, reopen it."
             )
         if item.state == pb.REVIEW_STATE_OPEN:
             item.state, item.decided_by = pb.REVIEW_STATE_DISMISSED, caller.name
             await agents.remove_question(svc.db, item.instance, item.input)
             await review.decide(svc.db, item)
     return pb.DismissItemResponse(item=item)
+
+
+async def reopen_item(svc: Services, caller: Caller, request: pb.ReopenItemRequest) -> pb.ReopenItemResponse:
+    """Undo a decision. An item that is open stays as it is."""
+    async with _deciding(svc, caller, request.trace_id) as item:
+        if not item.input:
+            raise FailedPrecondition(
+                f"The texts of {item.trace_id!r} have expired, so it cannot be reopened. To add or remove "
+                f"its question, edit datasets/{item.suite}/{REVIEWED}."
+            )
+        if item.state == pb.REVIEW_STATE_ACCEPTED:
+            # The row goes first: after a crash in between, reopening again finishes the work.
+            await svc.folder.remove(f"{item.suite}/{REVIEWED}", _row_id(item))
+        item.state, item.expected, item.reworded_input, item.decided_by = pb.REVIEW_STATE_OPEN, "", "", ""
+        await review.reopen(svc.db, item)
+    return pb.ReopenItemResponse(item=item)
 
 
 def production_tags(trace_id: str, instance: str) -> dict[str, str]:
@@ -95,9 +111,13 @@ async def _deciding(svc: Services, caller: Caller, trace_id: str) -> AsyncIterat
         yield item
 
 
+def _row_id(item: pb.ReviewItem) -> str:
+    return f"review-{fingerprint(item.trace_id)[:12]}"
+
+
 def _row_of(item: pb.ReviewItem, reworded: str, suite: Suite) -> Row:
     row = Row(
-        id=f"review-{fingerprint(item.trace_id)[:12]}",
+        id=_row_id(item),
         input=reworded or item.input,
         messages=() if reworded else tuple(Message(turn.role, turn.content) for turn in item.messages),
         expected=(item.expected,),

@@ -51,7 +51,9 @@ async def check_promotion(
     response = pb.CheckPromotionResponse(
         mode=_MODES[mode],
         evaluation=result,
-        offer_evaluation=result is None or result.verdict == VERDICT_ERROR,
+        offer_evaluation=result is None or _worth_running_again(result),
+        cannot_override="override" not in caller.scopes,
+        cannot_evaluate=caller.scopes.isdisjoint(("gate", "platform")),
         earlier_attempts=len(attempts) - (result is not None),
     )
     sentences = [_standing(result, attempts, request)]
@@ -112,6 +114,16 @@ async def list_overrides(
     found = await overrides.page(svc.db, request.instance, caller.instances, page.after, page.size + 1)
     response.next_page_token = page.fill(response.overrides, found)
     return response
+
+
+def _worth_running_again(result: Evaluation) -> bool:
+    """Tell whether the result may be down to bad luck: an error, a build that was not up, or a close call."""
+    if result.verdict != VERDICT_FAIL:
+        return result.verdict == VERDICT_ERROR
+    close = {row.metric for row in result.comparison.metrics if row.close}
+    failed = {reason.metric for reason in result.reasons if reason.verdict == VERDICT_FAIL}
+    mostly_down = result.candidate.errors * 2 > result.candidate.rows
+    return mostly_down or not result.comparison.metrics or failed <= close
 
 
 def _check(caller: Caller, deployment: Deployment, main: Deployment) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from evals_api.v1 import gate_pb2, runs_pb2
-from evals_server.core.caller import Caller, Scope
+from evals_server.core.caller import SCOPES, Caller, Scope
 from evals_server.jobs.context import Services
 from evals_server.reporters.wire_wording import word_response
 
@@ -55,12 +55,15 @@ RPCS = {
     "Runs.CompareRuns": Rpc("services.runs.compare_runs", ("read",)),
     "Runs.Score": Rpc("services.score.score", ("run",)),
     "Runs.ListSuites": Rpc("services.runs.list_suites", ("read",)),
+    "Runs.ListNames": Rpc("services.access.list_names", ("read", "review", "override")),
+    "Runs.GetCaller": Rpc("services.access.get_caller", SCOPES),
     "Runs.ListDatasets": Rpc("services.datasets.list_datasets", ("review",)),
     "Runs.ReadDataset": Rpc("services.datasets.read_dataset", ("review",)),
     "Runs.AppendDataset": Rpc("services.datasets.append_dataset", ("review",)),
     "Review.ListItems": Rpc("production.review.list_items", ("review",)),
     "Review.AcceptItem": Rpc("production.review.accept_item", ("review",)),
     "Review.DismissItem": Rpc("production.review.dismiss_item", ("review",)),
+    "Review.ReopenItem": Rpc("production.review.reopen_item", ("review",)),
     "Review.SubmitFeedback": Rpc("production.feedback.submit_feedback", ("feedback",)),
 }
 

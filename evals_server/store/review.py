@@ -39,6 +39,11 @@ async def decide(db: Database, item: ReviewItem) -> None:
     await db.write(lambda tx: tx.execute(sql, *values))
 
 
+async def reopen(db: Database, item: ReviewItem) -> None:
+    sql = "UPDATE review_items SET state = ?, decided_at = NULL, payload = ? WHERE trace_id = ?"
+    await db.write(lambda tx: tx.execute(sql, REVIEW_STATE_OPEN, item.SerializeToString(), item.trace_id))
+
+
 async def page(
     db: Database, where: Where, after: Sequence[int] | None, limit: int, byte_limit: int
 ) -> list[tuple[list[int], ReviewItem]]:

@@ -21,6 +21,7 @@ LISTS = {
     "Gate.ListOverrides": {},
     "Runs.ListRuns": {},
     "Runs.ListSuites": {},
+    "Runs.ListNames": {},
     "Runs.ListDatasets": {},
     "Runs.ReadDataset": {"name": "common/reviewed.jsonl"},
     "Review.ListItems": {},
@@ -91,12 +92,15 @@ async def aimed_at(app, client):
         "Runs.CompareRuns": {"candidate_id": gate.candidate.id, "baseline_id": run.id},
         "Runs.Score": {"suite": app, "rows": [{"input": "q0", "output": "a0."}]},
         "Runs.ListSuites": {},
+        "Runs.ListNames": {},
+        "Runs.GetCaller": {},
         "Runs.ListDatasets": {},
         "Runs.ReadDataset": {"name": f"{app}/reviewed.jsonl"},
         "Runs.AppendDataset": {"name": f"{app}/reviewed.jsonl", "rows": rows},
         "Review.ListItems": {"instance": instance},
         "Review.AcceptItem": {"trace_id": f"{app}-1", "expected": "a0."},
         "Review.DismissItem": {"trace_id": f"{app}-2"},
+        "Review.ReopenItem": {"trace_id": f"{app}-2"},
         "Review.SubmitFeedback": {"trace_id": f"{app}-3", **rating},
     }
 
@@ -116,10 +120,11 @@ async def test_every_rpc_needs_one_of_its_scopes(server, ask, rpc_client):
     only = {scope: await token_for(server, scope) for scope in SCOPES}
 
     for name in METHODS:
-        all_others = await token_for(server, *set(SCOPES) - set(RPCS[name].scopes))
-        code, text = await ask(name, requests[name], all_others)
-        assert (name, code) == (name, "PERMISSION_DENIED")
-        assert "lacks the scope" in text
+        if name != "Runs.GetCaller":
+            all_others = await token_for(server, *set(SCOPES) - set(RPCS[name].scopes))
+            code, text = await ask(name, requests[name], all_others)
+            assert (name, code) == (name, "PERMISSION_DENIED")
+            assert "lacks the scope" in text
         for scope in RPCS[name].scopes:
             assert (name, scope, (await ask(name, requests[name], only[scope]))[0]) == (name, scope, "OK")
 
@@ -133,7 +138,13 @@ def test_the_read_scope_changes_nothing():
 async def test_every_rpc_keeps_a_token_to_its_instances(server, ask, rpc_client):
     own, other = [await aimed_at(app, rpc_client(server)) for app in ("shop", "bank")]
     token = await token_for(server, *SCOPES, instances=["shop-*"])
-    names_no_instance = {"Runs.ListSuites", "Runs.ListDatasets", "Runs.ReadDataset"}
+    names_no_instance = {
+        "Runs.ListNames",
+        "Runs.GetCaller",
+        "Runs.ListSuites",
+        "Runs.ListDatasets",
+        "Runs.ReadDataset",
+    }
 
     for name in METHODS:
         assert (name, (await ask(name, own[name], token))[0]) == (name, "OK")

@@ -54,7 +54,7 @@ async def test_a_dismissed_answer_never_returns_even_once_its_texts_are_pruned(e
     assert not (await dislike(svc, "c1", input="Why?")).queued
     assert [item.input for item in await queue(svc)] == ["Still open?"]
     assert not (await store.get(svc.db, "c1")).input
-    with pytest.raises(FailedPrecondition, match="dismissed for good"):
+    with pytest.raises(FailedPrecondition, match="already dismissed"):
         await accept(svc, "c1", "Because")
 
 

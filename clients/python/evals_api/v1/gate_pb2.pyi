@@ -479,7 +479,9 @@ class CheckPromotionResponse(_message.Message):
     warning: _builtins.bool
     """It is allowed, but without a clean pass: show `message` beside the button."""
     offer_evaluation: _builtins.bool
-    """There is no result, or only an error: offer to run an evaluation."""
+    """Offer to run an evaluation: there is no result, or an error, or a fail that was a close call or in
+    which most of the build's calls failed.
+    """
     earlier_attempts: _builtins.int
     """How many other evaluations this commit has had."""
     cannot_override: _builtins.bool

@@ -751,7 +751,7 @@ class Run(_message.Message):
 
     @_builtins.property
     def wording(self) -> _wording_pb2.Wording:
-        """The same in words. Absent inside an evaluation, which has its own."""
+        """The same in words. Absent for a side of a gate, whose evaluation has them."""
 
     def __init__(
         self,

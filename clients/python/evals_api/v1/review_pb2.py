@@ -27,7 +27,7 @@ from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vals_api/v1/review.proto\x12\x0c\x65vals_api.v1\x1a\x17\x65vals_api/v1/rows.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x01\n\x10ListItemsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12(\n\x05state\x18\x03 \x01(\x0e\x32\x19.evals_api.v1.ReviewState\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"U\n\x11ListItemsResponse\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.ReviewItem\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"F\n\x11\x41\x63\x63\x65ptItemRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\x10\n\x08\x65xpected\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x01(\t\"N\n\x12\x41\x63\x63\x65ptItemResponse\x12&\n\x04item\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ReviewItem\x12\x10\n\x08\x63onflict\x18\x02 \x01(\x08\"&\n\x12\x44ismissItemRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\"=\n\x13\x44ismissItemResponse\x12&\n\x04item\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ReviewItem\"\xb5\x01\n\x15SubmitFeedbackRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12*\n\x05scale\x18\x03 \x01(\x0e\x32\x1b.evals_api.v1.FeedbackScale\x12\x0f\n\x07\x63omment\x18\x04 \x01(\t\x12\x10\n\x08instance\x18\x05 \x01(\t\x12\r\n\x05input\x18\x06 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x07 \x01(\tB\x08\n\x06_value\":\n\x16SubmitFeedbackResponse\x12\x10\n\x08negative\x18\x01 \x01(\x08\x12\x0e\n\x06queued\x18\x02 \x01(\x08\"\xc6\x02\n\nReviewItem\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\r\n\x05suite\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\r\n\x05input\x18\x04 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x05 \x01(\t\x12\x10\n\x08\x63ontexts\x18\x06 \x03(\t\x12\x0f\n\x07\x63omment\x18\x07 \x01(\t\x12(\n\x05state\x18\x08 \x01(\x0e\x32\x19.evals_api.v1.ReviewState\x12\x10\n\x08\x65xpected\x18\t \x01(\t\x12.\n\ncreated_at\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ndecided_by\x18\x0b \x01(\t\x12+\n\x08messages\x18\x0c \x03(\x0b\x32\x19.evals_api.v1.ChatMessage\x12\x16\n\x0ereworded_input\x18\r \x01(\t*|\n\rFeedbackScale\x12\x1e\n\x1a\x46\x45\x45\x44\x42\x41\x43K_SCALE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46\x45\x45\x44\x42\x41\x43K_SCALE_UNIT\x10\x01\x12\x17\n\x13\x46\x45\x45\x44\x42\x41\x43K_SCALE_FIVE\x10\x02\x12\x19\n\x15\x46\x45\x45\x44\x42\x41\x43K_SCALE_THUMBS\x10\x03*y\n\x0bReviewState\x12\x1c\n\x18REVIEW_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11REVIEW_STATE_OPEN\x10\x01\x12\x19\n\x15REVIEW_STATE_ACCEPTED\x10\x02\x12\x1a\n\x16REVIEW_STATE_DISMISSED\x10\x03\x32\xd8\x03\n\x06Review\x12`\n\tListItems\x12\x1e.evals_api.v1.ListItemsRequest\x1a\x1f.evals_api.v1.ListItemsResponse\"\x12\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/review\x12x\n\nAcceptItem\x12\x1f.evals_api.v1.AcceptItemRequest\x1a .evals_api.v1.AcceptItemResponse\"\'\x82\xd3\xe4\x93\x02!\"\x1c/v1/review/{trace_id}/accept:\x01*\x12|\n\x0b\x44ismissItem\x12 .evals_api.v1.DismissItemRequest\x1a!.evals_api.v1.DismissItemResponse\"(\x82\xd3\xe4\x93\x02\"\"\x1d/v1/review/{trace_id}/dismiss:\x01*\x12t\n\x0eSubmitFeedback\x12#.evals_api.v1.SubmitFeedbackRequest\x1a$.evals_api.v1.SubmitFeedbackResponse\"\x17\x82\xd3\xe4\x93\x02\x11\"\x0c/v1/feedback:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vals_api/v1/review.proto\x12\x0c\x65vals_api.v1\x1a\x17\x65vals_api/v1/rows.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x01\n\x10ListItemsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12(\n\x05state\x18\x03 \x01(\x0e\x32\x19.evals_api.v1.ReviewState\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"U\n\x11ListItemsResponse\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.ReviewItem\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"F\n\x11\x41\x63\x63\x65ptItemRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\x10\n\x08\x65xpected\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x01(\t\"N\n\x12\x41\x63\x63\x65ptItemResponse\x12&\n\x04item\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ReviewItem\x12\x10\n\x08\x63onflict\x18\x02 \x01(\x08\"&\n\x12\x44ismissItemRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\"=\n\x13\x44ismissItemResponse\x12&\n\x04item\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ReviewItem\"%\n\x11ReopenItemRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\"<\n\x12ReopenItemResponse\x12&\n\x04item\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ReviewItem\"\xb5\x01\n\x15SubmitFeedbackRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12*\n\x05scale\x18\x03 \x01(\x0e\x32\x1b.evals_api.v1.FeedbackScale\x12\x0f\n\x07\x63omment\x18\x04 \x01(\t\x12\x10\n\x08instance\x18\x05 \x01(\t\x12\r\n\x05input\x18\x06 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x07 \x01(\tB\x08\n\x06_value\":\n\x16SubmitFeedbackResponse\x12\x10\n\x08negative\x18\x01 \x01(\x08\x12\x0e\n\x06queued\x18\x02 \x01(\x08\"\xc6\x02\n\nReviewItem\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\r\n\x05suite\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\r\n\x05input\x18\x04 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x05 \x01(\t\x12\x10\n\x08\x63ontexts\x18\x06 \x03(\t\x12\x0f\n\x07\x63omment\x18\x07 \x01(\t\x12(\n\x05state\x18\x08 \x01(\x0e\x32\x19.evals_api.v1.ReviewState\x12\x10\n\x08\x65xpected\x18\t \x01(\t\x12.\n\ncreated_at\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ndecided_by\x18\x0b \x01(\t\x12+\n\x08messages\x18\x0c \x03(\x0b\x32\x19.evals_api.v1.ChatMessage\x12\x16\n\x0ereworded_input\x18\r \x01(\t*|\n\rFeedbackScale\x12\x1e\n\x1a\x46\x45\x45\x44\x42\x41\x43K_SCALE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46\x45\x45\x44\x42\x41\x43K_SCALE_UNIT\x10\x01\x12\x17\n\x13\x46\x45\x45\x44\x42\x41\x43K_SCALE_FIVE\x10\x02\x12\x19\n\x15\x46\x45\x45\x44\x42\x41\x43K_SCALE_THUMBS\x10\x03*y\n\x0bReviewState\x12\x1c\n\x18REVIEW_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11REVIEW_STATE_OPEN\x10\x01\x12\x19\n\x15REVIEW_STATE_ACCEPTED\x10\x02\x12\x1a\n\x16REVIEW_STATE_DISMISSED\x10\x03\x32\xd2\x04\n\x06Review\x12`\n\tListItems\x12\x1e.evals_api.v1.ListItemsRequest\x1a\x1f.evals_api.v1.ListItemsResponse\"\x12\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/review\x12x\n\nAcceptItem\x12\x1f.evals_api.v1.AcceptItemRequest\x1a .evals_api.v1.AcceptItemResponse\"\'\x82\xd3\xe4\x93\x02!\"\x1c/v1/review/{trace_id}/accept:\x01*\x12|\n\x0b\x44ismissItem\x12 .evals_api.v1.DismissItemRequest\x1a!.evals_api.v1.DismissItemResponse\"(\x82\xd3\xe4\x93\x02\"\"\x1d/v1/review/{trace_id}/dismiss:\x01*\x12x\n\nReopenItem\x12\x1f.evals_api.v1.ReopenItemRequest\x1a .evals_api.v1.ReopenItemResponse\"\'\x82\xd3\xe4\x93\x02!\"\x1c/v1/review/{trace_id}/reopen:\x01*\x12t\n\x0eSubmitFeedback\x12#.evals_api.v1.SubmitFeedbackRequest\x1a$.evals_api.v1.SubmitFeedbackResponse\"\x17\x82\xd3\xe4\x93\x02\x11\"\x0c/v1/feedback:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,12 +40,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVIEW'].methods_by_name['AcceptItem']._serialized_options = b'\202\323\344\223\002!\"\034/v1/review/{trace_id}/accept:\001*'
   _globals['_REVIEW'].methods_by_name['DismissItem']._loaded_options = None
   _globals['_REVIEW'].methods_by_name['DismissItem']._serialized_options = b'\202\323\344\223\002\"\"\035/v1/review/{trace_id}/dismiss:\001*'
+  _globals['_REVIEW'].methods_by_name['ReopenItem']._loaded_options = None
+  _globals['_REVIEW'].methods_by_name['ReopenItem']._serialized_options = b'\202\323\344\223\002!\"\034/v1/review/{trace_id}/reopen:\001*'
   _globals['_REVIEW'].methods_by_name['SubmitFeedback']._loaded_options = None
   _globals['_REVIEW'].methods_by_name['SubmitFeedback']._serialized_options = b'\202\323\344\223\002\021\"\014/v1/feedback:\001*'
-  _globals['_FEEDBACKSCALE']._serialized_start=1181
-  _globals['_FEEDBACKSCALE']._serialized_end=1305
-  _globals['_REVIEWSTATE']._serialized_start=1307
-  _globals['_REVIEWSTATE']._serialized_end=1428
+  _globals['_FEEDBACKSCALE']._serialized_start=1282
+  _globals['_FEEDBACKSCALE']._serialized_end=1406
+  _globals['_REVIEWSTATE']._serialized_start=1408
+  _globals['_REVIEWSTATE']._serialized_end=1529
   _globals['_LISTITEMSREQUEST']._serialized_start=132
   _globals['_LISTITEMSREQUEST']._serialized_end=264
   _globals['_LISTITEMSRESPONSE']._serialized_start=266
@@ -58,12 +60,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DISMISSITEMREQUEST']._serialized_end=543
   _globals['_DISMISSITEMRESPONSE']._serialized_start=545
   _globals['_DISMISSITEMRESPONSE']._serialized_end=606
-  _globals['_SUBMITFEEDBACKREQUEST']._serialized_start=609
-  _globals['_SUBMITFEEDBACKREQUEST']._serialized_end=790
-  _globals['_SUBMITFEEDBACKRESPONSE']._serialized_start=792
-  _globals['_SUBMITFEEDBACKRESPONSE']._serialized_end=850
-  _globals['_REVIEWITEM']._serialized_start=853
-  _globals['_REVIEWITEM']._serialized_end=1179
-  _globals['_REVIEW']._serialized_start=1431
-  _globals['_REVIEW']._serialized_end=1903
+  _globals['_REOPENITEMREQUEST']._serialized_start=608
+  _globals['_REOPENITEMREQUEST']._serialized_end=645
+  _globals['_REOPENITEMRESPONSE']._serialized_start=647
+  _globals['_REOPENITEMRESPONSE']._serialized_end=707
+  _globals['_SUBMITFEEDBACKREQUEST']._serialized_start=710
+  _globals['_SUBMITFEEDBACKREQUEST']._serialized_end=891
+  _globals['_SUBMITFEEDBACKRESPONSE']._serialized_start=893
+  _globals['_SUBMITFEEDBACKRESPONSE']._serialized_end=951
+  _globals['_REVIEWITEM']._serialized_start=954
+  _globals['_REVIEWITEM']._serialized_end=1280
+  _globals['_REVIEW']._serialized_start=1532
+  _globals['_REVIEW']._serialized_end=2126
 # @@protoc_insertion_point(module_scope)

@@ -250,6 +250,52 @@ class DismissItemResponse(_message.Message):
 Global___DismissItemResponse: _TypeAlias = DismissItemResponse  # noqa: Y015
 
 @_typing.final
+class ReopenItemRequest(_message.Message):
+    """Names an item."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    trace_id: _builtins.str
+    """Required. The item's trace. One whose texts have expired fails with FAILED_PRECONDITION."""
+    def __init__(
+        self,
+        *,
+        trace_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["trace_id", b"trace_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReopenItemRequest: _TypeAlias = ReopenItemRequest  # noqa: Y015
+
+@_typing.final
+class ReopenItemResponse(_message.Message):
+    """The open item."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def item(self) -> Global___ReviewItem:
+        """The item."""
+
+    def __init__(
+        self,
+        *,
+        item: Global___ReviewItem | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReopenItemResponse: _TypeAlias = ReopenItemResponse  # noqa: Y015
+
+@_typing.final
 class SubmitFeedbackRequest(_message.Message):
     """A rating."""
 

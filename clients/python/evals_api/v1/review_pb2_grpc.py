@@ -50,6 +50,11 @@ class ReviewStub:
                 request_serializer=evals__api_dot_v1_dot_review__pb2.DismissItemRequest.SerializeToString,
                 response_deserializer=evals__api_dot_v1_dot_review__pb2.DismissItemResponse.FromString,
                 _registered_method=True)
+        self.ReopenItem = channel.unary_unary(
+                '/evals_api.v1.Review/ReopenItem',
+                request_serializer=evals__api_dot_v1_dot_review__pb2.ReopenItemRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_review__pb2.ReopenItemResponse.FromString,
+                _registered_method=True)
         self.SubmitFeedback = channel.unary_unary(
                 '/evals_api.v1.Review/SubmitFeedback',
                 request_serializer=evals__api_dot_v1_dot_review__pb2.SubmitFeedbackRequest.SerializeToString,
@@ -76,7 +81,14 @@ class ReviewServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DismissItem(self, request, context):
-        """Removes an item from the queue for good.
+        """Removes an item from the queue. Another rating of the same answer does not bring it back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReopenItem(self, request, context):
+        """Undoes an accept or a dismissal: the item is open again, and its row leaves reviewed.jsonl.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -106,6 +118,11 @@ def add_ReviewServicer_to_server(servicer, server):
                     servicer.DismissItem,
                     request_deserializer=evals__api_dot_v1_dot_review__pb2.DismissItemRequest.FromString,
                     response_serializer=evals__api_dot_v1_dot_review__pb2.DismissItemResponse.SerializeToString,
+            ),
+            'ReopenItem': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReopenItem,
+                    request_deserializer=evals__api_dot_v1_dot_review__pb2.ReopenItemRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_review__pb2.ReopenItemResponse.SerializeToString,
             ),
             'SubmitFeedback': grpc.unary_unary_rpc_method_handler(
                     servicer.SubmitFeedback,
@@ -195,6 +212,33 @@ class Review:
             '/evals_api.v1.Review/DismissItem',
             evals__api_dot_v1_dot_review__pb2.DismissItemRequest.SerializeToString,
             evals__api_dot_v1_dot_review__pb2.DismissItemResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReopenItem(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Review/ReopenItem',
+            evals__api_dot_v1_dot_review__pb2.ReopenItemRequest.SerializeToString,
+            evals__api_dot_v1_dot_review__pb2.ReopenItemResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,7 +38,9 @@ class ReviewStub:
     AcceptItem: _grpc.UnaryUnaryMultiCallable[_review_pb2.AcceptItemRequest, _review_pb2.AcceptItemResponse]
     """Adds the item's question to the suite's reviewed.jsonl. Accepting twice adds one row."""
     DismissItem: _grpc.UnaryUnaryMultiCallable[_review_pb2.DismissItemRequest, _review_pb2.DismissItemResponse]
-    """Removes an item from the queue for good."""
+    """Removes an item from the queue. Another rating of the same answer does not bring it back."""
+    ReopenItem: _grpc.UnaryUnaryMultiCallable[_review_pb2.ReopenItemRequest, _review_pb2.ReopenItemResponse]
+    """Undoes an accept or a dismissal: the item is open again, and its row leaves reviewed.jsonl."""
     SubmitFeedback: _grpc.UnaryUnaryMultiCallable[_review_pb2.SubmitFeedbackRequest, _review_pb2.SubmitFeedbackResponse]
     """Records a user's rating of an answer. A negative one joins the queue."""
 
@@ -52,7 +54,9 @@ class ReviewAsyncStub(ReviewStub):
     AcceptItem: _aio.UnaryUnaryMultiCallable[_review_pb2.AcceptItemRequest, _review_pb2.AcceptItemResponse]  # type: ignore[assignment]
     """Adds the item's question to the suite's reviewed.jsonl. Accepting twice adds one row."""
     DismissItem: _aio.UnaryUnaryMultiCallable[_review_pb2.DismissItemRequest, _review_pb2.DismissItemResponse]  # type: ignore[assignment]
-    """Removes an item from the queue for good."""
+    """Removes an item from the queue. Another rating of the same answer does not bring it back."""
+    ReopenItem: _aio.UnaryUnaryMultiCallable[_review_pb2.ReopenItemRequest, _review_pb2.ReopenItemResponse]  # type: ignore[assignment]
+    """Undoes an accept or a dismissal: the item is open again, and its row leaves reviewed.jsonl."""
     SubmitFeedback: _aio.UnaryUnaryMultiCallable[_review_pb2.SubmitFeedbackRequest, _review_pb2.SubmitFeedbackResponse]  # type: ignore[assignment]
     """Records a user's rating of an answer. A negative one joins the queue."""
 
@@ -81,7 +85,15 @@ class ReviewServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.DismissItemRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.DismissItemResponse, _abc.Awaitable[_review_pb2.DismissItemResponse]]:
-        """Removes an item from the queue for good."""
+        """Removes an item from the queue. Another rating of the same answer does not bring it back."""
+
+    @_abc_1.abstractmethod
+    def ReopenItem(
+        self,
+        request: _review_pb2.ReopenItemRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ReopenItemResponse, _abc.Awaitable[_review_pb2.ReopenItemResponse]]:
+        """Undoes an accept or a dismissal: the item is open again, and its row leaves reviewed.jsonl."""
 
     @_abc_1.abstractmethod
     def SubmitFeedback(

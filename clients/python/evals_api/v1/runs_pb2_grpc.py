@@ -85,6 +85,16 @@ class RunsStub:
                 request_serializer=evals__api_dot_v1_dot_runs__pb2.ListSuitesRequest.SerializeToString,
                 response_deserializer=evals__api_dot_v1_dot_runs__pb2.ListSuitesResponse.FromString,
                 _registered_method=True)
+        self.ListNames = channel.unary_unary(
+                '/evals_api.v1.Runs/ListNames',
+                request_serializer=evals__api_dot_v1_dot_runs__pb2.ListNamesRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_runs__pb2.ListNamesResponse.FromString,
+                _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/evals_api.v1.Runs/GetCaller',
+                request_serializer=evals__api_dot_v1_dot_runs__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_runs__pb2.GetCallerResponse.FromString,
+                _registered_method=True)
         self.ListDatasets = channel.unary_unary(
                 '/evals_api.v1.Runs/ListDatasets',
                 request_serializer=evals__api_dot_v1_dot_runs__pb2.ListDatasetsRequest.SerializeToString,
@@ -177,6 +187,20 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListNames(self, request, context):
+        """Lists the names of suites, apps and commits in the records that the token may read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCaller(self, request, context):
+        """Says what the token may do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListDatasets(self, request, context):
         """Lists the datasets under datasets/, on S3 or on disk.
         """
@@ -251,6 +275,16 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.ListSuites,
                     request_deserializer=evals__api_dot_v1_dot_runs__pb2.ListSuitesRequest.FromString,
                     response_serializer=evals__api_dot_v1_dot_runs__pb2.ListSuitesResponse.SerializeToString,
+            ),
+            'ListNames': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNames,
+                    request_deserializer=evals__api_dot_v1_dot_runs__pb2.ListNamesRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_runs__pb2.ListNamesResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=evals__api_dot_v1_dot_runs__pb2.GetCallerRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_runs__pb2.GetCallerResponse.SerializeToString,
             ),
             'ListDatasets': grpc.unary_unary_rpc_method_handler(
                     servicer.ListDatasets,
@@ -539,6 +573,60 @@ class Runs:
             '/evals_api.v1.Runs/ListSuites',
             evals__api_dot_v1_dot_runs__pb2.ListSuitesRequest.SerializeToString,
             evals__api_dot_v1_dot_runs__pb2.ListSuitesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNames(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Runs/ListNames',
+            evals__api_dot_v1_dot_runs__pb2.ListNamesRequest.SerializeToString,
+            evals__api_dot_v1_dot_runs__pb2.ListNamesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Runs/GetCaller',
+            evals__api_dot_v1_dot_runs__pb2.GetCallerRequest.SerializeToString,
+            evals__api_dot_v1_dot_runs__pb2.GetCallerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -55,6 +55,10 @@ class RunsStub:
     """Scores answers that the caller already has, and stores no run."""
     ListSuites: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListSuitesRequest, _runs_pb2.ListSuitesResponse]
     """Lists the suites that this server has loaded."""
+    ListNames: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListNamesRequest, _runs_pb2.ListNamesResponse]
+    """Lists the names of suites, apps and commits in the records that the token may read."""
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_runs_pb2.GetCallerRequest, _runs_pb2.GetCallerResponse]
+    """Says what the token may do."""
     ListDatasets: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListDatasetsRequest, _runs_pb2.ListDatasetsResponse]
     """Lists the datasets under datasets/, on S3 or on disk."""
     ReadDataset: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadDatasetRequest, _runs_pb2.ReadDatasetResponse]
@@ -91,6 +95,10 @@ class RunsAsyncStub(RunsStub):
     """Scores answers that the caller already has, and stores no run."""
     ListSuites: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListSuitesRequest, _runs_pb2.ListSuitesResponse]  # type: ignore[assignment]
     """Lists the suites that this server has loaded."""
+    ListNames: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListNamesRequest, _runs_pb2.ListNamesResponse]  # type: ignore[assignment]
+    """Lists the names of suites, apps and commits in the records that the token may read."""
+    GetCaller: _aio.UnaryUnaryMultiCallable[_runs_pb2.GetCallerRequest, _runs_pb2.GetCallerResponse]  # type: ignore[assignment]
+    """Says what the token may do."""
     ListDatasets: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListDatasetsRequest, _runs_pb2.ListDatasetsResponse]  # type: ignore[assignment]
     """Lists the datasets under datasets/, on S3 or on disk."""
     ReadDataset: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadDatasetRequest, _runs_pb2.ReadDatasetResponse]  # type: ignore[assignment]
@@ -184,6 +192,22 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.ListSuitesResponse, _abc.Awaitable[_runs_pb2.ListSuitesResponse]]:
         """Lists the suites that this server has loaded."""
+
+    @_abc_1.abstractmethod
+    def ListNames(
+        self,
+        request: _runs_pb2.ListNamesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.ListNamesResponse, _abc.Awaitable[_runs_pb2.ListNamesResponse]]:
+        """Lists the names of suites, apps and commits in the records that the token may read."""
+
+    @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _runs_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.GetCallerResponse, _abc.Awaitable[_runs_pb2.GetCallerResponse]]:
+        """Says what the token may do."""
 
     @_abc_1.abstractmethod
     def ListDatasets(

@@ -236,7 +236,7 @@ class Wording(_message.Message):
     SECTIONS_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
     status: _builtins.str
-    """"pass", "warn", "fail", "error", "cancelled", "queued" or "running". Main's run ends as "finished"."""
+    """"pass", "warn", "fail", "error", "cancelled", "queued" or "running"."""
     headline: _builtins.str
     """What the status means, such as "the candidate is worse than allowed"."""
     extent: _builtins.str

@@ -493,7 +493,8 @@ export type CheckPromotionResponse = Message<"evals_api.v1.CheckPromotionRespons
   warning: boolean;
 
   /**
-   * There is no result, or only an error: offer to run an evaluation.
+   * Offer to run an evaluation: there is no result, or an error, or a fail that was a close call or in
+   * which most of the build's calls failed.
    *
    * @generated from field: bool offer_evaluation = 6;
    */

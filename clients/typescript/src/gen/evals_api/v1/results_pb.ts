@@ -714,7 +714,7 @@ export type Run = Message<"evals_api.v1.Run"> & {
   notes: string[];
 
   /**
-   * The same in words. Absent inside an evaluation, which has its own.
+   * The same in words. Absent for a side of a gate, whose evaluation has them.
    *
    * @generated from field: evals_api.v1.Wording wording = 50;
    */

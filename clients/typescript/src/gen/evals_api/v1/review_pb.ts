@@ -17,7 +17,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/review.proto.
  */
 export const file_evals_api_v1_review: GenFile = /*@__PURE__*/
-  fileDesc("ChlldmFsc19hcGkvdjEvcmV2aWV3LnByb3RvEgxldmFsc19hcGkudjEihAEKEExpc3RJdGVtc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSKAoFc3RhdGUYAyABKA4yGS5ldmFsc19hcGkudjEuUmV2aWV3U3RhdGUSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkiVQoRTGlzdEl0ZW1zUmVzcG9uc2USJwoFaXRlbXMYASADKAsyGC5ldmFsc19hcGkudjEuUmV2aWV3SXRlbRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiRgoRQWNjZXB0SXRlbVJlcXVlc3QSEAoIdHJhY2VfaWQYASABKAkSEAoIZXhwZWN0ZWQYAiABKAkSDQoFaW5wdXQYAyABKAkiTgoSQWNjZXB0SXRlbVJlc3BvbnNlEiYKBGl0ZW0YASABKAsyGC5ldmFsc19hcGkudjEuUmV2aWV3SXRlbRIQCghjb25mbGljdBgCIAEoCCImChJEaXNtaXNzSXRlbVJlcXVlc3QSEAoIdHJhY2VfaWQYASABKAkiPQoTRGlzbWlzc0l0ZW1SZXNwb25zZRImCgRpdGVtGAEgASgLMhguZXZhbHNfYXBpLnYxLlJldmlld0l0ZW0itQEKFVN1Ym1pdEZlZWRiYWNrUmVxdWVzdBIQCgh0cmFjZV9pZBgBIAEoCRISCgV2YWx1ZRgCIAEoAUgAiAEBEioKBXNjYWxlGAMgASgOMhsuZXZhbHNfYXBpLnYxLkZlZWRiYWNrU2NhbGUSDwoHY29tbWVudBgEIAEoCRIQCghpbnN0YW5jZRgFIAEoCRINCgVpbnB1dBgGIAEoCRIOCgZhbnN3ZXIYByABKAlCCAoGX3ZhbHVlIjoKFlN1Ym1pdEZlZWRiYWNrUmVzcG9uc2USEAoIbmVnYXRpdmUYASABKAgSDgoGcXVldWVkGAIgASgIIsYCCgpSZXZpZXdJdGVtEhAKCHRyYWNlX2lkGAEgASgJEg0KBXN1aXRlGAIgASgJEhAKCGluc3RhbmNlGAMgASgJEg0KBWlucHV0GAQgASgJEg4KBmFuc3dlchgFIAEoCRIQCghjb250ZXh0cxgGIAMoCRIPCgdjb21tZW50GAcgASgJEigKBXN0YXRlGAggASgOMhkuZXZhbHNfYXBpLnYxLlJldmlld1N0YXRlEhAKCGV4cGVjdGVkGAkgASgJEi4KCmNyZWF0ZWRfYXQYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCmRlY2lkZWRfYnkYCyABKAkSKwoIbWVzc2FnZXMYDCADKAsyGS5ldmFsc19hcGkudjEuQ2hhdE1lc3NhZ2USFgoOcmV3b3JkZWRfaW5wdXQYDSABKAkqfAoNRmVlZGJhY2tTY2FsZRIeChpGRUVEQkFDS19TQ0FMRV9VTlNQRUNJRklFRBAAEhcKE0ZFRURCQUNLX1NDQUxFX1VOSVQQARIXChNGRUVEQkFDS19TQ0FMRV9GSVZFEAISGQoVRkVFREJBQ0tfU0NBTEVfVEhVTUJTEAMqeQoLUmV2aWV3U3RhdGUSHAoYUkVWSUVXX1NUQVRFX1VOU1BFQ0lGSUVEEAASFQoRUkVWSUVXX1NUQVRFX09QRU4QARIZChVSRVZJRVdfU1RBVEVfQUNDRVBURUQQAhIaChZSRVZJRVdfU1RBVEVfRElTTUlTU0VEEAMy2AMKBlJldmlldxJgCglMaXN0SXRlbXMSHi5ldmFsc19hcGkudjEuTGlzdEl0ZW1zUmVxdWVzdBofLmV2YWxzX2FwaS52MS5MaXN0SXRlbXNSZXNwb25zZSISgtPkkwIMEgovdjEvcmV2aWV3EngKCkFjY2VwdEl0ZW0SHy5ldmFsc19hcGkudjEuQWNjZXB0SXRlbVJlcXVlc3QaIC5ldmFsc19hcGkudjEuQWNjZXB0SXRlbVJlc3BvbnNlIieC0+STAiE6ASoiHC92MS9yZXZpZXcve3RyYWNlX2lkfS9hY2NlcHQSfAoLRGlzbWlzc0l0ZW0SIC5ldmFsc19hcGkudjEuRGlzbWlzc0l0ZW1SZXF1ZXN0GiEuZXZhbHNfYXBpLnYxLkRpc21pc3NJdGVtUmVzcG9uc2UiKILT5JMCIjoBKiIdL3YxL3Jldmlldy97dHJhY2VfaWR9L2Rpc21pc3MSdAoOU3VibWl0RmVlZGJhY2sSIy5ldmFsc19hcGkudjEuU3VibWl0RmVlZGJhY2tSZXF1ZXN0GiQuZXZhbHNfYXBpLnYxLlN1Ym1pdEZlZWRiYWNrUmVzcG9uc2UiF4LT5JMCEToBKiIML3YxL2ZlZWRiYWNrYgZwcm90bzM", [file_evals_api_v1_rows, file_google_api_annotations, file_google_protobuf_timestamp]);
+  fileDesc("ChlldmFsc19hcGkvdjEvcmV2aWV3LnByb3RvEgxldmFsc19hcGkudjEihAEKEExpc3RJdGVtc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSKAoFc3RhdGUYAyABKA4yGS5ldmFsc19hcGkudjEuUmV2aWV3U3RhdGUSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkiVQoRTGlzdEl0ZW1zUmVzcG9uc2USJwoFaXRlbXMYASADKAsyGC5ldmFsc19hcGkudjEuUmV2aWV3SXRlbRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiRgoRQWNjZXB0SXRlbVJlcXVlc3QSEAoIdHJhY2VfaWQYASABKAkSEAoIZXhwZWN0ZWQYAiABKAkSDQoFaW5wdXQYAyABKAkiTgoSQWNjZXB0SXRlbVJlc3BvbnNlEiYKBGl0ZW0YASABKAsyGC5ldmFsc19hcGkudjEuUmV2aWV3SXRlbRIQCghjb25mbGljdBgCIAEoCCImChJEaXNtaXNzSXRlbVJlcXVlc3QSEAoIdHJhY2VfaWQYASABKAkiPQoTRGlzbWlzc0l0ZW1SZXNwb25zZRImCgRpdGVtGAEgASgLMhguZXZhbHNfYXBpLnYxLlJldmlld0l0ZW0iJQoRUmVvcGVuSXRlbVJlcXVlc3QSEAoIdHJhY2VfaWQYASABKAkiPAoSUmVvcGVuSXRlbVJlc3BvbnNlEiYKBGl0ZW0YASABKAsyGC5ldmFsc19hcGkudjEuUmV2aWV3SXRlbSK1AQoVU3VibWl0RmVlZGJhY2tSZXF1ZXN0EhAKCHRyYWNlX2lkGAEgASgJEhIKBXZhbHVlGAIgASgBSACIAQESKgoFc2NhbGUYAyABKA4yGy5ldmFsc19hcGkudjEuRmVlZGJhY2tTY2FsZRIPCgdjb21tZW50GAQgASgJEhAKCGluc3RhbmNlGAUgASgJEg0KBWlucHV0GAYgASgJEg4KBmFuc3dlchgHIAEoCUIICgZfdmFsdWUiOgoWU3VibWl0RmVlZGJhY2tSZXNwb25zZRIQCghuZWdhdGl2ZRgBIAEoCBIOCgZxdWV1ZWQYAiABKAgixgIKClJldmlld0l0ZW0SEAoIdHJhY2VfaWQYASABKAkSDQoFc3VpdGUYAiABKAkSEAoIaW5zdGFuY2UYAyABKAkSDQoFaW5wdXQYBCABKAkSDgoGYW5zd2VyGAUgASgJEhAKCGNvbnRleHRzGAYgAygJEg8KB2NvbW1lbnQYByABKAkSKAoFc3RhdGUYCCABKA4yGS5ldmFsc19hcGkudjEuUmV2aWV3U3RhdGUSEAoIZXhwZWN0ZWQYCSABKAkSLgoKY3JlYXRlZF9hdBgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKZGVjaWRlZF9ieRgLIAEoCRIrCghtZXNzYWdlcxgMIAMoCzIZLmV2YWxzX2FwaS52MS5DaGF0TWVzc2FnZRIWCg5yZXdvcmRlZF9pbnB1dBgNIAEoCSp8Cg1GZWVkYmFja1NjYWxlEh4KGkZFRURCQUNLX1NDQUxFX1VOU1BFQ0lGSUVEEAASFwoTRkVFREJBQ0tfU0NBTEVfVU5JVBABEhcKE0ZFRURCQUNLX1NDQUxFX0ZJVkUQAhIZChVGRUVEQkFDS19TQ0FMRV9USFVNQlMQAyp5CgtSZXZpZXdTdGF0ZRIcChhSRVZJRVdfU1RBVEVfVU5TUEVDSUZJRUQQABIVChFSRVZJRVdfU1RBVEVfT1BFThABEhkKFVJFVklFV19TVEFURV9BQ0NFUFRFRBACEhoKFlJFVklFV19TVEFURV9ESVNNSVNTRUQQAzLSBAoGUmV2aWV3EmAKCUxpc3RJdGVtcxIeLmV2YWxzX2FwaS52MS5MaXN0SXRlbXNSZXF1ZXN0Gh8uZXZhbHNfYXBpLnYxLkxpc3RJdGVtc1Jlc3BvbnNlIhKC0+STAgwSCi92MS9yZXZpZXcSeAoKQWNjZXB0SXRlbRIfLmV2YWxzX2FwaS52MS5BY2NlcHRJdGVtUmVxdWVzdBogLmV2YWxzX2FwaS52MS5BY2NlcHRJdGVtUmVzcG9uc2UiJ4LT5JMCIToBKiIcL3YxL3Jldmlldy97dHJhY2VfaWR9L2FjY2VwdBJ8CgtEaXNtaXNzSXRlbRIgLmV2YWxzX2FwaS52MS5EaXNtaXNzSXRlbVJlcXVlc3QaIS5ldmFsc19hcGkudjEuRGlzbWlzc0l0ZW1SZXNwb25zZSIogtPkkwIiOgEqIh0vdjEvcmV2aWV3L3t0cmFjZV9pZH0vZGlzbWlzcxJ4CgpSZW9wZW5JdGVtEh8uZXZhbHNfYXBpLnYxLlJlb3Blbkl0ZW1SZXF1ZXN0GiAuZXZhbHNfYXBpLnYxLlJlb3Blbkl0ZW1SZXNwb25zZSIngtPkkwIhOgEqIhwvdjEvcmV2aWV3L3t0cmFjZV9pZH0vcmVvcGVuEnQKDlN1Ym1pdEZlZWRiYWNrEiMuZXZhbHNfYXBpLnYxLlN1Ym1pdEZlZWRiYWNrUmVxdWVzdBokLmV2YWxzX2FwaS52MS5TdWJtaXRGZWVkYmFja1Jlc3BvbnNlIheC0+STAhE6ASoiDC92MS9mZWVkYmFja2IGcHJvdG8z", [file_evals_api_v1_rows, file_google_api_annotations, file_google_protobuf_timestamp]);
 
 /**
  * Filters; an empty one matches all.
@@ -203,6 +203,48 @@ export const DismissItemResponseSchema: GenMessage<DismissItemResponse> = /*@__P
   messageDesc(file_evals_api_v1_review, 5);
 
 /**
+ * Names an item.
+ *
+ * @generated from message evals_api.v1.ReopenItemRequest
+ */
+export type ReopenItemRequest = Message<"evals_api.v1.ReopenItemRequest"> & {
+  /**
+   * Required. The item's trace. One whose texts have expired fails with FAILED_PRECONDITION.
+   *
+   * @generated from field: string trace_id = 1;
+   */
+  traceId: string;
+};
+
+/**
+ * Describes the message evals_api.v1.ReopenItemRequest.
+ * Use `create(ReopenItemRequestSchema)` to create a new message.
+ */
+export const ReopenItemRequestSchema: GenMessage<ReopenItemRequest> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_review, 6);
+
+/**
+ * The open item.
+ *
+ * @generated from message evals_api.v1.ReopenItemResponse
+ */
+export type ReopenItemResponse = Message<"evals_api.v1.ReopenItemResponse"> & {
+  /**
+   * The item.
+   *
+   * @generated from field: evals_api.v1.ReviewItem item = 1;
+   */
+  item?: ReviewItem | undefined;
+};
+
+/**
+ * Describes the message evals_api.v1.ReopenItemResponse.
+ * Use `create(ReopenItemResponseSchema)` to create a new message.
+ */
+export const ReopenItemResponseSchema: GenMessage<ReopenItemResponse> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_review, 7);
+
+/**
  * A rating.
  *
  * @generated from message evals_api.v1.SubmitFeedbackRequest
@@ -263,7 +305,7 @@ export type SubmitFeedbackRequest = Message<"evals_api.v1.SubmitFeedbackRequest"
  * Use `create(SubmitFeedbackRequestSchema)` to create a new message.
  */
 export const SubmitFeedbackRequestSchema: GenMessage<SubmitFeedbackRequest> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_review, 6);
+  messageDesc(file_evals_api_v1_review, 8);
 
 /**
  * What became of it.
@@ -291,7 +333,7 @@ export type SubmitFeedbackResponse = Message<"evals_api.v1.SubmitFeedbackRespons
  * Use `create(SubmitFeedbackResponseSchema)` to create a new message.
  */
 export const SubmitFeedbackResponseSchema: GenMessage<SubmitFeedbackResponse> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_review, 7);
+  messageDesc(file_evals_api_v1_review, 9);
 
 /**
  * An answer that a user rated down. Its texts may hold personal data.
@@ -396,7 +438,7 @@ export type ReviewItem = Message<"evals_api.v1.ReviewItem"> & {
  * Use `create(ReviewItemSchema)` to create a new message.
  */
 export const ReviewItemSchema: GenMessage<ReviewItem> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_review, 8);
+  messageDesc(file_evals_api_v1_review, 10);
 
 /**
  * What a rating's number means.
@@ -507,7 +549,7 @@ export const Review: GenService<{
     output: typeof AcceptItemResponseSchema;
   },
   /**
-   * Removes an item from the queue for good.
+   * Removes an item from the queue. Another rating of the same answer does not bring it back.
    *
    * @generated from rpc evals_api.v1.Review.DismissItem
    */
@@ -515,6 +557,16 @@ export const Review: GenService<{
     methodKind: "unary";
     input: typeof DismissItemRequestSchema;
     output: typeof DismissItemResponseSchema;
+  },
+  /**
+   * Undoes an accept or a dismissal: the item is open again, and its row leaves reviewed.jsonl.
+   *
+   * @generated from rpc evals_api.v1.Review.ReopenItem
+   */
+  reopenItem: {
+    methodKind: "unary";
+    input: typeof ReopenItemRequestSchema;
+    output: typeof ReopenItemResponseSchema;
   },
   /**
    * Records a user's rating of an answer. A negative one joins the queue.

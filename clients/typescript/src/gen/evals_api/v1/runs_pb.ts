@@ -23,7 +23,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/runs.proto.
  */
 export const file_evals_api_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChdldmFsc19hcGkvdjEvcnVucy5wcm90bxIMZXZhbHNfYXBpLnYxIpgBCg9SdW5TdWl0ZVJlcXVlc3QSDQoFc3VpdGUYASABKAkSLAoKZGVwbG95bWVudBgCIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhIKCnJlcXVlc3RfaWQYAyABKAkSDwoHcm93X2lkcxgEIAMoCRIOCgZyb3VuZHMYBSABKA0SEwoLY29uY3VycmVuY3kYBiABKA0iNgoQUnVuU3VpdGVSZXNwb25zZRIiCgVldmVudBgBIAEoCzITLmV2YWxzX2FwaS52MS5FdmVudCKmAQoPU3RhcnRSdW5SZXF1ZXN0Eg0KBXN1aXRlGAEgASgJEiwKCmRlcGxveW1lbnQYAiABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBISCgpyZXF1ZXN0X2lkGAMgASgJEg8KB3Jvd19pZHMYBCADKAkSDgoGcm91bmRzGAUgASgNEhMKC2NvbmN1cnJlbmN5GAYgASgNEgwKBHdhaXQYByABKAgiMgoQU3RhcnRSdW5SZXNwb25zZRIeCgNydW4YASABKAsyES5ldmFsc19hcGkudjEuUnVuIhsKDUdldFJ1blJlcXVlc3QSCgoCaWQYASABKAkiMAoOR2V0UnVuUmVzcG9uc2USHgoDcnVuGAEgASgLMhEuZXZhbHNfYXBpLnYxLlJ1biJ7Cg9MaXN0UnVuc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSIAoEcm9sZRgDIAEoDjISLmV2YWxzX2FwaS52MS5Sb2xlEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJIkwKEExpc3RSdW5zUmVzcG9uc2USHwoEcnVucxgBIAMoCzIRLmV2YWxzX2FwaS52MS5SdW4SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJInUKD0xpc3RSb3dzUmVxdWVzdBIKCgJpZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCRIUCgx3aXRoX3dvcmRpbmcYBCABKAgSGQoRaW5jbHVkZV91bmNvdW50ZWQYBSABKAgiUgoQTGlzdFJvd3NSZXNwb25zZRIlCgRyb3dzGAEgAygLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiNQoPV2F0Y2hSdW5SZXF1ZXN0EgoKAmlkGAEgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAIgASgNIjYKEFdhdGNoUnVuUmVzcG9uc2USIgoFZXZlbnQYASABKAsyEy5ldmFsc19hcGkudjEuRXZlbnQiHgoQQ2FuY2VsUnVuUmVxdWVzdBIKCgJpZBgBIAEoCSIzChFDYW5jZWxSdW5SZXNwb25zZRIeCgNydW4YASABKAsyES5ldmFsc19hcGkudjEuUnVuIpcBChJDb21wYXJlUnVuc1JlcXVlc3QSFAoMY2FuZGlkYXRlX2lkGAEgASgJEhMKC2Jhc2VsaW5lX2lkGAIgASgJEhkKEWluY2x1ZGVfdW5jaGFuZ2VkGAMgASgIEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEhQKDHdpdGhfd29yZGluZxgGIAEoCCKHAQoTQ29tcGFyZVJ1bnNSZXNwb25zZRIsCgpjb21wYXJpc29uGAEgASgLMhguZXZhbHNfYXBpLnYxLkNvbXBhcmlzb24SKQoEcm93cxgCIAMoCzIbLmV2YWxzX2FwaS52MS5Sb3dDb21wYXJpc29uEhcKD25leHRfcGFnZV90b2tlbhgDIAEoCSJnCgxTY29yZVJlcXVlc3QSDQoFc3VpdGUYASABKAkSHwoEcm93cxgCIAMoCzIRLmV2YWxzX2FwaS52MS5Sb3cSJwoHc2NvcmVycxgDIAMoCzIWLmdvb2dsZS5wcm90b2J1Zi5WYWx1ZSK0AgoNU2NvcmVSZXNwb25zZRIoCgdyZXN1bHRzGAEgAygLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBI5CgdtZXRyaWNzGAIgAygLMiguZXZhbHNfYXBpLnYxLlNjb3JlUmVzcG9uc2UuTWV0cmljc0VudHJ5EiYKB3ZlcmRpY3QYAyABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBIlCgdyZWFzb25zGAQgAygLMhQuZXZhbHNfYXBpLnYxLlJlYXNvbhIiCgV1c2FnZRgFIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRpLCgxNZXRyaWNzRW50cnkSCwoDa2V5GAEgASgJEioKBXZhbHVlGAIgASgLMhsuZXZhbHNfYXBpLnYxLk1ldHJpY1N1bW1hcnk6AjgBIhMKEUxpc3RTdWl0ZXNSZXF1ZXN0Ij0KEkxpc3RTdWl0ZXNSZXNwb25zZRInCgZzdWl0ZXMYASADKAsyFy5ldmFsc19hcGkudjEuU3VpdGVJbmZvIhUKE0xpc3REYXRhc2V0c1JlcXVlc3QiJQoUTGlzdERhdGFzZXRzUmVzcG9uc2USDQoFbmFtZXMYASADKAkiSQoSUmVhZERhdGFzZXRSZXF1ZXN0EgwKBG5hbWUYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiTwoTUmVhZERhdGFzZXRSZXNwb25zZRIfCgRyb3dzGAEgAygLMhEuZXZhbHNfYXBpLnYxLlJvdxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiRQoUQXBwZW5kRGF0YXNldFJlcXVlc3QSDAoEbmFtZRgBIAEoCRIfCgRyb3dzGAIgAygLMhEuZXZhbHNfYXBpLnYxLlJvdyImChVBcHBlbmREYXRhc2V0UmVzcG9uc2USDQoFYWRkZWQYASABKA0i6AEKDVJvd0NvbXBhcmlzb24SLAoGY2hhbmdlGAEgASgLMhwuZXZhbHNfYXBpLnYxLlF1ZXN0aW9uQ2hhbmdlEiIKBXRyZW5kGAIgASgOMhMuZXZhbHNfYXBpLnYxLlRyZW5kEioKCWNhbmRpZGF0ZRgDIAEoCzIXLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQSKQoIYmFzZWxpbmUYBCABKAsyFy5ldmFsc19hcGkudjEuUm93UmVzdWx0Ei4KB3dvcmRpbmcYMiABKAsyHS5ldmFsc19hcGkudjEuUXVlc3Rpb25Xb3JkaW5nInYKCVN1aXRlSW5mbxIMCgRuYW1lGAEgASgJEhMKC3RhcmdldF90eXBlGAIgASgJEg8KB21ldHJpY3MYAyADKAkSEgoKdGhyZXNob2xkcxgEIAMoCRIRCglpbnN0YW5jZXMYBSADKAkSDgoGcm91bmRzGAYgASgNMtkKCgRSdW5zEmcKCFJ1blN1aXRlEh0uZXZhbHNfYXBpLnYxLlJ1blN1aXRlUmVxdWVzdBoeLmV2YWxzX2FwaS52MS5SdW5TdWl0ZVJlc3BvbnNlIhqC0+STAhQ6ASoiDy92MS9ydW5zOnN0cmVhbTABEl4KCFN0YXJ0UnVuEh0uZXZhbHNfYXBpLnYxLlN0YXJ0UnVuUmVxdWVzdBoeLmV2YWxzX2FwaS52MS5TdGFydFJ1blJlc3BvbnNlIhOC0+STAg06ASoiCC92MS9ydW5zEloKBkdldFJ1bhIbLmV2YWxzX2FwaS52MS5HZXRSdW5SZXF1ZXN0GhwuZXZhbHNfYXBpLnYxLkdldFJ1blJlc3BvbnNlIhWC0+STAg8SDS92MS9ydW5zL3tpZH0SWwoITGlzdFJ1bnMSHS5ldmFsc19hcGkudjEuTGlzdFJ1bnNSZXF1ZXN0Gh4uZXZhbHNfYXBpLnYxLkxpc3RSdW5zUmVzcG9uc2UiEILT5JMCChIIL3YxL3J1bnMSZQoITGlzdFJvd3MSHS5ldmFsc19hcGkudjEuTGlzdFJvd3NSZXF1ZXN0Gh4uZXZhbHNfYXBpLnYxLkxpc3RSb3dzUmVzcG9uc2UiGoLT5JMCFBISL3YxL3J1bnMve2lkfS9yb3dzEmgKCFdhdGNoUnVuEh0uZXZhbHNfYXBpLnYxLldhdGNoUnVuUmVxdWVzdBoeLmV2YWxzX2FwaS52MS5XYXRjaFJ1blJlc3BvbnNlIhuC0+STAhUSEy92MS9ydW5zL3tpZH06d2F0Y2gwARJtCglDYW5jZWxSdW4SHi5ldmFsc19hcGkudjEuQ2FuY2VsUnVuUmVxdWVzdBofLmV2YWxzX2FwaS52MS5DYW5jZWxSdW5SZXNwb25zZSIfgtPkkwIZOgEqIhQvdjEvcnVucy97aWR9OmNhbmNlbBJsCgtDb21wYXJlUnVucxIgLmV2YWxzX2FwaS52MS5Db21wYXJlUnVuc1JlcXVlc3QaIS5ldmFsc19hcGkudjEuQ29tcGFyZVJ1bnNSZXNwb25zZSIYgtPkkwISEhAvdjEvcnVuczpjb21wYXJlElYKBVNjb3JlEhouZXZhbHNfYXBpLnYxLlNjb3JlUmVxdWVzdBobLmV2YWxzX2FwaS52MS5TY29yZVJlc3BvbnNlIhSC0+STAg46ASoiCS92MS9zY29yZRJjCgpMaXN0U3VpdGVzEh8uZXZhbHNfYXBpLnYxLkxpc3RTdWl0ZXNSZXF1ZXN0GiAuZXZhbHNfYXBpLnYxLkxpc3RTdWl0ZXNSZXNwb25zZSISgtPkkwIMEgovdjEvc3VpdGVzEmsKDExpc3REYXRhc2V0cxIhLmV2YWxzX2FwaS52MS5MaXN0RGF0YXNldHNSZXF1ZXN0GiIuZXZhbHNfYXBpLnYxLkxpc3REYXRhc2V0c1Jlc3BvbnNlIhSC0+STAg4SDC92MS9kYXRhc2V0cxJyCgtSZWFkRGF0YXNldBIgLmV2YWxzX2FwaS52MS5SZWFkRGF0YXNldFJlcXVlc3QaIS5ldmFsc19hcGkudjEuUmVhZERhdGFzZXRSZXNwb25zZSIegtPkkwIYEhYvdjEvZGF0YXNldHMve25hbWU9Kip9EoIBCg1BcHBlbmREYXRhc2V0EiIuZXZhbHNfYXBpLnYxLkFwcGVuZERhdGFzZXRSZXF1ZXN0GiMuZXZhbHNfYXBpLnYxLkFwcGVuZERhdGFzZXRSZXNwb25zZSIogtPkkwIiOgEqIh0vdjEvZGF0YXNldHMve25hbWU9Kip9OmFwcGVuZGIGcHJvdG8z", [file_evals_api_v1_events, file_evals_api_v1_results, file_evals_api_v1_rows, file_evals_api_v1_wording, file_google_api_annotations, file_google_protobuf_struct]);
+  fileDesc("ChdldmFsc19hcGkvdjEvcnVucy5wcm90bxIMZXZhbHNfYXBpLnYxIpgBCg9SdW5TdWl0ZVJlcXVlc3QSDQoFc3VpdGUYASABKAkSLAoKZGVwbG95bWVudBgCIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhIKCnJlcXVlc3RfaWQYAyABKAkSDwoHcm93X2lkcxgEIAMoCRIOCgZyb3VuZHMYBSABKA0SEwoLY29uY3VycmVuY3kYBiABKA0iNgoQUnVuU3VpdGVSZXNwb25zZRIiCgVldmVudBgBIAEoCzITLmV2YWxzX2FwaS52MS5FdmVudCKmAQoPU3RhcnRSdW5SZXF1ZXN0Eg0KBXN1aXRlGAEgASgJEiwKCmRlcGxveW1lbnQYAiABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBISCgpyZXF1ZXN0X2lkGAMgASgJEg8KB3Jvd19pZHMYBCADKAkSDgoGcm91bmRzGAUgASgNEhMKC2NvbmN1cnJlbmN5GAYgASgNEgwKBHdhaXQYByABKAgiMgoQU3RhcnRSdW5SZXNwb25zZRIeCgNydW4YASABKAsyES5ldmFsc19hcGkudjEuUnVuIhsKDUdldFJ1blJlcXVlc3QSCgoCaWQYASABKAkiMAoOR2V0UnVuUmVzcG9uc2USHgoDcnVuGAEgASgLMhEuZXZhbHNfYXBpLnYxLlJ1biJ7Cg9MaXN0UnVuc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSIAoEcm9sZRgDIAEoDjISLmV2YWxzX2FwaS52MS5Sb2xlEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJIkwKEExpc3RSdW5zUmVzcG9uc2USHwoEcnVucxgBIAMoCzIRLmV2YWxzX2FwaS52MS5SdW4SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJInUKD0xpc3RSb3dzUmVxdWVzdBIKCgJpZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCRIUCgx3aXRoX3dvcmRpbmcYBCABKAgSGQoRaW5jbHVkZV91bmNvdW50ZWQYBSABKAgiUgoQTGlzdFJvd3NSZXNwb25zZRIlCgRyb3dzGAEgAygLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiNQoPV2F0Y2hSdW5SZXF1ZXN0EgoKAmlkGAEgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAIgASgNIjYKEFdhdGNoUnVuUmVzcG9uc2USIgoFZXZlbnQYASABKAsyEy5ldmFsc19hcGkudjEuRXZlbnQiHgoQQ2FuY2VsUnVuUmVxdWVzdBIKCgJpZBgBIAEoCSIzChFDYW5jZWxSdW5SZXNwb25zZRIeCgNydW4YASABKAsyES5ldmFsc19hcGkudjEuUnVuIpcBChJDb21wYXJlUnVuc1JlcXVlc3QSFAoMY2FuZGlkYXRlX2lkGAEgASgJEhMKC2Jhc2VsaW5lX2lkGAIgASgJEhkKEWluY2x1ZGVfdW5jaGFuZ2VkGAMgASgIEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEhQKDHdpdGhfd29yZGluZxgGIAEoCCKHAQoTQ29tcGFyZVJ1bnNSZXNwb25zZRIsCgpjb21wYXJpc29uGAEgASgLMhguZXZhbHNfYXBpLnYxLkNvbXBhcmlzb24SKQoEcm93cxgCIAMoCzIbLmV2YWxzX2FwaS52MS5Sb3dDb21wYXJpc29uEhcKD25leHRfcGFnZV90b2tlbhgDIAEoCSJnCgxTY29yZVJlcXVlc3QSDQoFc3VpdGUYASABKAkSHwoEcm93cxgCIAMoCzIRLmV2YWxzX2FwaS52MS5Sb3cSJwoHc2NvcmVycxgDIAMoCzIWLmdvb2dsZS5wcm90b2J1Zi5WYWx1ZSK0AgoNU2NvcmVSZXNwb25zZRIoCgdyZXN1bHRzGAEgAygLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBI5CgdtZXRyaWNzGAIgAygLMiguZXZhbHNfYXBpLnYxLlNjb3JlUmVzcG9uc2UuTWV0cmljc0VudHJ5EiYKB3ZlcmRpY3QYAyABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBIlCgdyZWFzb25zGAQgAygLMhQuZXZhbHNfYXBpLnYxLlJlYXNvbhIiCgV1c2FnZRgFIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRpLCgxNZXRyaWNzRW50cnkSCwoDa2V5GAEgASgJEioKBXZhbHVlGAIgASgLMhsuZXZhbHNfYXBpLnYxLk1ldHJpY1N1bW1hcnk6AjgBIhMKEUxpc3RTdWl0ZXNSZXF1ZXN0Ij0KEkxpc3RTdWl0ZXNSZXNwb25zZRInCgZzdWl0ZXMYASADKAsyFy5ldmFsc19hcGkudjEuU3VpdGVJbmZvIkMKEExpc3ROYW1lc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSDgoGY29tbWl0GAMgASgJIkcKEUxpc3ROYW1lc1Jlc3BvbnNlEg4KBnN1aXRlcxgBIAMoCRIRCglpbnN0YW5jZXMYAiADKAkSDwoHY29tbWl0cxgDIAMoCSISChBHZXRDYWxsZXJSZXF1ZXN0IkQKEUdldENhbGxlclJlc3BvbnNlEgwKBG5hbWUYASABKAkSDgoGc2NvcGVzGAIgAygJEhEKCWluc3RhbmNlcxgDIAMoCSIVChNMaXN0RGF0YXNldHNSZXF1ZXN0IiUKFExpc3REYXRhc2V0c1Jlc3BvbnNlEg0KBW5hbWVzGAEgAygJIkkKElJlYWREYXRhc2V0UmVxdWVzdBIMCgRuYW1lGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIk8KE1JlYWREYXRhc2V0UmVzcG9uc2USHwoEcm93cxgBIAMoCzIRLmV2YWxzX2FwaS52MS5Sb3cSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIkUKFEFwcGVuZERhdGFzZXRSZXF1ZXN0EgwKBG5hbWUYASABKAkSHwoEcm93cxgCIAMoCzIRLmV2YWxzX2FwaS52MS5Sb3ciJgoVQXBwZW5kRGF0YXNldFJlc3BvbnNlEg0KBWFkZGVkGAEgASgNIugBCg1Sb3dDb21wYXJpc29uEiwKBmNoYW5nZRgBIAEoCzIcLmV2YWxzX2FwaS52MS5RdWVzdGlvbkNoYW5nZRIiCgV0cmVuZBgCIAEoDjITLmV2YWxzX2FwaS52MS5UcmVuZBIqCgljYW5kaWRhdGUYAyABKAsyFy5ldmFsc19hcGkudjEuUm93UmVzdWx0EikKCGJhc2VsaW5lGAQgASgLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIuCgd3b3JkaW5nGDIgASgLMh0uZXZhbHNfYXBpLnYxLlF1ZXN0aW9uV29yZGluZyJ2CglTdWl0ZUluZm8SDAoEbmFtZRgBIAEoCRITCgt0YXJnZXRfdHlwZRgCIAEoCRIPCgdtZXRyaWNzGAMgAygJEhIKCnRocmVzaG9sZHMYBCADKAkSEQoJaW5zdGFuY2VzGAUgAygJEg4KBnJvdW5kcxgGIAEoDTKcDAoEUnVucxJnCghSdW5TdWl0ZRIdLmV2YWxzX2FwaS52MS5SdW5TdWl0ZVJlcXVlc3QaHi5ldmFsc19hcGkudjEuUnVuU3VpdGVSZXNwb25zZSIagtPkkwIUOgEqIg8vdjEvcnVuczpzdHJlYW0wARJeCghTdGFydFJ1bhIdLmV2YWxzX2FwaS52MS5TdGFydFJ1blJlcXVlc3QaHi5ldmFsc19hcGkudjEuU3RhcnRSdW5SZXNwb25zZSITgtPkkwINOgEqIggvdjEvcnVucxJaCgZHZXRSdW4SGy5ldmFsc19hcGkudjEuR2V0UnVuUmVxdWVzdBocLmV2YWxzX2FwaS52MS5HZXRSdW5SZXNwb25zZSIVgtPkkwIPEg0vdjEvcnVucy97aWR9ElsKCExpc3RSdW5zEh0uZXZhbHNfYXBpLnYxLkxpc3RSdW5zUmVxdWVzdBoeLmV2YWxzX2FwaS52MS5MaXN0UnVuc1Jlc3BvbnNlIhCC0+STAgoSCC92MS9ydW5zEmUKCExpc3RSb3dzEh0uZXZhbHNfYXBpLnYxLkxpc3RSb3dzUmVxdWVzdBoeLmV2YWxzX2FwaS52MS5MaXN0Um93c1Jlc3BvbnNlIhqC0+STAhQSEi92MS9ydW5zL3tpZH0vcm93cxJoCghXYXRjaFJ1bhIdLmV2YWxzX2FwaS52MS5XYXRjaFJ1blJlcXVlc3QaHi5ldmFsc19hcGkudjEuV2F0Y2hSdW5SZXNwb25zZSIbgtPkkwIVEhMvdjEvcnVucy97aWR9OndhdGNoMAESbQoJQ2FuY2VsUnVuEh4uZXZhbHNfYXBpLnYxLkNhbmNlbFJ1blJlcXVlc3QaHy5ldmFsc19hcGkudjEuQ2FuY2VsUnVuUmVzcG9uc2UiH4LT5JMCGToBKiIUL3YxL3J1bnMve2lkfTpjYW5jZWwSbAoLQ29tcGFyZVJ1bnMSIC5ldmFsc19hcGkudjEuQ29tcGFyZVJ1bnNSZXF1ZXN0GiEuZXZhbHNfYXBpLnYxLkNvbXBhcmVSdW5zUmVzcG9uc2UiGILT5JMCEhIQL3YxL3J1bnM6Y29tcGFyZRJWCgVTY29yZRIaLmV2YWxzX2FwaS52MS5TY29yZVJlcXVlc3QaGy5ldmFsc19hcGkudjEuU2NvcmVSZXNwb25zZSIUgtPkkwIOOgEqIgkvdjEvc2NvcmUSYwoKTGlzdFN1aXRlcxIfLmV2YWxzX2FwaS52MS5MaXN0U3VpdGVzUmVxdWVzdBogLmV2YWxzX2FwaS52MS5MaXN0U3VpdGVzUmVzcG9uc2UiEoLT5JMCDBIKL3YxL3N1aXRlcxJfCglMaXN0TmFtZXMSHi5ldmFsc19hcGkudjEuTGlzdE5hbWVzUmVxdWVzdBofLmV2YWxzX2FwaS52MS5MaXN0TmFtZXNSZXNwb25zZSIRgtPkkwILEgkvdjEvbmFtZXMSYAoJR2V0Q2FsbGVyEh4uZXZhbHNfYXBpLnYxLkdldENhbGxlclJlcXVlc3QaHy5ldmFsc19hcGkudjEuR2V0Q2FsbGVyUmVzcG9uc2UiEoLT5JMCDBIKL3YxL2NhbGxlchJrCgxMaXN0RGF0YXNldHMSIS5ldmFsc19hcGkudjEuTGlzdERhdGFzZXRzUmVxdWVzdBoiLmV2YWxzX2FwaS52MS5MaXN0RGF0YXNldHNSZXNwb25zZSIUgtPkkwIOEgwvdjEvZGF0YXNldHMScgoLUmVhZERhdGFzZXQSIC5ldmFsc19hcGkudjEuUmVhZERhdGFzZXRSZXF1ZXN0GiEuZXZhbHNfYXBpLnYxLlJlYWREYXRhc2V0UmVzcG9uc2UiHoLT5JMCGBIWL3YxL2RhdGFzZXRzL3tuYW1lPSoqfRKCAQoNQXBwZW5kRGF0YXNldBIiLmV2YWxzX2FwaS52MS5BcHBlbmREYXRhc2V0UmVxdWVzdBojLmV2YWxzX2FwaS52MS5BcHBlbmREYXRhc2V0UmVzcG9uc2UiKILT5JMCIjoBKiIdL3YxL2RhdGFzZXRzL3tuYW1lPSoqfTphcHBlbmRiBnByb3RvMw", [file_evals_api_v1_events, file_evals_api_v1_results, file_evals_api_v1_rows, file_evals_api_v1_wording, file_google_api_annotations, file_google_protobuf_struct]);
 
 /**
  * What to run.
@@ -687,6 +687,126 @@ export const ListSuitesResponseSchema: GenMessage<ListSuitesResponse> = /*@__PUR
   messageDesc(file_evals_api_v1_runs, 19);
 
 /**
+ * Parts of names, in any case. Each narrows its own list, and an empty one matches all.
+ *
+ * @generated from message evals_api.v1.ListNamesRequest
+ */
+export type ListNamesRequest = Message<"evals_api.v1.ListNamesRequest"> & {
+  /**
+   * Part of a suite's name.
+   *
+   * @generated from field: string suite = 1;
+   */
+  suite: string;
+
+  /**
+   * Part of an instance.
+   *
+   * @generated from field: string instance = 2;
+   */
+  instance: string;
+
+  /**
+   * Part of a commit.
+   *
+   * @generated from field: string commit = 3;
+   */
+  commit: string;
+};
+
+/**
+ * Describes the message evals_api.v1.ListNamesRequest.
+ * Use `create(ListNamesRequestSchema)` to create a new message.
+ */
+export const ListNamesRequestSchema: GenMessage<ListNamesRequest> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_runs, 20);
+
+/**
+ * Up to 200 names of each kind, the most recently used first.
+ *
+ * @generated from message evals_api.v1.ListNamesResponse
+ */
+export type ListNamesResponse = Message<"evals_api.v1.ListNamesResponse"> & {
+  /**
+   * The suites.
+   *
+   * @generated from field: repeated string suites = 1;
+   */
+  suites: string[];
+
+  /**
+   * The instances.
+   *
+   * @generated from field: repeated string instances = 2;
+   */
+  instances: string[];
+
+  /**
+   * The commits that were tested.
+   *
+   * @generated from field: repeated string commits = 3;
+   */
+  commits: string[];
+};
+
+/**
+ * Describes the message evals_api.v1.ListNamesResponse.
+ * Use `create(ListNamesResponseSchema)` to create a new message.
+ */
+export const ListNamesResponseSchema: GenMessage<ListNamesResponse> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_runs, 21);
+
+/**
+ * Takes nothing.
+ *
+ * @generated from message evals_api.v1.GetCallerRequest
+ */
+export type GetCallerRequest = Message<"evals_api.v1.GetCallerRequest"> & {
+};
+
+/**
+ * Describes the message evals_api.v1.GetCallerRequest.
+ * Use `create(GetCallerRequestSchema)` to create a new message.
+ */
+export const GetCallerRequestSchema: GenMessage<GetCallerRequest> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_runs, 22);
+
+/**
+ * The token that made the call.
+ *
+ * @generated from message evals_api.v1.GetCallerResponse
+ */
+export type GetCallerResponse = Message<"evals_api.v1.GetCallerResponse"> & {
+  /**
+   * Its name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Its scopes, such as "read".
+   *
+   * @generated from field: repeated string scopes = 2;
+   */
+  scopes: string[];
+
+  /**
+   * Patterns of the instances that it may touch. Empty means all.
+   *
+   * @generated from field: repeated string instances = 3;
+   */
+  instances: string[];
+};
+
+/**
+ * Describes the message evals_api.v1.GetCallerResponse.
+ * Use `create(GetCallerResponseSchema)` to create a new message.
+ */
+export const GetCallerResponseSchema: GenMessage<GetCallerResponse> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_runs, 23);
+
+/**
  * Takes nothing.
  *
  * @generated from message evals_api.v1.ListDatasetsRequest
@@ -699,7 +819,7 @@ export type ListDatasetsRequest = Message<"evals_api.v1.ListDatasetsRequest"> & 
  * Use `create(ListDatasetsRequestSchema)` to create a new message.
  */
 export const ListDatasetsRequestSchema: GenMessage<ListDatasetsRequest> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 20);
+  messageDesc(file_evals_api_v1_runs, 24);
 
 /**
  * The datasets.
@@ -720,7 +840,7 @@ export type ListDatasetsResponse = Message<"evals_api.v1.ListDatasetsResponse"> 
  * Use `create(ListDatasetsResponseSchema)` to create a new message.
  */
 export const ListDatasetsResponseSchema: GenMessage<ListDatasetsResponse> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 21);
+  messageDesc(file_evals_api_v1_runs, 25);
 
 /**
  * Names a dataset.
@@ -755,7 +875,7 @@ export type ReadDatasetRequest = Message<"evals_api.v1.ReadDatasetRequest"> & {
  * Use `create(ReadDatasetRequestSchema)` to create a new message.
  */
 export const ReadDatasetRequestSchema: GenMessage<ReadDatasetRequest> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 22);
+  messageDesc(file_evals_api_v1_runs, 26);
 
 /**
  * A page of rows.
@@ -783,7 +903,7 @@ export type ReadDatasetResponse = Message<"evals_api.v1.ReadDatasetResponse"> & 
  * Use `create(ReadDatasetResponseSchema)` to create a new message.
  */
 export const ReadDatasetResponseSchema: GenMessage<ReadDatasetResponse> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 23);
+  messageDesc(file_evals_api_v1_runs, 27);
 
 /**
  * The rows to add.
@@ -811,7 +931,7 @@ export type AppendDatasetRequest = Message<"evals_api.v1.AppendDatasetRequest"> 
  * Use `create(AppendDatasetRequestSchema)` to create a new message.
  */
 export const AppendDatasetRequestSchema: GenMessage<AppendDatasetRequest> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 24);
+  messageDesc(file_evals_api_v1_runs, 28);
 
 /**
  * What was added.
@@ -832,7 +952,7 @@ export type AppendDatasetResponse = Message<"evals_api.v1.AppendDatasetResponse"
  * Use `create(AppendDatasetResponseSchema)` to create a new message.
  */
 export const AppendDatasetResponseSchema: GenMessage<AppendDatasetResponse> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 25);
+  messageDesc(file_evals_api_v1_runs, 29);
 
 /**
  * One question in two runs.
@@ -881,7 +1001,7 @@ export type RowComparison = Message<"evals_api.v1.RowComparison"> & {
  * Use `create(RowComparisonSchema)` to create a new message.
  */
 export const RowComparisonSchema: GenMessage<RowComparison> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 26);
+  messageDesc(file_evals_api_v1_runs, 30);
 
 /**
  * What a caller may know of a suite.
@@ -937,7 +1057,7 @@ export type SuiteInfo = Message<"evals_api.v1.SuiteInfo"> & {
  * Use `create(SuiteInfoSchema)` to create a new message.
  */
 export const SuiteInfoSchema: GenMessage<SuiteInfo> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_runs, 27);
+  messageDesc(file_evals_api_v1_runs, 31);
 
 /**
  * Runs one suite against one target, and reads what was stored.
@@ -1045,6 +1165,26 @@ export const Runs: GenService<{
     methodKind: "unary";
     input: typeof ListSuitesRequestSchema;
     output: typeof ListSuitesResponseSchema;
+  },
+  /**
+   * Lists the names of suites, apps and commits in the records that the token may read.
+   *
+   * @generated from rpc evals_api.v1.Runs.ListNames
+   */
+  listNames: {
+    methodKind: "unary";
+    input: typeof ListNamesRequestSchema;
+    output: typeof ListNamesResponseSchema;
+  },
+  /**
+   * Says what the token may do.
+   *
+   * @generated from rpc evals_api.v1.Runs.GetCaller
+   */
+  getCaller: {
+    methodKind: "unary";
+    input: typeof GetCallerRequestSchema;
+    output: typeof GetCallerResponseSchema;
   },
   /**
    * Lists the datasets under datasets/, on S3 or on disk.

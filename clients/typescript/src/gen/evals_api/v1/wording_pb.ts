@@ -246,7 +246,7 @@ export const AnswerWordingSchema: GenMessage<AnswerWording> = /*@__PURE__*/
  */
 export type Wording = Message<"evals_api.v1.Wording"> & {
   /**
-   * "pass", "warn", "fail", "error", "cancelled", "queued" or "running". Main's run ends as "finished".
+   * "pass", "warn", "fail", "error", "cancelled", "queued" or "running".
    *
    * @generated from field: string status = 1;
    */
