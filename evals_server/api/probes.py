@@ -55,7 +55,9 @@ class Health:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             if (ready := await db.ping()) != self.ready:
-                log.warning("The database answers again." if ready else "The database does not answer.")
+                log.warning(
+                    "The database answers again." if ready else "The database does not answer, or is full."
+                )
                 await self._set(ready)
 
     async def _set(self, ready: bool) -> None:
@@ -71,7 +73,9 @@ def routes(calls: Calls, health: Health) -> list[Route]:
 
     async def ready(request: Request) -> Response:
         if not health.ready:
-            raise Unavailable("The database does not answer, or this server is starting or stopping.")
+            raise Unavailable(
+                "The database does not answer or is full, or this server is starting or stopping."
+            )
         return await alive(request)
 
     async def metrics(request: Request) -> Response:

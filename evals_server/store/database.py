@@ -5,6 +5,7 @@ Builds a WHERE clause whose values all travel as parameters.
 
 import asyncio
 import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +14,12 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from evals_server.core.errors import Unavailable
+from evals_server.core.limits import KB
 
 T = TypeVar("T")
 
 _ROWS_PER_INSERT = 1000
+_TRIAL_BYTES = 256 * KB
 
 
 class DatabaseAway(Unavailable):
@@ -59,21 +62,38 @@ class Database(ABC):
     def __init__(self, *, writers: int, readers: int) -> None:
         self._writers = ThreadPoolExecutor(writers, "store-write")
         self._readers = ThreadPoolExecutor(readers, "store-read")
+        self._write_failed = False
 
     async def write(self, work: Callable[[Tx], T], *, patience: float = 5) -> T:
         """Runs `work` in one transaction, and again for `patience` seconds while the database is away."""
-        return await self._run(work, write=True, patience=patience)
+        try:
+            return await self._run(work, write=True, patience=patience)
+        except Unavailable:
+            self._write_failed = True
+            raise
 
     async def read(self, work: Callable[[Tx], T], *, patience: float = 5) -> T:
         return await self._run(work, write=False, patience=patience)
 
     async def ping(self) -> bool:
+        """Says whether the database can take work, which a full or read-only one cannot."""
         try:
             async with asyncio.timeout(3):
-                await self.read(lambda tx: tx.one("SELECT 1"), patience=0)
+                if not await self.read(self._can_be_written, patience=0):
+                    return False
+                if self._write_failed:
+                    await self._try_a_write()
         except (Unavailable, TimeoutError):
             return False
         return True
+
+    async def _try_a_write(self) -> None:
+        # A small row could fit in space that the files already have, so this one is as large as a job.
+        filler = secrets.token_hex(_TRIAL_BYTES // 2)
+        insert = "INSERT INTO leases VALUES ('trial', ?, 0) ON CONFLICT DO NOTHING"
+        await self.write(lambda tx: tx.execute(insert, filler), patience=0)
+        await self.write(lambda tx: tx.execute("DELETE FROM leases WHERE name = 'trial'"), patience=0)
+        self._write_failed = False
 
     async def aclose(self) -> None:
         def close() -> None:
@@ -105,6 +125,10 @@ class Database(ABC):
     @abstractmethod
     async def compact(self) -> None:
         """Leaves no trace of deleted rows in files that can be copied."""
+
+    @abstractmethod
+    def _can_be_written(self, tx: Tx) -> bool:
+        """Says whether writing looks possible, without trying it."""
 
     @abstractmethod
     def _transaction(self, write: bool) -> AbstractContextManager[Tx]: ...

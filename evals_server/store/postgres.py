@@ -67,6 +67,13 @@ class Postgres(Database):
             connection.execute("SET idle_in_transaction_session_timeout = '5s'")
         return connection
 
+    def _can_be_written(self, tx: Tx) -> bool:
+        # Hosted databases turn read-only when their disk is full.
+        if tx.one("SHOW transaction_read_only") == ("off",):
+            return True
+        # Raising closes the connection, so that the next one reaches a standby that has been promoted.
+        raise psycopg.errors.ReadOnlySqlTransaction("it is read-only")
+
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
         with self._explained(), self._connection() as connection:

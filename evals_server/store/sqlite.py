@@ -1,6 +1,7 @@
 """The default database: one file, shared safely by several processes."""
 
 import asyncio
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -8,9 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evals_server.core.errors import Unavailable
+from evals_server.core.limits import MB
 from evals_server.store.database import Database, DatabaseAway, Tx
 
 _SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA case_sensitive_like=ON"
+_LEAST_FREE_BYTES = 1 * MB
 
 
 class Sqlite(Database):
@@ -31,6 +34,12 @@ class Sqlite(Database):
                 connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
         await asyncio.get_running_loop().run_in_executor(self._writers, vacuum)
+
+    def _can_be_written(self, tx: Tx) -> bool:
+        try:
+            return shutil.disk_usage(self.path).free >= _LEAST_FREE_BYTES
+        except OSError:
+            return False
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
