@@ -126,6 +126,8 @@ class Calls:
                 call.code = call.error.code
                 # The error is sent after the call's secrets have been forgotten.
                 call.error.args = (redact(str(call.error)),)
+                # Its traceback holds the call's frames, and all that they hold, in a cycle.
+                call.error.__traceback__ = None
             finally:
                 self._timers.discard(timer)
                 self._record(transport, call, time.monotonic() - began)

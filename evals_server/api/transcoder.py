@@ -125,9 +125,13 @@ class EventStream(Response):
 
     async def _flush(self, send: Send) -> None:
         if self._batch:
-            body, self._batch = bytes(self._batch), bytearray()
-            self._room.set()
-            await send({"type": "http.response.body", "body": body, "more_body": True})
+            body, self._batch = self._batch, bytearray()
+            # In slices, so that no large event is copied whole into the buffer of a stalled peer.
+            for start in range(0, len(body), 2 * _BATCH_BYTES):
+                part = bytes(body[start : start + 2 * _BATCH_BYTES])
+                await send({"type": "http.response.body", "body": part, "more_body": True})
+            if len(self._batch) < _BATCH_BYTES:
+                self._room.set()
         else:
             self._news.clear()
             await self._news.wait()

@@ -36,6 +36,8 @@ SCORE_SCORERS = 32
 CONCURRENCY = 1_000
 ROUNDS = 100
 WATCHERS = 1_000
+UNREAD_BYTES = 6 * MB
+"""Of large rows that one token's streams have been handed and have not yet taken."""
 
 ROW_RESULT_BYTES = 1_500_000
 """Two of these, with room to spare, fit in one gRPC message."""

@@ -1,5 +1,6 @@
 """The one table of RPCs. gRPC, HTTP and the local command line all call through it."""
 
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from typing import Any
 from google.protobuf.message import Message
 
 from evals_api.v1 import gate_pb2, runs_pb2
+from evals_server.core import limits
 from evals_server.core.caller import SCOPES, Caller, Scope
+from evals_server.core.errors import Unavailable
 from evals_server.jobs.context import Services
 from evals_server.reporters.wire_wording import word_response
 
@@ -30,6 +33,9 @@ class Rpc:
         handler: Callable[..., Awaitable[Any]] = getattr(import_module(f"evals_server.{module}"), name)
         return handler
 
+
+_LARGE_ROW_BYTES = 32 * limits.KB
+_unread_bytes: Counter[str] = Counter()
 
 _GATE: tuple[Scope, ...] = ("gate", "platform")
 
@@ -85,4 +91,17 @@ async def stream(svc: Services, caller: Caller, name: str, request: Message) -> 
             message = response(event=event)
             if not event.HasField("row"):
                 word_response(message)
-            yield message
+            if (size := event.row.ByteSize()) < _LARGE_ROW_BYTES:
+                yield message
+                continue
+            # A stream that is not read keeps its current event in memory, in several encodings.
+            if _unread_bytes[caller.name] + size > limits.UNREAD_BYTES:
+                raise Unavailable(
+                    f"Other streams of token {caller.name!r} have left too much unread. Read or close them, "
+                    "then resume this one."
+                )
+            _unread_bytes[caller.name] += size
+            try:
+                yield message
+            finally:
+                _unread_bytes[caller.name] -= size

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from evals_api.v1.events_pb2 import Event
 from evals_api.v1.rows_pb2 import RowResult
-from evals_server.core.limits import MB, PAGE_BYTES
+from evals_server.core.limits import KB, MB, PAGE_BYTES
 from evals_server.core.wire import Subject
 from evals_server.store.database import Database, Tx, Where
 from evals_server.store.jobs import Job
@@ -89,14 +89,16 @@ class Feeds:
 
 
 _PAGE_ROWS = 1000
+_WATCHER_PAGE_BYTES = 64 * KB
+"""A watcher that stops reading keeps its page in memory, and there may be a thousand of them."""
 
 
-def _page(tx: Tx, where: Where, order: str, limit: int) -> list[bytes]:
-    """Up to `limit` payloads, and none after the one that passes PAGE_BYTES."""
+def _page(tx: Tx, where: Where, order: str, limit: int, most_bytes: int = PAGE_BYTES) -> list[bytes]:
+    """Up to `limit` payloads, and none after the one that passes `most_bytes`."""
     query = f"FROM events {where.sql} ORDER BY {order} LIMIT ?"
     total = fitting = 0
     for (size,) in tx.all(f"SELECT length(payload) {query}", *where.params, limit):
-        if total > PAGE_BYTES:
+        if total > most_bytes:
             break
         total, fitting = total + size, fitting + 1
     return (
@@ -113,7 +115,7 @@ def _results(payloads: Iterable[bytes]) -> list[RowResult]:
 async def after(db: Database, job: int, sequence: int) -> list[bytes]:
     """The next serialised events."""
     where = Where().add("job = ? AND sequence > ?", job, sequence)
-    return await db.read(lambda tx: _page(tx, where, "sequence", _PAGE_ROWS), patience=60)
+    return await db.read(lambda tx: _page(tx, where, "sequence", 250, _WATCHER_PAGE_BYTES), patience=60)
 
 
 async def result_page(
