@@ -123,7 +123,16 @@ def row_from_message(message: pb.Row) -> Row:
         "min_score": message.min_score if message.HasField("min_score") else None,
     }
     for field in ("expected", "contexts", "guidelines", "expected_facts"):
-        record[field] = list(getattr(message, field))
+        record[field] = texts = list(getattr(message, field))
+        # Protobuf's own constructors turn one text into its letters. Choices such as A, B, C come in order.
+        if (
+            len(texts) > 2
+            and all(len(text) == 1 and text.isascii() for text in texts)
+            and texts != sorted(set(texts))
+        ):
+            raise ValueError(
+                f"{field!r} is a list of the letters of {''.join(texts)!r:.60}. Put the text in a list."
+            )
     for field in ("tool_calls", "expected_tool_calls"):
         record[field] = [{"name": call.name, "arguments": call.arguments} for call in getattr(message, field)]
     row = parse_row(record)

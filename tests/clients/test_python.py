@@ -8,6 +8,7 @@ from evals_api import AsyncClient, Client, EvalsApiError
 from evals_api.methods import METHODS
 from evals_api.v1.gate_pb2 import GetEvaluationRequest
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS
+from evals_api.v1.rows_pb2 import Row
 from evals_server.jobs import submit as jobs
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.network import free_port
@@ -161,3 +162,19 @@ def test_a_mistake_is_named():
         Client(f"http://{address}/v1/gate")
     with pytest.raises(EvalsApiError, match="no token has"):
         Client(address, "a\nb")
+
+
+async def test_one_text_in_place_of_a_list_is_one_item(serve, http_app, rpc_client):
+    client = rpc_client((await serve_quiz(serve, http_app)).server)
+    row = {"input": "How long?", "expected": "30 days", "contexts": "A passage.", "output": "I have no idea"}
+
+    scored = await client.score(rows=[row])
+    await client.append_dataset(name="more.jsonl", rows=[row])
+    started = await client.start_run(row_ids="r1", wait=True)
+
+    [stored] = (await client.read_dataset(name="more.jsonl")).rows
+    assert scored.results[0].scores["contains"].value == 0
+    assert (stored.expected, stored.contexts) == (["30 days"], ["A passage."])
+    assert started.run.metrics["contains"].scored == 1
+    with pytest.raises(EvalsApiError, match="letters of '30 days'"):
+        await client.score(rows=[Row(**row)])

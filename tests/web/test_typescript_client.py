@@ -121,3 +121,15 @@ async def test_a_stream_that_keeps_dropping_has_no_gap_and_starts_one_gate(open_
 
     assert found == {"sequences": list(range(1, 24)), "calls": 4}
     assert len((await call(site.server.services, "Gate.ListEvaluations")).evaluations) == 1
+
+
+async def test_one_text_in_place_of_a_list_is_one_item(open_site):
+    stored = await script(
+        await open_site(),
+        """
+        await runs.appendDataset({ name: "more.jsonl", rows: [{ input: "How long?", expected: "30 days" }] });
+        print((await runs.readDataset({ name: "more.jsonl" })).rows[0].expected);
+        """,
+    )
+
+    assert stored == ["30 days"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from google.protobuf.message import Message
@@ -24,7 +24,28 @@ _NAMES: dict[object, str] = {method.request: name for name, method in METHODS.it
 
 
 def _with_fields(send: Any, request: Callable[..., Message]) -> Any:
-    return lambda **fields: send(_NAMES[request], request(**fields))
+    name = _NAMES[request]
+    return lambda **fields: send(name, request(**_with_lists(fields, METHODS[name].descriptor.input_type)))
+
+
+def _with_lists(fields: Any, descriptor: Any) -> Any:
+    """Wraps one text that stands for a list of texts, which protobuf would take as a list of letters."""
+    if not isinstance(fields, Mapping):
+        return fields
+    wrapped = dict(fields)
+    for name, value in fields.items():
+        if (field := descriptor.fields_by_name.get(name)) is None:
+            continue
+        if field.is_repeated and isinstance(value, str):
+            value = wrapped[name] = [value]
+        inner = field.message_type
+        if inner is None or inner.GetOptions().map_entry or inner.file.package == "google.protobuf":
+            continue
+        if not field.is_repeated:
+            wrapped[name] = _with_lists(value, inner)
+        elif isinstance(value, Iterable):
+            wrapped[name] = [_with_lists(item, inner) for item in value]
+    return wrapped
 
 
 class Unary(Generic[Fields, Response]):

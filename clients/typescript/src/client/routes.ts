@@ -22,7 +22,7 @@ export function route(method: DescMethod, request: MessageInitShape<DescMessage>
   if (typeof pattern.value !== "string") {
     throw new EvalsApiError(Code.UNIMPLEMENTED, `${method.name} has no HTTP route.`);
   }
-  const fields = toJson(method.input, create(method.input, request), {
+  const fields = toJson(method.input, create(method.input, withLists(method.input, request)), {
     useProtoFieldName: true,
   }) as JsonObject;
   const verb = pattern.case.toUpperCase();
@@ -34,6 +34,19 @@ export function route(method: DescMethod, request: MessageInitShape<DescMessage>
   if (body) return { verb, path, body: JSON.stringify(fields) };
   const query = new URLSearchParams(Object.entries(fields).map(([name, value]) => [name, String(value)]));
   return { verb, path: query.size ? `${path}?${query}` : path };
+}
+
+/** Wraps one text that stands for a list of texts, which would otherwise be sent as a list of letters. */
+function withLists<T>(message: DescMessage, fields: T): T {
+  if (typeof fields !== "object" || fields === null || message.typeName.startsWith("google.")) return fields;
+  const wrapped = { ...fields } as Record<string, unknown>;
+  for (const { localName, fieldKind, message: inner } of message.fields) {
+    const value = wrapped[localName];
+    if (fieldKind === "list" && typeof value === "string") wrapped[localName] = [value];
+    else if (inner && Array.isArray(value)) wrapped[localName] = value.map((item) => withLists(inner, item));
+    else if (inner && value && fieldKind === "message") wrapped[localName] = withLists(inner, value);
+  }
+  return wrapped as T;
 }
 
 function segment(name: string, value: string): string {
