@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
+from evals_server.core.names import check_repository_pattern
 from evals_server.core.secrets import register_secret
 from evals_server.core.settings import Settings
 from evals_server.http.addresses import check_url
@@ -14,7 +15,7 @@ Mode = Literal["off", "warn", "block"]
 
 ENVIRONMENT = {
     "judge": ("type", "url", "model"),
-    "gate": ("mode", "instances", "allowed_hosts"),
+    "gate": ("mode", "instances", "allowed_hosts", "repositories"),
     "seagit": ("url", "api_key"),
     "github": ("token", "api_url", "status"),
     "online": ("mode", "experiment", "interval", "sample"),
@@ -32,6 +33,19 @@ def with_recif_variables(environ: Mapping[str, str]) -> Mapping[str, str]:
 
 def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _pairs(value: object) -> object:
+    """Read "shop=acme/shop, bank=acme/bank", which is how a variable gives a mapping."""
+    if not isinstance(value, str):
+        return value
+    found: dict[str, list[str]] = {}
+    for pair in value.replace(",", " ").split():
+        key, _, item = pair.rpartition("=")
+        if not key:
+            raise ValueError("name the instance of each repository, as in shop=acme/shop")
+        found.setdefault(key, []).append(item)
+    return found
 
 
 def _address(url: str) -> str:
@@ -58,6 +72,9 @@ def _share(value: object) -> object:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Address = Annotated[str, AfterValidator(_address)]
 Secret = Annotated[str, AfterValidator(_secret)]
+Repositories = Annotated[
+    tuple[Annotated[str, AfterValidator(check_repository_pattern)], ...], BeforeValidator(_split)
+]
 
 
 class GateSettings(Settings):
@@ -65,6 +82,9 @@ class GateSettings(Settings):
     instances: Names = Field(default=(), description="Patterns of the apps to watch. By default, all.")
     allowed_hosts: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_split)] = (
         Field(default=(), description="Hosts, besides a suite's own, that may be sent its key.")
+    )
+    repositories: Annotated[dict[str, Repositories], BeforeValidator(_pairs)] = Field(
+        default={}, description="For each pattern of instances, the repositories that their tokens may name."
     )
 
 

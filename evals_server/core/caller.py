@@ -1,5 +1,6 @@
 """Who is calling, and what they may touch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
@@ -23,6 +24,8 @@ class Caller:
     """Patterns of the instances that it may touch. Empty means all."""
     local: bool = False
     """The user of the command line, whose own keys go to whichever address they typed."""
+    repositories: tuple[str, ...] = ()
+    """Patterns of the repositories that it may name."""
 
     def require(self, *any_of: Scope) -> None:
         if self.scopes.isdisjoint(any_of):
@@ -37,6 +40,22 @@ class Caller:
             raise PermissionDenied(
                 f"Token {self.name!r} is limited to the instances {', '.join(self.instances)}. "
                 "Name one of those, or use another token."
+            )
+
+    def require_repository(self, repository: str, instance: str, tied: Mapping[str, tuple[str, ...]]) -> None:
+        """Refuses a limited token a repository that is neither its own nor `tied` to the instance it gates.
+
+        The server reads a repository's files and sets its statuses with the operator's GitHub token.
+        """
+        if not repository or not (self.instances or self.repositories):
+            return
+        allowed = list(self.repositories)
+        if self.instances:
+            allowed += [name for key, names in tied.items() if matches(instance, (key,)) for name in names]
+        if not matches(repository.lower(), tuple(map(str.lower, allowed))):
+            raise PermissionDenied(
+                f"Token {self.name!r} may not name the repository {repository}. Tie it to the instance in "
+                "`gate.repositories`, or make a token with `evals token create --repository`."
             )
 
 

@@ -36,6 +36,12 @@ def same_commit(one: str, other: str) -> bool:
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
+def check_repository_pattern(pattern: str) -> str:
+    if not re.fullmatch(r"[\w.*-]{1,100}/[\w.*-]{1,100}|\*", pattern, re.ASCII):
+        raise ValueError('write a repository as "owner/name", in which * stands for any text')
+    return pattern
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(8)}"
 

@@ -76,6 +76,8 @@ async def start(
         part.state, part.suite, part.started_by = STATE_QUEUED, suite.name, caller.name
         part.created_at.GetCurrentTime()
     instance = runs_of(subject)[0].deployment.instance
+    for run in runs_of(subject):
+        caller.require_repository(run.deployment.repository, instance, svc.config.gate.repositories)
     vouched_for = "platform" in caller.scopes and bool(instance) and svc.config.watches(instance)
     order = replace(
         order,

@@ -16,9 +16,11 @@ from pathlib import Path
 
 from evals_server.core.caller import LOCAL, SCOPES, Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound, Unauthenticated, suggest
-from evals_server.core.names import check_name
+from evals_server.core.names import check_name, check_repository_pattern
 from evals_server.core.secrets import register_secret
 from evals_server.store.database import Database, Tx
+
+_COLUMNS = "name, scopes, instances, repositories, created_at"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,19 +31,23 @@ class Token:
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Token]:
-    rows = tx.all(f"SELECT name, scopes, instances, created_at, revoked_at FROM tokens {clause}", *params)
-    return [
-        Token(Caller(name, frozenset(json.loads(scopes)), tuple(json.loads(instances))), created, revoked)
-        for name, scopes, instances, created, revoked in rows
-    ]
+    found = []
+    for name, *lists, created, revoked in tx.all(
+        f"SELECT {_COLUMNS}, revoked_at FROM tokens {clause}", *params
+    ):
+        scopes, instances, repositories = (tuple(json.loads(text)) for text in lists)
+        caller = Caller(name, frozenset(scopes), instances, repositories=repositories)
+        found.append(Token(caller, created, revoked))
+    return found
 
 
 async def add(db: Database, digest: str, caller: Caller) -> bool:
     """False if a live token already has the name."""
-    row = (digest, caller.name, json.dumps(sorted(caller.scopes)), json.dumps(caller.instances), time.time())
+    lists = map(json.dumps, (sorted(caller.scopes), caller.instances, caller.repositories))
+    row = (digest, caller.name, *lists, time.time())
 
     def insert(tx: Tx) -> bool:
-        tx.insert("tokens", "digest, name, scopes, instances, created_at", [row], "ON CONFLICT DO NOTHING")
+        tx.insert("tokens", f"digest, {_COLUMNS}", [row], "ON CONFLICT DO NOTHING")
         return bool(_select(tx, "WHERE digest = ?", digest))
 
     return await db.write(insert)
@@ -139,7 +145,13 @@ async def authenticate(db: Database, root_token: str, token: str) -> Caller:
     return found.caller
 
 
-async def create_token(db: Database, name: str, scopes: Sequence[str], instances: Sequence[str] = ()) -> str:
+async def create_token(
+    db: Database,
+    name: str,
+    scopes: Sequence[str],
+    instances: Sequence[str] = (),
+    repositories: Sequence[str] = (),
+) -> str:
     """Returns the token, which cannot be read again."""
     if not _NAME.fullmatch(name):
         raise InvalidInput("A token's name is 1 to 64 letters, digits, dots, dashes or underscores.")
@@ -152,8 +164,13 @@ async def create_token(db: Database, name: str, scopes: Sequence[str], instances
             raise InvalidInput(f"There is no scope {scope!r}. {suggest(scope, SCOPES)}")
     for pattern in instances:
         check_name("An instance's name", pattern, required=True)
-    token = _generate()
-    caller = Caller(name, frozenset(scope for scope in SCOPES if scope in scopes), tuple(instances))
+    for pattern in repositories:
+        try:
+            check_repository_pattern(pattern)
+        except ValueError as error:
+            raise InvalidInput(f"{pattern!r:.80} is not a repository: {error}.") from None
+    token, granted = _generate(), frozenset(scope for scope in SCOPES if scope in scopes)
+    caller = Caller(name, granted, tuple(instances), repositories=tuple(repositories))
     if not await add(db, _digest(token), caller):
         raise FailedPrecondition(
             f"There already is a token {name!r}. Pick another name, or first run: evals token revoke {name}"

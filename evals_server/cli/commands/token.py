@@ -33,7 +33,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the apps that it may touch, such as 'shop-*', repeated or joined by commas (default: all)",
     )
-    listing = actions.add_parser("list", help="show each token's name, scopes and instances")
+    create.add_argument(
+        "--repository",
+        action="extend",
+        type=_split,
+        default=[],
+        help="the repositories that its gates may name, such as 'acme/shop' or 'acme/*' (default: with "
+        "--instance, those that gate.repositories ties to the instance; without it, all)",
+    )
+    listing = actions.add_parser("list", help="show each token's name, scopes, instances and repositories")
     revoke = actions.add_parser("revoke", help="stop a token from working")
     revoke.add_argument("name")
 
@@ -54,7 +62,7 @@ def _split(text: str) -> list[str]:
 
 
 async def _create(db: Database, args: argparse.Namespace) -> None:
-    token = await create_token(db, args.name, args.scope, args.instance)
+    token = await create_token(db, args.name, args.scope, args.instance, args.repository)
     if args.json:
         print_json({"name": args.name, "token": token})
     else:
@@ -67,7 +75,7 @@ async def _list(db: Database, args: argparse.Namespace) -> None:
     if args.json:
         print_json({"tokens": [_describe(token) for token in found]})
     elif found:
-        print_table(["name", "scopes", "instances", "created", "revoked"], map(_cells, found))
+        print_table(["name", "scopes", "instances", "repositories", "created", "revoked"], map(_cells, found))
     else:
         say("There are no named tokens. Make one with: evals token create NAME --scope gate")
 
@@ -84,6 +92,7 @@ def _describe(token: tokens.Token) -> dict[str, object]:
         "name": token.caller.name,
         "scopes": sorted(token.caller.scopes),
         "instances": token.caller.instances,
+        "repositories": token.caller.repositories,
         "created_at": _time(token.created_at),
         "revoked_at": _time(token.revoked_at) or None,
     }
@@ -92,7 +101,8 @@ def _describe(token: tokens.Token) -> dict[str, object]:
 def _cells(token: tokens.Token) -> list[str]:
     caller = token.caller
     scopes, instances = ",".join(sorted(caller.scopes)), ",".join(caller.instances) or "all"
-    return [caller.name, scopes, instances, _time(token.created_at), _time(token.revoked_at)]
+    repositories = ",".join(caller.repositories) or ("by instance" if caller.instances else "all")
+    return [caller.name, scopes, instances, repositories, _time(token.created_at), _time(token.revoked_at)]
 
 
 def _time(seconds: float | None) -> str:
