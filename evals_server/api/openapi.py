@@ -59,6 +59,7 @@ _SCALARS: dict[int, Json] = {
 }
 _WELL_KNOWN: dict[str, Json] = {
     "google.protobuf.Timestamp": {"type": "string", "format": "date-time"},
+    "google.protobuf.Struct": {"type": "object"},
     "google.protobuf.Value": {},
 }
 _STATUS = {

@@ -177,6 +177,8 @@ def resolve(node: object, fill: Fill, place: Place = (), typed: bool = False) ->
 
     Scalars stay text, except in the blocks that are sent or compared as JSON.
     """
+    # An assertion's `value` is JSON when it is a list or a mapping, and otherwise text.
+    typed = typed or (place[-1:] == ("value",) and isinstance(node, dict | list))
     if isinstance(node, dict):
         return {
             key: resolve(item, fill, (*place, key), typed or key in _JSON_TYPED) for key, item in node.items()

@@ -25,12 +25,18 @@ from evals_server.datasets.fields import check_columns
 from evals_server.datasets.files import ENDINGS, build_rows, ending_of
 from evals_server.judges.settings import JudgeSettings, parse_judge
 from evals_server.scorers.base import Scorer
-from evals_server.scorers.catalog import PROFILE_MINIMUM, Profile, profile_limits, profile_scorers
-from evals_server.scorers.panel import metrics_of
+from evals_server.scorers.catalog import (
+    PROFILE_MINIMUM,
+    Profile,
+    parse_scorer,
+    profile_limits,
+    profile_scorers,
+)
+from evals_server.scorers.panel import ASSERT, metrics_of
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.thresholds import Threshold
 
-_BLOCKS = ("target", "candidate", "main", "dataset", "scorers", "thresholds", "online")
+_BLOCKS = ("target", "candidate", "main", "dataset", "scorers", "assert", "thresholds", "online")
 _JUDGE_KEY = "JUDGE_API_KEY"
 _DATASET_ONLY = frozenset(ENDINGS) - {".json"}
 
@@ -167,6 +173,9 @@ class _SuiteReader:
         called = read_calls(document, place, block, self._fill, self._folder.absolute())
         dataset = self._dataset((*place, "dataset"), block.get("dataset"), called[0] if called else None)
         scorers = self._scorers(place, self._resolved(place, block, "scorers", []), profile)
+        if "assert" in block:
+            asserted = self._assertions((*place, "assert"), self._resolved(place, block, "assert", []))
+            scorers = None if scorers is None or asserted is None else (*scorers, asserted)
         metrics = None
         if scorers is not None and profile == plain.get("profile"):
             with document.at((*place, "scorers")):
@@ -176,6 +185,8 @@ class _SuiteReader:
         for name, minimum in profile_limits(profile).items() if profile else ():
             own = thresholds[name].model_dump(exclude_none=True) if name in thresholds else {}
             thresholds[name] = Threshold.model_validate({"min": minimum} | own)
+        if any(scorer.name == ASSERT.name for scorer in scorers or ()):
+            thresholds.setdefault(ASSERT.name, Threshold(min=1))
         if "online" in block:
             online = document.validate(
                 (*place, "online"), OnlineSettings, self._resolved(place, block, "online", {})
@@ -222,6 +233,22 @@ class _SuiteReader:
                 document.add((*place, "profile"), gap)
             found |= {scorer.name: (place, scorer) for scorer in added}
         return tuple(scorer for _, scorer in found.values()) if valid else None
+
+    def _assertions(self, place: Place, written: object) -> Scorer | None:
+        """Read each assertion by itself first, so that a fault is reported on its own line."""
+        entries, valid = written if isinstance(written, list) else [written], 0
+        for index, entry in enumerate(entries):
+            with self._document.at((*place, index)):
+                scorer = parse_scorer({"assert": [entry]})
+                if self._judge_known and (gap := judge_gap(scorer, self._judge)):
+                    raise ValueError(gap)
+                valid += 1
+        with self._document.at(place):
+            if not entries:
+                raise ValueError("write at least one assertion, such as {type: contains, value: Oslo}.")
+            if valid == len(entries):
+                return parse_scorer({"assert": entries}, folder=self._folder.absolute())
+        return None
 
     def _dataset(self, place: Place, written: object, target: TargetSettings | None) -> Dataset:
         document = self._document

@@ -79,6 +79,7 @@ def suite_schema() -> Schema:
             "type": "array",
             "items": {"anyOf": [{"enum": list(scorers)}, _block(scorers, []) | {"maxProperties": 1}]},
         },
+        "assert": {"type": "array", "minItems": 1, "items": {"type": "object", "required": ["type"]}},
         "thresholds": {"type": "object", "additionalProperties": known.of(Threshold)},
         "online": _ref("Online"),
     }

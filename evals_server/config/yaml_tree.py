@@ -12,7 +12,7 @@ import yaml
 
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
-from evals_server.datasets.json_records import TOO_DEEP
+from evals_server.datasets.json_records import TOO_DEEP, WrittenNumber
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = frozenset({None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "map", "seq"))})
@@ -42,7 +42,7 @@ def json_value(text: str) -> object:
     """Return what an unquoted scalar means as JSON: a number, a boolean or text."""
     if _INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if _DECIMAL.fullmatch(text) else _BOOLEANS.get(text.lower(), text)
+    return WrittenNumber(text) if _DECIMAL.fullmatch(text) else _BOOLEANS.get(text.lower(), text)
 
 
 class _Builder:

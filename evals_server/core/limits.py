@@ -50,3 +50,5 @@ PATTERN_UNROLLED = 200_000
 """A regular expression's size with its counted repeats written out."""
 JUDGED_PASSAGES = 100
 """Of one answer, for the scorers that make a judge call for each."""
+ASSERTIONS = 100
+"""Of one row or one suite."""

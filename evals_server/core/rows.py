@@ -43,6 +43,10 @@ class Row:
     source: Source = "shared"
     personal: bool = False
     """It came from production, so its text stays out of whatever reaches a code host."""
+    assertions: tuple[str, ...] = ()
+    """The row's `assert`: the JSON text of each, from `scorers.assertions.read_assertions`."""
+    expects_no_tool_calls: bool = False
+    """The row says `expected_tool_calls: []`, which differs from saying nothing."""
 
     @property
     def conversation(self) -> tuple[Message, ...]:

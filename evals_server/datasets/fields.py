@@ -33,6 +33,7 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "expected_facts": (),
     "expected_tool_calls": (),
     "min_score": ("expected_min_score",),
+    "assert": ("asserts", "assertion", "assertions"),
 }
 _AMBIGUOUS = frozenset({"answer", "answers", "response", "completion", "target"})
 
@@ -118,7 +119,7 @@ def _field_of(name: str, chosen: set[str]) -> str:
 def _near_miss(folded: str) -> str:
     """Return the known name that is a letter or two away. Longer names, such as question_id, are tags."""
     candidates = [known for known in _MEANINGS if len(known) > 3 and abs(len(known) - len(folded)) <= 1]
-    if not candidates:
+    if not candidates or folded in ("asset", "assets"):
         return ""
     from difflib import get_close_matches
 
@@ -232,6 +233,19 @@ def _tool_call(call: object, field: str) -> ToolCall:
     elif arguments is None or isinstance(arguments, str):
         return ToolCall(name)
     return ToolCall(name, _json_text(arguments))
+
+
+def assertions(value: object, threshold: object = None) -> tuple[str, ...]:
+    """Read a row's `assert`. With a `threshold`, their weighted score must reach it."""
+    if not value:
+        return ()
+    from evals_server.scorers.assertions import read_assertions
+
+    return read_assertions(_parse_cell(value, "assert", _CALLS), threshold=threshold)
+
+
+def is_empty_list(value: object) -> bool:
+    return value in ([], (), "[]")
 
 
 def fraction(value: object, field: str) -> float | None:

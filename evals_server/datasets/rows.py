@@ -1,13 +1,14 @@
 """Converts a row between its forms: a record in a file, a `Row`, and the protobuf message."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from evals_api.v1 import rows_pb2 as pb
 from evals_server.core import limits
 from evals_server.core.rows import Row, Source, ToolCall
-from evals_server.core.wire import chat_messages, tool_call_messages
+from evals_server.core.wire import chat_messages, to_json, tool_call_messages
 from evals_server.datasets import fields as values
 from evals_server.datasets.fields import TAG, fields_of
 
@@ -43,11 +44,21 @@ def row_fields(
             tags.update(values.tags(value))
         elif field in _OTHER_READERS:
             found[field] = _OTHER_READERS[field](value, field)
+            if field == "expected_tool_calls":
+                found["expects_no_tool_calls"] = values.is_empty_list(value)
+        elif field == "assert":
+            found["assertions"] = values.assertions(value, record.get("threshold"))
         elif text := values.tag(value):
             tags[field[len(TAG) :]] = text
+    if found.get("assertions") and "threshold" in record:
+        tags.pop("threshold", None)
     found["personal"] = personal or (bool(tags) and _from_production(tags))
     if not (given := bool(found.get("id"))):
         found["id"] = _content_id(found)
+    if found.get("assertions"):
+        from evals_server.scorers.assertions import check_row
+
+        check_row(Row(**found))
     return found, given
 
 
@@ -64,7 +75,7 @@ def _from_production(tags: Mapping[str, str]) -> bool:
     )
 
 
-_CONTENT = ("input", "expected", "contexts", "tags", "messages", *_OTHER_READERS)
+_CONTENT = ("input", "expected", "contexts", "tags", "messages", *_OTHER_READERS, "assertions")
 
 
 def _content_id(fields: Mapping[str, Any]) -> str:
@@ -105,10 +116,12 @@ def row_to_json(row: Row) -> dict[str, object]:
         record["guidelines"] = list(row.guidelines)
     if row.expected_facts:
         record["expected_facts"] = list(row.expected_facts)
-    if row.expected_tool_calls:
+    if row.expected_tool_calls or row.expects_no_tool_calls:
         record["expected_tool_calls"] = [_call_to_json(call) for call in row.expected_tool_calls]
     if row.min_score is not None:
         record["min_score"] = row.min_score
+    if row.assertions:
+        record["assert"] = [json.loads(text) for text in row.assertions]
     return record
 
 
@@ -135,6 +148,9 @@ def row_from_message(message: pb.Row) -> Row:
             )
     for field in ("tool_calls", "expected_tool_calls"):
         record[field] = [{"name": call.name, "arguments": call.arguments} for call in getattr(message, field)]
+    if not (message.expected_tool_calls or message.expects_no_tool_calls):
+        del record["expected_tool_calls"]
+    record["assert"] = [to_json(assertion) for assertion in getattr(message, "assert")]
     row = parse_row(record)
     if turns and message.input and message.input != row.input:
         raise ValueError("'input' differs from the last of 'messages'. Give only one of the two.")
@@ -142,7 +158,7 @@ def row_from_message(message: pb.Row) -> Row:
 
 
 def row_to_message(row: Row) -> pb.Row:
-    return pb.Row(
+    message = pb.Row(
         id=row.id,
         input=row.input,
         messages=chat_messages(row),
@@ -155,4 +171,8 @@ def row_to_message(row: Row) -> pb.Row:
         expected_tool_calls=tool_call_messages(row.expected_tool_calls),
         tool_calls=tool_call_messages(row.tool_calls),
         min_score=row.min_score,
+        expects_no_tool_calls=row.expects_no_tool_calls,
     )
+    for text in row.assertions:
+        getattr(message, "assert").add().update(json.loads(text))
+    return message

@@ -23,11 +23,12 @@ T = TypeVar("T")
 LoadRubric = Callable[[str], Awaitable[str]]
 
 NO_EXPECTED = "the row has no expected answer"
-NO_PASSAGES = "the app returned no passages"
 
 _NAME = r"\w[\w-]*(\.[\w-]+)*"
 _NAME_CHARS = 100
-_RESERVED = frozenset({"rows", "errors", "latency_ms", "tokens", "cost_usd", "pass_rate", "profile"})
+_RESERVED = frozenset(
+    {"rows", "errors", "latency_ms", "tokens", "cost_usd", "pass_rate", "profile", "assert"}
+)
 
 
 class Score(NamedTuple):
@@ -97,6 +98,13 @@ class Context:
     budget: TimeBudget
     usage: ModelUsage
     configured_judge: Judge | None = None
+    expects_passages: bool = False
+    """Whether the target has a way to return passages."""
+
+    @property
+    def no_passages(self) -> Score:
+        """The score of an answer with no passages, from a scorer that needs them."""
+        return Score(0.0 if self.expects_passages else None, "the app returned no passages")
 
     @property
     def judge(self) -> Judge:

@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, field_validator
 from evals_server.core import limits
 from evals_server.core.rows import Answer, Row
 from evals_server.scorers import grading
-from evals_server.scorers.base import NO_PASSAGES, Context, Score, errored, skipped
+from evals_server.scorers.base import Context, Score, errored
 from evals_server.scorers.grading import JudgedScorer, Section
 
 
@@ -170,7 +170,7 @@ class RetrievalRelevance(JudgedScorer):
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.contexts:
-            return skipped(NO_PASSAGES)
+            return context.no_passages
         if len(answer.contexts) > limits.JUDGED_PASSAGES:
             return TOO_MANY_PASSAGES
         rubric = "Does the retrieved passage hold anything that helps to answer the question, even in part?"
@@ -198,7 +198,7 @@ class RetrievalGroundedness(JudgedScorer):
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.contexts:
-            return skipped(NO_PASSAGES)
+            return context.no_passages
         rubric = (
             "Is every factual claim in the answer stated in the retrieved passages, or plainly implied by "
             "them? Say no if even one is not, true though it may be, and name it."
@@ -218,7 +218,7 @@ class RetrievalSufficiency(JudgedScorer):
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.contexts:
-            return skipped(NO_PASSAGES)
+            return context.no_passages
         rubric = (
             "Could a reader who has only the retrieved passages arrive at an expected answer, where any is "
             "given, and at every expected fact, where any is given? If not, say what is missing."

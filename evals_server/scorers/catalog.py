@@ -15,8 +15,10 @@ from evals_server.scorers.base import Scorer
 _CLASS_PATHS = {
     "contains": "matching.Contains",
     "exact_match": "matching.ExactMatch",
+    "passage_recall": "matching.PassageRecall",
     "regex": "pattern.Regex",
     "json_valid": "structured.JsonValid",
+    "json_match": "structured.JsonMatch",
     "latency_ms": "panel.Latency",
     "python": "function.PythonFunction",
     "judge": "rubric.Rubric",
@@ -64,6 +66,10 @@ def parse_scorer(entry: object, *, folder: Path | None = None, trusted: bool = T
     `folder` is where the modules of `python` scorers are found. Only a `trusted` entry may name one.
     """
     kind, settings = _split(entry)
+    if kind == "assert":
+        from evals_server.scorers.assertions import Assertions
+
+        return Assertions.of(settings, folder, trusted=trusted)
     if kind not in _CLASS_PATHS:
         raise ValueError(f"There is no scorer {shorten(kind, 80)!r}. {suggest(kind[:80], _CLASS_PATHS)}")
     if kind == "python" and not trusted:

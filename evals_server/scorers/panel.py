@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from math import fsum
 from typing import Literal, NamedTuple
 
@@ -33,11 +34,13 @@ from evals_server.scorers.base import (
     skipped,
 )
 from evals_server.scorers.catalog import PROFILE_MEMBERS, Profile
+from evals_server.scorers.text import without_thoughts
 
 logger = logging.getLogger(__name__)
 
 PROFILE = Metric("profile")
 PASS_RATE = Metric("pass_rate")
+ASSERT = Metric("assert")
 
 _ROUNDING = 1e-9
 
@@ -67,7 +70,7 @@ def metrics_of(scorers: Iterable[Scorer], *, profile: Profile | None = None) -> 
             if metric.name in metrics:
                 raise ValueError(f"Two scorers are called {metric.name!r}. Give one of them another `name`.")
             metrics[metric.name] = metric
-    derived = [*([PROFILE] if profile else []), PASS_RATE, LATENCY, TOKENS, COST]
+    derived = [*([PROFILE] if profile else []), PASS_RATE, ASSERT, LATENCY, TOKENS, COST]
     return metrics | {metric.name: metric for metric in derived}
 
 
@@ -87,7 +90,9 @@ class _Member(NamedTuple):
 class Panel:
     """A suite's scorers, ready to run. Make one with `build_panel`."""
 
-    def __init__(self, scorers: Sequence[Scorer], profile: Profile | None, judge: Judge | None) -> None:
+    def __init__(
+        self, scorers: Sequence[Scorer], profile: Profile | None, judge: Judge | None, expects_passages: bool
+    ) -> None:
         self.metrics = metrics_of(scorers, profile=profile)
         self.judged = judge is not None and any(scorer.judged for scorer in scorers)
         self.instant = all(scorer.instant for scorer in scorers)
@@ -95,13 +100,13 @@ class Panel:
         self.judge_model = _join_distinct(models)
         self.rubric_ref = _join_distinct(getattr(scorer, "reference", "") for scorer in scorers)
         identities = [scorer.identity() for scorer in scorers]
-        self.fingerprint = fingerprint([__version__, identities, profile, self.judge_model])
+        self.fingerprint = fingerprint([__version__, identities, profile, self.judge_model, expects_passages])
 
         self._judge = judge
         self._members = [_Member.of(scorer) for scorer in scorers]
         self._profile_members = PROFILE_MEMBERS[profile] if profile else ()
         self._zero_to_one = [s.metric.name for s in self._members if (s.metric.low, s.metric.high) == (0, 1)]
-        self._context = Context(TimeBudget(), ModelUsage())
+        self._context = Context(TimeBudget(), ModelUsage(), None, expects_passages)
 
     async def score(self, row: Row, answer: Answer, result: RowResult) -> None:
         """Write the answer's scores and the judge's usage into `result`. This never raises."""
@@ -122,7 +127,9 @@ class Panel:
     async def _run(self, members: list[_Member], row: Row, answer: Answer, result: RowResult) -> None:
         context = self._context
         if self.judged:
-            context = Context(context.budget, result.usage.judge, self._judge)
+            context = Context(context.budget, result.usage.judge, self._judge, context.expects_passages)
+        if (text := without_thoughts(answer.text)) is not answer.text:
+            answer = replace(answer, text=text)
         if self.instant or len(members) == 1:
             for member in members:
                 await _score_one(member, row, answer, context, result)
@@ -145,10 +152,12 @@ async def build_panel(
     judge: Judge | None = None,
     load_rubric: LoadRubric | None = None,
     always_latency: bool = False,
+    expects_passages: bool = False,
 ) -> Panel:
     """Load all that the scorers need, so that anything missing stops a job before a row is asked.
 
     `scorers` must include the profile's. `always_latency` adds `latency_ms` if it is not among them.
+    `expects_passages` says that the target has a way to return passages, so that returning none scores 0.
     """
     listed = list(scorers)
     if always_latency and not any(isinstance(scorer, Latency) for scorer in listed):
@@ -160,7 +169,7 @@ async def build_panel(
         )
     prepared = [await scorer.prepare(load_rubric) for scorer in listed]
     try:
-        return Panel(prepared, profile, judge)
+        return Panel(prepared, profile, judge, expects_passages)
     except ValueError as error:
         raise InvalidInput(str(error)) from None
 

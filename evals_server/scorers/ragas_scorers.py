@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 from evals_server.core import limits
 from evals_server.core.errors import FailedPrecondition
 from evals_server.core.rows import Answer, Row
-from evals_server.scorers.base import NO_PASSAGES, Context, LoadRubric, Score, errored, skipped
+from evals_server.scorers.base import Context, LoadRubric, Score, errored, skipped
 from evals_server.scorers.builtin_rubrics import TOO_MANY_PASSAGES
 from evals_server.scorers.grading import JudgedScorer
 
@@ -58,7 +58,7 @@ class Faithfulness(_Ragas):
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.contexts:
-            return skipped(NO_PASSAGES)
+            return context.no_passages
         if not answer.text.strip():
             return _NO_CLAIMS
         return await self._measure(
@@ -91,7 +91,7 @@ class _OnReference(_Ragas):
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         """Ragas takes one reference and any expected answer is right, so the best one counts."""
         if not answer.contexts:
-            return skipped(NO_PASSAGES)
+            return context.no_passages
         scores = []
         for reference in row.expected:
             score = await self._measure(

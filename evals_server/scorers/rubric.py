@@ -143,14 +143,16 @@ class Criteria(JudgedScorer):
         return (Metric(self.name), *(Metric(f"{self.name}.{criterion}") for criterion in self.scope))
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        has_passages = answer.contexts or row.contexts
+        lost = context.expects_passages and not answer.contexts
+        has_passages = not lost and (answer.contexts or row.contexts)
+        unasked = context.no_passages if lost else _NO_PASSAGES
         asked = [name for name in self.scope if has_passages or name not in _ON_PASSAGES]
         if not asked:
-            return _NO_PASSAGES
+            return unasked
         sections = [*self._background(), *grading.all_sections(row, answer)]
         schema = object_schema({**dict.fromkeys(asked, GRADE_SCHEMA), "reason": {"type": "string"}})
         return await self._ask(
-            context, self._task(asked), sections, schema, partial(self._read, asked, sections)
+            context, self._task(asked), sections, schema, partial(self._read, asked, unasked, sections)
         )
 
     def _background(self) -> list[Section]:
@@ -169,7 +171,9 @@ class Criteria(JudgedScorer):
             f'Reply with one JSON object and nothing else: {{{grades}, "reason": "<a short summary>"}}'
         )
 
-    def _read(self, asked: Sequence[str], sections: Sequence[Section], reply: dict[str, Any]) -> Score:
+    def _read(
+        self, asked: Sequence[str], unasked: Score, sections: Sequence[Section], reply: dict[str, Any]
+    ) -> Score:
         grades: dict[str, Score] = {}
         for name in asked:
             if name not in reply:
@@ -179,12 +183,13 @@ class Criteria(JudgedScorer):
                 grades[name] = read_grade(grade, sections)
             except ValueError as error:
                 raise ValueError(f'for "{name}", {error}') from None
-        values = {name: grade.value or 0.0 for name, grade in grades.items()}
+        grades = {name: grades.get(name, unasked) for name in self.scope}
+        values = {name: grade.value for name, grade in grades.items() if grade.value is not None}
         if any(values.values()):
             refuse_a_copy(reply, sections)
         weakest = min(values, key=values.__getitem__)
         return Score(
             round(fsum(values.values()) / len(values), 12),
             str(reply.get("reason") or f"lowest is {weakest}: {grades[weakest].reason}"),
-            parts={f"{self.name}.{name}": grades.get(name, _NO_PASSAGES) for name in self.scope},
+            parts={f"{self.name}.{name}": grade for name, grade in grades.items()},
         )

@@ -6,10 +6,14 @@ cannot be stopped while it is inside a pattern.
 
 import atexit
 import json
+import re
 import subprocess
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,8 +21,15 @@ from pydantic import Field, field_validator
 
 from evals_server.core.errors import Unavailable
 from evals_server.core.rows import Answer, Row
-from evals_server.core.text import shorten
-from evals_server.scorers.base import Context, Score, Scorer, errored
+from evals_server.core.text import count, shorten
+from evals_server.scorers.base import NO_EXPECTED, Context, Score, Scorer, errored
+
+_FENCED = re.compile(r"\A[^`]*```(?:json)?([^`]*)```[^`]*\Z", re.IGNORECASE)
+_OBJECT_START = re.compile(r'\{\s*+["}]')
+_MOST_OBJECTS = 200
+_FAULTS_SHOWN = 50
+# JSON Schema defines these, but no checker for them is installed. Formats that it does not define are notes.
+_UNCHECKED_FORMATS = ("iri", "iri-reference", "json-pointer", "relative-json-pointer", "uri-template")
 
 
 class JsonValid(Scorer):
@@ -58,6 +69,96 @@ def _refuse_constant(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON value")
 
 
+class JsonMatch(Scorer):
+    """1 when the answer's JSON has the fields of the expected JSON, in any order."""
+
+    kind = "json_match"
+    needs_expected = True
+
+    allow_extra: bool = Field(True, description="Whether the answer may have fields that are not expected.")
+
+    def skip_reason(self, row: Row) -> str:
+        return "" if any(map(str.strip, row.expected)) else NO_EXPECTED
+
+    def warning(self, rows: Sequence[Row]) -> str:
+        for row in rows:
+            try:
+                for expected in row.expected:
+                    read_json(expected)
+            except ValueError:
+                return f"{self.name} will err on row {row.id!r}, whose expected answer is not JSON."
+        return super().warning(rows)
+
+    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
+        try:
+            accepted = [read_json(expected) for expected in row.expected]
+        except ValueError as error:
+            return errored(f"the expected answer is not JSON: {error}")
+        fenced = _FENCED.search(answer.text)
+        try:
+            given = read_json(fenced[1] if fenced and answer.text.lstrip()[0] not in "{[" else answer.text)
+        except ValueError as error:
+            # Of several objects in a text, none can be taken for the answer.
+            if len(found := list(islice(objects_in(answer.text), 2))) != 1:
+                return Score(0.0, f"not JSON: {error}")
+            given = read_json(found[0])
+        faults = min(
+            (list(islice(differences(one, given, self.allow_extra), _FAULTS_SHOWN)) for one in accepted),
+            key=len,
+        )
+        return Score(0.0, "; ".join(faults)) if faults else Score(1.0, "every expected field matches")
+
+
+def read_json(text: str) -> Any:
+    """Parse strict JSON with its numbers as decimals, so that 2.50 equals 2.5. Raises ValueError."""
+    try:
+        return json.loads(text, parse_constant=_refuse_constant, parse_float=Decimal, parse_int=Decimal)
+    except (RecursionError, ArithmeticError):
+        raise ValueError("it is nested too deeply, or holds too large a number") from None
+
+
+def objects_in(text: str) -> Iterator[str]:
+    """Yield the text of each outermost JSON object in a text. Raises ValueError past a limit on attempts."""
+    decoder, end = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=str), 0
+    for _ in range(_MOST_OBJECTS):
+        if not (start := _OBJECT_START.search(text, end)):
+            return
+        try:
+            end = decoder.raw_decode(text, start.start())[1]
+        except (ValueError, RecursionError):
+            end = start.start() + 1
+        else:
+            yield text[start.start() : end]
+    raise ValueError(f"the answer has more than {_MOST_OBJECTS} places where a JSON object starts")
+
+
+def differences(expected: Any, given: Any, allow_extra: bool, path: str = "$") -> Iterator[str]:
+    """Describe each place where two values from `read_json` differ. Lists must match item by item."""
+    if isinstance(expected, dict) and isinstance(given, dict):
+        for key, value in expected.items():
+            if key in given:
+                yield from differences(value, given[key], allow_extra, f"{path}.{key}")
+            else:
+                yield f"{path}.{key} is missing"
+        if not allow_extra:
+            yield from (f"{path}.{key} is not expected" for key in given if key not in expected)
+    elif isinstance(expected, list) and isinstance(given, list):
+        if len(expected) != len(given):
+            yield f"{path} has {count(len(given), 'item')}, not {len(expected)}"
+        else:
+            for index, pair in enumerate(zip(expected, given, strict=True)):
+                yield from differences(pair[0], pair[1], allow_extra, f"{path}[{index}]")
+    # Python takes True for 1.
+    elif type(expected) is not type(given) or expected != given:
+        yield f"{path} is {_describe(given)}, not {_describe(expected)}"
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    return shorten(str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False), 80)
+
+
 def check_schema(schema: dict[str, Any]) -> None:
     """Raise ValueError unless the schema is valid and holds all that it refers to."""
     from jsonschema import Draft202012Validator, SchemaError
@@ -69,7 +170,7 @@ def check_schema(schema: dict[str, Any]) -> None:
         json.dumps(schema, allow_nan=False)
         validator_for(schema, default=Draft202012Validator).check_schema(schema)
         root = Resource.from_contents(schema, default_specification=DRAFT202012)
-        _follow_references(root, Registry().resolver_with_root(root))
+        _check_parts(root, Registry().resolver_with_root(root))
     except SchemaError as error:
         raise ValueError(
             f"The schema is invalid at {error.json_path}: {shorten(error.message, 200)}."
@@ -78,10 +179,12 @@ def check_schema(schema: dict[str, Any]) -> None:
         raise ValueError(f"The schema cannot be read: {error}.") from None
 
 
-def _follow_references(resource: Any, resolver: Any) -> None:
+def _check_parts(resource: Any, resolver: Any) -> None:
     from referencing.exceptions import Unresolvable
 
     contents = resource.contents if isinstance(resource.contents, dict) else {}
+    if contents.get("format") in _UNCHECKED_FORMATS:
+        raise ValueError(f"The format {contents['format']!r} cannot be checked. Use a `pattern` instead.")
     for reference in filter(None, (contents.get("$ref"), contents.get("$dynamicRef"))):
         try:
             resolver.lookup(reference)
@@ -91,7 +194,7 @@ def _follow_references(resource: Any, resolver: Any) -> None:
                 "Copy what it points to under $defs."
             ) from None
     for part in resource.subresources():
-        _follow_references(part, resolver.in_subresource(part))
+        _check_parts(part, resolver.in_subresource(part))
 
 
 def find_violation(schema: dict[str, Any], text: str, seconds: float) -> str:

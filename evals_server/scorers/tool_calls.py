@@ -1,7 +1,5 @@
 """Scorers of the tools that an agent called."""
 
-import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pydantic import Field
@@ -10,6 +8,7 @@ from evals_server.core.rows import Answer, Row, ToolCall
 from evals_server.scorers import grading
 from evals_server.scorers.base import FAILED_CALL, Context, Score, skipped
 from evals_server.scorers.grading import JudgedScorer
+from evals_server.scorers.structured import differences, read_json
 
 _NO_EXPECTED_CALLS = skipped("the row has no expected_tool_calls, and there is no judge to ask")
 
@@ -33,9 +32,11 @@ class ToolCallCorrectness(_ToolCallScorer):
     needs_judge = False
 
     ordered: bool = Field(False, description="Whether expected calls must come in the row's order.")
+    allow_extra_arguments: bool = Field(False, description="Whether a call may have further arguments.")
+    allow_extra_calls: bool = Field(False, description="Whether the app may make further calls.")
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        if row.expected_tool_calls:
+        if row.expected_tool_calls or row.expects_no_tool_calls:
             return self._compare(row.expected_tool_calls, answer.tool_calls)
         if context.configured_judge is None:
             return _NO_EXPECTED_CALLS
@@ -46,23 +47,36 @@ class ToolCallCorrectness(_ToolCallScorer):
         return await self._judge_calls(rubric, row, answer, context)
 
     def score_failure(self, row: Row, context: Context) -> Score:
-        return FAILED_CALL if row.expected_tool_calls or context.configured_judge else _NO_EXPECTED_CALLS
+        has_expectation = row.expected_tool_calls or row.expects_no_tool_calls
+        return FAILED_CALL if has_expectation or context.configured_judge else _NO_EXPECTED_CALLS
 
     def _compare(self, expected: Sequence[ToolCall], made: Sequence[ToolCall]) -> Score:
-        unclaimed = Counter(map(_canonical, made))
-        missing = []
-        # Calls with arguments choose first, so that one which accepts any cannot take their match.
-        for wanted in sorted(map(_canonical, expected), key=lambda call: not call.arguments):
-            if found := next((call for call, n in unclaimed.items() if n and _accepts(wanted, call)), None):
-                unclaimed[found] -= 1
-            else:
-                missing.append(wanted)
-        faults = {"missing": _listed(missing), "not expected": _listed(unclaimed.elements())}
+        given = [(call.name, _arguments(call.arguments or "{}")) for call in made]
+        fitting = [self._fitting(call, given) for call in expected]
+        owners = _pair_up(fitting)
+        # A row that expects no call means it, even where extra calls are otherwise allowed.
+        extra_allowed = self.allow_extra_calls and expected
+        faults = {
+            "missing": _listed(call for index, call in enumerate(expected) if index not in owners.values()),
+            "not expected": ""
+            if extra_allowed
+            else _listed(c for i, c in enumerate(made) if i not in owners),
+        }
         if any(faults.values()):
             return Score(0.0, "; ".join(f"{fault}: {calls}" for fault, calls in faults.items() if calls))
-        if self.ordered and not all(map(_accepts, map(_canonical, expected), map(_canonical, made))):
+        if self.ordered and not _in_order(fitting):
             return Score(0.0, f"the calls came in another order: {_listed(made)}")
-        return Score(1.0, "the calls are the expected ones")
+        return Score(1.0, "the calls are the expected ones" if expected else "no tool was called")
+
+    def _fitting(self, wanted: ToolCall, given: Sequence[tuple[str, object]]) -> list[int]:
+        """Return the places of the calls that could be the wanted one."""
+        arguments = _arguments(wanted.arguments)
+        return [
+            place
+            for place, (name, passed) in enumerate(given)
+            if name == wanted.name
+            and not (wanted.arguments and any(differences(arguments, passed, self.allow_extra_arguments)))
+        ]
 
 
 class ToolCallEfficiency(_ToolCallScorer):
@@ -78,22 +92,42 @@ class ToolCallEfficiency(_ToolCallScorer):
         return await self._judge_calls(rubric, row, answer, context)
 
 
-def _accepts(wanted: ToolCall, made: ToolCall) -> bool:
-    return wanted.name == made.name and wanted.arguments in ("", made.arguments or "{}")
-
-
-def _canonical(call: ToolCall) -> ToolCall:
-    """Give equal JSON arguments equal text, whatever their spacing, key order and way of writing numbers."""
+def _arguments(text: str) -> object:
+    """Parse a call's arguments. Those that are not JSON are compared as text."""
     try:
-        arguments = json.loads(call.arguments, parse_float=_number)
-        return ToolCall(call.name, json.dumps(arguments, sort_keys=True, ensure_ascii=False))
-    except (ValueError, RecursionError):
-        return ToolCall(call.name, call.arguments.strip())
+        return read_json(text)
+    except ValueError:
+        return text.strip()
 
 
-def _number(text: str) -> float:
-    value = float(text)
-    return int(value) if value.is_integer() else value
+def _pair_up(fitting: Sequence[Sequence[int]]) -> dict[int, int]:
+    """Give as many expected calls as possible a call of their own, and return the owner of each such call.
+
+    An expected call that accepts several gives up its first choice when another has no other.
+    """
+    owners: dict[int, int] = {}
+
+    def claim(index: int, tried: set[int]) -> bool:
+        for place in sorted(fitting[index], key=owners.__contains__):
+            if place not in tried:
+                tried.add(place)
+                if place not in owners or claim(owners[place], tried):
+                    owners[place] = index
+                    return True
+        return False
+
+    for index in range(len(fitting)):
+        claim(index, set())
+    return owners
+
+
+def _in_order(fitting: Sequence[Sequence[int]]) -> bool:
+    last = -1
+    for places in fitting:
+        last = next((place for place in places if place > last), -1)
+        if last < 0:
+            return False
+    return True
 
 
 def _listed(calls: Iterable[ToolCall]) -> str:

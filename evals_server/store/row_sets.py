@@ -11,20 +11,25 @@ from evals_server.core.rows import Message, Row, ToolCall
 from evals_server.store.database import Database, Tx
 
 _ROWS_PER_PART = 500
+_LATER_FIELDS = ("assertions", "expects_no_tool_calls")
 
 
 def _encode(row: Row) -> list[object]:
     """A stored format: add to the end, and never reorder."""
+    # Later fields go in one mapping, only when they are set, so that older rows keep their stored form.
+    later = {name: value for name in _LATER_FIELDS if (value := getattr(row, name))}
     return [
         *(row.id, row.input, row.expected, row.contexts, dict(row.tags), row.output, row.guidelines),
         *(row.expected_facts, row.min_score, row.source, row.personal),
         [(turn.role, turn.content) for turn in row.messages],
         [(call.name, call.arguments) for call in row.tool_calls],
         [(call.name, call.arguments) for call in row.expected_tool_calls],
+        *([later] if later else []),
     ]
 
 
 def _decode(values: list[Any]) -> Row:
+    later = values[14] if len(values) > 14 else {}
     return Row(
         id=values[0],
         input=values[1],
@@ -40,6 +45,8 @@ def _decode(values: list[Any]) -> Row:
         messages=tuple(Message(*turn) for turn in values[11]),
         tool_calls=tuple(ToolCall(*call) for call in values[12]),
         expected_tool_calls=tuple(ToolCall(*call) for call in values[13]),
+        assertions=tuple(later.get("assertions", ())),
+        expects_no_tool_calls=later.get("expects_no_tool_calls", False),
     )
 
 

@@ -185,5 +185,5 @@ async def test_contains_and_a_plain_substring_on_evouna(evals, shared_data):
 
     assert [figures(found) for found in outcome.json["scorers"]] == [
         (15_099, 0.833, 0.64, 2393, 122),
-        (15_099, 0.830, 0.63, 2452, 118),
+        (15_099, 0.831, 0.64, 2431, 116),
     ]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,7 +28,7 @@ suites:
 
 
 def plain_match(record, system):
-    """A substring, ignoring case and spacing. `contains` also wants a number to be whole."""
+    """A substring, ignoring case and spacing. `contains` also reads numbers, words and typography."""
     answer, *accepted = (
         " ".join(text.casefold().split())
         for text in (record[f"answer_{system}"], *record["golden_answer"].split("/"))
@@ -70,9 +69,9 @@ async def test_gpt35_is_blocked_against_gpt4_and_the_reverse_passes(evals, http_
         plain = [plain_match(record, system) for record in records]
         differing = [records[number] for number, matched in enumerate(plain) if matched != ours[number]]
         assert round(sum(plain) / len(plain), 3) == plain_mean
-        assert gate[side]["metrics"]["contains"]["mean"] == pytest.approx(plain_mean, abs=0.002)
-        # Such as "1", which the plain match finds in "2010".
-        assert all(plain_match(row, system) and re.search(r"\d", row["golden_answer"]) for row in differing)
+        assert gate[side]["metrics"]["contains"]["mean"] == pytest.approx(plain_mean, abs=0.01)
+        # Such as "1", which the plain match finds in "2010", and "4,183", which it misses in "4183".
+        assert len(differing) < len(records) / 50
 
 
 @pytest.mark.timeout(900)

@@ -138,6 +138,8 @@ class Row(_message.Message):
     EXPECTED_TOOL_CALLS_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     MIN_SCORE_FIELD_NUMBER: _builtins.int
+    ASSERT_FIELD_NUMBER: _builtins.int
+    EXPECTS_NO_TOOL_CALLS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in its dataset. Derived from the content when empty."""
     input: _builtins.str
@@ -146,6 +148,8 @@ class Row(_message.Message):
     """An answer that was already given."""
     min_score: _builtins.float
     """This row's own minimum, 0 to 1, counted in the metric `pass_rate`."""
+    expects_no_tool_calls: _builtins.bool
+    """The app should call no tool. A file says this with `expected_tool_calls: []`."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChatMessage]:
         """A conversation that ends with the user's question."""
@@ -193,10 +197,11 @@ class Row(_message.Message):
         expected_tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
         min_score: _builtins.float | None = ...,
+        expects_no_tool_calls: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "min_score", b"min_score", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "contexts", b"contexts", "expected", b"expected", "expected_facts", b"expected_facts", "expected_tool_calls", b"expected_tool_calls", "guidelines", b"guidelines", "id", b"id", "input", b"input", "messages", b"messages", "min_score", b"min_score", "output", b"output", "tags", b"tags", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "assert", b"assert", "contexts", b"contexts", "expected", b"expected", "expected_facts", b"expected_facts", "expected_tool_calls", b"expected_tool_calls", "expects_no_tool_calls", b"expects_no_tool_calls", "guidelines", b"guidelines", "id", b"id", "input", b"input", "messages", b"messages", "min_score", b"min_score", "output", b"output", "tags", b"tags", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_score: _TypeAlias = _typing.Literal["min_score"]  # noqa: Y015
     _WhichOneofArgType__min_score: _TypeAlias = _typing.Literal["_min_score", b"_min_score"]  # noqa: Y015

@@ -1,0 +1,222 @@
+"""How scorers read an answer's text: without the model's thoughts, typography or Markdown.
+
+Numbers are read here too, for every scorer. `with_plain_numbers` rewrites each in one spelling, so that
+equal numbers become equal text and a part of a number can be told from a whole one.
+"""
+
+import re
+import unicodedata
+from decimal import Decimal
+from functools import lru_cache
+from math import gcd
+
+from evals_server.core.text import composed
+
+_THOUGHT_NAMES = "(?:seed:)?think|thinking|thoughts?|reasoning|reflection|scratchpad|inner_monologue"
+_THOUGHT_TAG = re.compile(
+    rf"(?<!`)(?:<(?P<end>/)?(?:{_THOUGHT_NAMES})(?: [^<>]{{0,200}})?>|[\[◁](?P<end2>/)?think[\]▷]"
+    r"|<\|(?:(?:begin_of|start)|(?P<end3>end_of|end))_(?:thought|thinking)\|>|<\|channel\|>analysis<\|message\|>"
+    r"|(?P<end4>(?:<\|end\|>\s?<\|start\|>assistant)?<\|channel\|>final<\|message\|>))",
+    re.IGNORECASE,
+)
+
+
+def without_thoughts(text: str) -> str:
+    """Remove what a reasoning model wrote to itself, in any of the usual tags."""
+    if not ("<" in text or "◁" in text or "THINK]" in text):
+        return text
+    kept: list[str] = []
+    position, opened = 0, None
+    for tag in _THOUGHT_TAG.finditer(text):
+        if tag.lastgroup is None:
+            opened = opened or tag
+            continue
+        # Some chat templates put the opening tag in the prompt, so all before a lone closing one is thought.
+        if opened:
+            kept.append(text[position : opened.start()])
+        position, opened = tag.end(), None
+    rest = text[position : opened.start()] if opened else text[position:]
+    if opened and rest.rstrip(" \t")[-1:] not in ("", "\n"):
+        # An unclosed tag in the middle of a sentence is only being mentioned.
+        rest = text[position:]
+    return text if rest == text else "".join([*kept, rest]).strip()
+
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("‘’‚‛ʼ′", "'")
+    | dict.fromkeys("“”„‟«»「」『』", '"')
+    | dict.fromkeys("‐‒–—―−〜", "-")
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\ufe0f\u0640", "")
+    | {"。": ". ", "、": ", ", "،": ", ", "؟": "?", "؛": ";", "।": ".", "٫": ".", "٬": ",", "٪": "%"}
+    | {"⁄": "/", "【": "[", "】": "]"}
+)
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_RAISED = "⁰¹²³⁴-⁹"
+# Unicode's compatibility form would turn 10² into 102 and 2½ into 21/2. After a year, it marks a footnote.
+_AFTER_A_DIGIT = re.compile(rf"[⁻{_RAISED}¼-¾⅐-⅞](?<=[0-9].)[{_RAISED}]*")
+_EMPHASIS = re.compile(r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])([^\n]{1,200}?)(?<!\s)\1")
+_LINK = re.compile(r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)")
+_LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}")
+_IDLE_SPACE = re.compile(rf" (?:(?=[%?!:;](?!\w)|[{_UNSPACED}])|(?<=[{_UNSPACED}] ))")
+_HAS_IDLE_SPACE = re.compile(rf"[{_UNSPACED}]")
+
+
+def plain(text: str) -> str:
+    """Remove differences of typography, Markdown, spacing and Unicode form, but keep the case."""
+    if not text.isascii():
+        text = composed("NFKC", _AFTER_A_DIGIT.sub(_spell_raised, text))
+        text = _NOT_ASCII.sub(
+            lambda run: _plain_characters(run[0]), text.replace("« ", "«").replace(" »", "»")
+        )
+    if "\\" in text or "{" in text:
+        text = _LATEX.sub(lambda m: f"{m[1]}/{m[2]}" if m[1] else m[3] or m[4] or f"^{m[5]}", text)
+    if "](" in text:
+        addresses = [link[1] for link in _LINK.findall(text)]
+        text = _LINK.sub(lambda link: f"[{link[1]}]" if link[1].isdecimal() else link[1], text)
+        text = " ".join([text, *addresses])
+    for _ in range(2):
+        if "*" in text or "_" in text or "`" in text:
+            text = _EMPHASIS.sub(lambda m: f" {m[2]}" if m[2][0] == "-" else m[2], text)
+    text = " ".join(text.split())
+    spaced = " %" in text or " ?" in text or " !" in text or " :" in text or " ;" in text
+    return (
+        _IDLE_SPACE.sub("", text) if spaced or (not text.isascii() and _HAS_IDLE_SPACE.search(text)) else text
+    )
+
+
+def _spell_raised(found: re.Match[str]) -> str:
+    start, marks = found.start(), found[0]
+    if not (marks[0].isdigit() or marks[0] == "⁻"):
+        return f" {marks}"
+    return f"[{marks}]" if start >= 4 and found.string[start - 4 : start].isdecimal() else f"^{marks}"
+
+
+def _plain_characters(run: str) -> str:
+    return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), run.translate(_TYPOGRAPHY))
+
+
+def normalise(text: str) -> str:
+    """Remove differences of case too."""
+    text = plain(text)
+    # Folding splits some letters, such as "ǰ", and gives the Turkish "İ" a second dot.
+    return text.lower() if text.isascii() else composed("NFKC", text.casefold().replace("i\u0307", "i"))
+
+
+# Brackets after "is" or "=" hold the answer itself, and those after a quote or bracket are part of JSON.
+_CITATION = re.compile(
+    r"\[(?:(?<=[\w.,;!?)\]%]\[)|(?<=[\w.,;!?)\]%\"] \[)(?<!\bis \[)(?<!\bare \[)(?<!\], \[)(?<!\],\[)|(?=\^)"
+    r"|(?<!.\[)(?=\d+\]:? \w))(?:\^|doc ?|source:? ?|ref ?)?\d{1,3}(?:(?:, ?|[-:])\d{1,3}){0,20}"
+    r"(?:\^|†[^\]]{0,100})?\]"
+)
+
+
+def without_citations(text: str) -> str:
+    """Remove marks such as [5] from normalised text."""
+    if "[" not in text or text.startswith(("{", "[[")):
+        return text
+    return " ".join(_CITATION.sub(" ", text).split())
+
+
+MINUS = "−"
+"""The sign of a negative number in plain numbers. Normalised text has no other use for this character."""
+SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+
+# A dash is a sign unless it joins the number to a word or another number, as in COVID-19 and 3-5.
+_SIGN = re.compile(r"-(?<![0-9a-zß-ԯ%°]-)(?=[$€£¥₹]?\.?[0-9])")
+_SIGN_IN_WORDS = re.compile(r"(?<![0-9] )(?<!or )\b(?:minus|negative) (?=[$€£¥₹]?\.?[0-9])")
+_BARE_POINT = re.compile(r"\.(?<![\w.)\]\"']\.)(?=[0-9])")
+_SPACED_RANGE = re.compile(r" - (?<=[0-9] - )(?=[0-9])")
+# Only runs that hold more than digits need rewriting.
+_NUMBER = re.compile(
+    r"([0-9](?<![0-9]{2})[0-9]*+(?=[.,:/'^e x×*])"
+    r"(?:(?<![0-9]{4})(?:[ '][0-9]{3}(?![0-9]))++)?(?:[.,:/][0-9]++)*+)"
+    r"(?: (?P<part>[0-9]/[0-9]{1,2})(?![0-9/]))?"
+    r"(?:(?:e\+?| ?[x×*] ?10\^)(?P<tens>[-−]?[0-9]{1,2})(?![0-9a-z])|\^(?P<power>[-−]?[0-9]++))?"
+    rf"(?: (?P<scale>{'|'.join(SCALES)})\b)?"
+)
+_LONGEST_NUMBER = 60
+_GROUPED = re.compile(
+    r"([1-9][0-9]{0,2}(?:([, '])[0-9]{3}(?:\2[0-9]{3})*|(?:,[0-9]{2})+,[0-9]{3}"
+    r"|(?:\.[0-9]{3}){2,}|\.[0-9]{3}(?=,)))(?:[.,]([0-9]+))?"
+)
+_DECIMAL = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
+_PLAIN_NUMBER = re.compile(rf"{MINUS}?[0-9]+(?:[.:/^]{MINUS}?[0-9]+)*")
+
+NUMBER_STARTS = rf"(?<![0-9{MINUS}])(?<![0-9][.:/^])"
+NUMBER_ENDS = r"(?![0-9]|[.:/^]−?[0-9])"
+
+
+def with_plain_numbers(text: str) -> str:
+    """Rewrite the numbers of a normalised text: "4,183.50" becomes 4183.5, and "2 million" 2000000."""
+    if "-" in text:
+        text = _SIGN.sub(MINUS, _SPACED_RANGE.sub("-", text))
+    if "minus " in text or "negative " in text:
+        text = _SIGN_IN_WORDS.sub(MINUS, text)
+    if MINUS in text:
+        text = re.sub(f"{MINUS}([$€£¥₹])", rf"\1{MINUS}", text)
+    return _NUMBER.sub(_rewrite_number, _BARE_POINT.sub("0.", text))
+
+
+def _rewrite_number(found: re.Match[str]) -> str:
+    written = found[0]
+    if written.isdecimal() or len(written) > _LONGEST_NUMBER:
+        return written
+    # Version 3.10 is not version 3.1.
+    if found.string.endswith(("v", "version "), 0, found.start()):
+        return written
+    return _plain_number(written, *found.groups())
+
+
+@lru_cache(maxsize=4096)
+def _plain_number(written: str, digits: str, part: str, tens: str, power: str, scale: str) -> str:
+    value = _value_of(digits)
+    if value is None:
+        return _plain_parts(digits) + written[len(digits) :]
+    if part:
+        if (fraction := _value_of(part)) is None:
+            numerator, denominator = map(int, part.split("/"))
+            return f"{value * denominator + numerator:f}/{denominator}"
+        value += fraction
+    if power:
+        if value != 10 or len(power) > 3:
+            return written
+        value, tens = Decimal(1), power
+    value = value.scaleb(int((tens or "0").replace(MINUS, "-")) + SCALES.get(scale, 0))
+    spelled = f"{value:f}"
+    return spelled.rstrip("0").rstrip(".") if "." in spelled else spelled
+
+
+def _value_of(digits: str) -> Decimal | None:
+    """Read one number, or return None for a time, a date, a version, a code or a list."""
+    if grouped := _GROUPED.fullmatch(digits):
+        return Decimal(f"{re.sub('[^0-9]', '', grouped[1])}.{grouped[3] or 0}")
+    if decimal := _DECIMAL.fullmatch(digits):
+        # "3.000" is three in some countries and three thousand in others.
+        unclear = decimal[2] == "000" and len(decimal[1]) <= 3
+        is_code = len(decimal[1]) > 1 and decimal[1][0] == "0"
+        return None if unclear or is_code else Decimal(f"{decimal[1]}.{decimal[2] or 0}")
+    if fraction := re.fullmatch(r"([1-9][0-9]?)/(2|4|5|8|16)", digits):
+        numerator, denominator = map(int, fraction.groups())
+        if numerator < denominator and gcd(numerator, denominator) == 1:
+            return Decimal(numerator) / denominator
+    return None
+
+
+def _plain_parts(digits: str) -> str:
+    """Set the numbers of a date or a list apart, and drop the minutes of a full hour."""
+    if digits.count("/") > 1 or re.match("[0-9]{4}/", digits):
+        return digits.replace("/", "-")
+    if digits.count(",") == 1 and "." not in digits:
+        return digits.replace(",", ".")
+    return re.sub(r"^0?([0-9]+):00$", r"\1", digits).replace(",", ", ")
+
+
+def numbers_in(text: str) -> list[Decimal]:
+    """Return the value of each number in the text, leaving out citation marks, times and versions."""
+    values = []
+    for number in _PLAIN_NUMBER.findall(with_plain_numbers(without_citations(normalise(text)))):
+        found = re.fullmatch(r"(-?[0-9]+(?:\.[0-9]+)?)(?:/([1-9][0-9]*))?", number.replace(MINUS, "-"))
+        if found and len(number) <= 2 * _LONGEST_NUMBER:
+            values.append(Decimal(found[1]) / Decimal(found[2] or 1))
+    return values
