@@ -5,8 +5,6 @@ Runs an ASGI app under uvicorn, on the event loop that the gRPC server uses too.
 
 import asyncio
 import math
-import os
-import re
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -22,10 +20,9 @@ from evals_api.methods import METHODS
 from evals_server.api.calls import Calls, error_response, status_of
 from evals_server.api.listening import Tls
 from evals_server.api.transcoder import MEDIA_TYPE, error_event
-from evals_server.core.errors import EvalsError, InvalidInput, NotFound, Unsupported
+from evals_server.core import environment
+from evals_server.core.errors import EvalsError, NotFound, Unsupported
 from evals_server.integrations.inbound import REFUSAL_FORMAT, RefusalFormat
-
-_ORIGIN = re.compile(r"\*|https?://[^/\s*?#@]+")
 
 
 class WrongMethod(Unsupported):
@@ -37,22 +34,10 @@ class WrongMethod(Unsupported):
 def http_app(calls: Calls, routes: Sequence[BaseRoute]) -> ASGIApp:
     return CORSMiddleware(
         _Guarded(calls, routes),
-        allow_origins=_cors_origins(),
+        allow_origins=environment.cors_origins(),
         allow_methods=["GET", "POST"],
         allow_headers=["Authorization", "Content-Type", "Last-Event-ID"],
     )
-
-
-def _cors_origins() -> list[str]:
-    listed = os.environ.get("EVALS_CORS_ORIGINS", "").replace(",", " ").split()
-    origins = [origin.lower().removesuffix("/") for origin in listed]
-    for origin in origins:
-        if not _ORIGIN.fullmatch(origin):
-            raise InvalidInput(
-                f"EVALS_CORS_ORIGINS: {origin!r} is not an origin. Write each like "
-                "https://console.example.com, without a path, or write * for all."
-            )
-    return origins
 
 
 class _Guarded:

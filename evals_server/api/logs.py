@@ -2,16 +2,13 @@
 
 import json
 import logging
-import os
 import threading
 from datetime import UTC, datetime
 
-from evals_server.core.errors import InvalidInput, suggest
+from evals_server.core import environment
 from evals_server.core.logs import current_job
 from evals_server.core.secrets import redact
 from evals_server.store.tokens import mask_tokens
-
-_LEVELS = ("debug", "info", "warning", "error")
 
 
 class JsonFormatter(logging.Formatter):
@@ -35,14 +32,11 @@ def _clean(value: object) -> object:
 
 
 def log_as_json() -> None:
-    level = os.environ.get("EVALS_LOG_LEVEL", "").strip().lower() or "info"
-    if level not in _LEVELS:
-        raise InvalidInput(f"EVALS_LOG_LEVEL cannot be {level!r}. {suggest(level, _LEVELS)}")
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     # Below warnings, libraries log addresses with their queries, and request headers.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("evals_server").setLevel(level.upper())
+    logging.getLogger("evals_server").setLevel(environment.log_level())
     logging.captureWarnings(True)
     threading.excepthook = _log_thread_failure
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from evals_server.cli.main import importing
+from evals_server.core import environment
 from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
 from evals_server.core.secrets import register_secret
 
@@ -102,7 +102,7 @@ async def connect(address: str, token: str) -> AsyncIterator[Backend]:
     with importing():
         from evals_api import AsyncClient
     register_secret(token)
-    ca_file = os.environ.get("EVALS_CA_FILE") or None
+    ca_file = environment.ca_file()
     try:
         with _refusals():
             client = AsyncClient(address, token, ca_file=ca_file)
@@ -136,7 +136,7 @@ async def open_backend(args: argparse.Namespace) -> AsyncIterator[Backend]:
             raise InvalidInput("A server uses its own suites. Give a suite file or --server, not both.")
         if app_dir is not None:
             raise InvalidInput("A server cannot read --app-dir on this machine. Use --repo OWNER/NAME.")
-        async with connect(args.server, os.environ.get("EVALS_API_TOKEN", "")) as remote:
+        async with connect(args.server, environment.api_token()) as remote:
             yield remote
         return
 

@@ -1,7 +1,6 @@
 """What every use case works with: one set per process."""
 
 import asyncio
-import os
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evals_server.config.suites import Config
+from evals_server.core import environment
 from evals_server.core.errors import EvalsError, InvalidInput
 from evals_server.datasets.folder import open_folder
 from evals_server.http.pool import Pool
@@ -43,7 +43,7 @@ class Services:
         self.feeds = Feeds()
         self.holdings = Holdings(db)
         self.counters: Counter[tuple[str, str]] = Counter()
-        self.public_url = os.environ.get("EVALS_PUBLIC_URL", "").rstrip("/")
+        self.public_url = environment.public_url()
         """Where people reach our pages, for links in reports."""
         self.secret = secrets.token_hex(32)
         """Seals addresses in the store. A server sets it to its root token, which its replicas share."""
@@ -61,7 +61,7 @@ class Services:
 
 
 def evals_home() -> Path:
-    home = Path(os.environ.get("EVALS_HOME") or ".evals").expanduser().absolute()
+    home = environment.home()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder that the user keeps other things in is not ours to hide from git.

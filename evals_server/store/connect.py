@@ -3,10 +3,10 @@
 Opens the database that the environment names, with its schema up to date.
 """
 
-import os
 from pathlib import Path
 
 from evals_server import __version__
+from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition, InvalidInput
 from evals_server.store.database import Database, Tx
 from evals_server.store.sqlite import Sqlite
@@ -35,7 +35,7 @@ async def migrate(database: Database, folder: Path = MIGRATIONS) -> None:
 
 
 async def open_database(home: Path) -> Database:
-    database = _choose(os.environ.get("EVALS_DATABASE_URL", "").strip(), home)
+    database = _choose(environment.database_url(), home)
     try:
         await migrate(database)
     except BaseException:

@@ -6,7 +6,6 @@ The root token, named tokens, and who a token's bearer is.
 import hashlib
 import hmac
 import json
-import os
 import re
 import secrets
 import time
@@ -14,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evals_server.core import environment
 from evals_server.core.caller import LOCAL, SCOPES, Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound, Unauthenticated, suggest
 from evals_server.core.names import check_name, check_repository_pattern
@@ -83,7 +83,7 @@ class RootToken:
 
 def load_root_token(home: Path) -> RootToken:
     """EVALS_API_TOKEN, or else the token in `home`, which is generated once."""
-    value, path = os.environ.get("EVALS_API_TOKEN", "").strip(), None
+    value, path = environment.api_token(), None
     if not value:
         path = home / "token"
         value = _read_or_generate(path)

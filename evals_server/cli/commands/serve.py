@@ -15,6 +15,7 @@ from evals_server.api.logs import log_as_json
 from evals_server.api.server import Server, ServerOptions, running_server
 from evals_server.cli.terminal import safe_lines
 from evals_server.config.loading import empty_config, load_config
+from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ def _banner(server: Server) -> str:
 def _warn(server: Server, options: ServerOptions) -> None:
     if len(server.token) < _SHORT_TOKEN:
         log.warning("The root token is short enough to guess. Use %d characters or more.", _SHORT_TOKEN)
-    if server.token_file and os.environ.get("EVALS_DATABASE_URL", "").startswith("postgres"):
+    if server.token_file and environment.database_url().startswith("postgres"):
         log.warning("Replicas on one database need one root token. Set EVALS_API_TOKEN on all of them.")
     if not options.tls_cert and not _is_loopback(options.host):
         log.warning(
