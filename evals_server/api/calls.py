@@ -1,7 +1,4 @@
-"""A failure as a google.rpc.Status, and as HTTP writes one.
-
-What happens around every call on either transport: who made it, its record, and its end at shutdown.
-"""
+"""What happens around every call on either transport: authentication, errors, metrics, logs and shutdown."""
 
 import asyncio
 import logging
@@ -27,6 +24,8 @@ from evals_server.integrations.inbound import TooLarge
 from evals_server.jobs.context import Services
 from evals_server.store import tokens
 
+log = logging.getLogger(__name__)
+
 DOMAIN = "evals_api.v1"
 
 # gRPC sends the message twice in about 8 KB of metadata, once percent-encoded.
@@ -51,7 +50,7 @@ _HTTP_STATUS = {
 
 
 def status_of(error: EvalsError) -> Any:
-    """The reason, for programs, is the error's class: `InvalidInput` gives INVALID_INPUT."""
+    """Builds a google.rpc.Status. Its reason is the error's class, so `InvalidInput` gives INVALID_INPUT."""
     text = redact(str(error)).encode(errors="replace")
     message = text[:_MESSAGE_BYTES].decode(errors="ignore") + ("…" if len(text) > _MESSAGE_BYTES else "")
     reason = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).upper()
@@ -64,9 +63,6 @@ def error_response(error: EvalsError, http_status: int | None = None) -> JSONRes
     http_status = http_status or (413 if isinstance(error, TooLarge) else _HTTP_STATUS.get(error.code, 500))
     headers = {"WWW-Authenticate": "Bearer"} if http_status == 401 else None
     return JSONResponse(to_json(status_of(error)), http_status, headers)
-
-
-log = logging.getLogger(__name__)
 
 
 class Abandoned(EvalsError):

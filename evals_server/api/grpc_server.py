@@ -47,7 +47,7 @@ _Answer = Callable[[Caller, Any, Any], Awaitable[Any]]
 async def serving_grpc(
     calls: Calls, health: Health, host: str, port: int, tls: Tls | None, grace: float
 ) -> AsyncIterator[int]:
-    """Yields the port."""
+    """Serves until the block ends, and yields the port."""
     server = grpc.aio.server(handlers=_handlers(calls), options=_OPTIONS)
     health_pb2_grpc.add_HealthServicer_to_server(health.servicer, server)
     if tls:
@@ -64,15 +64,15 @@ async def serving_grpc(
 
 def _handlers(calls: Calls) -> list[grpc.GenericRpcHandler]:
     services: dict[str, dict[str, Any]] = {}
-    turnstile = asyncio.Lock()
+    write_pacer = asyncio.Lock()
     for method in METHODS.values():
         make = grpc.unary_stream_rpc_method_handler if method.streams else grpc.unary_unary_rpc_method_handler
         services.setdefault(method.service, {})[method.descriptor.name] = make(
-            _guarded(calls, method.name, partial(_answer, calls, turnstile, method)),
+            _tracked(calls, method.name, partial(_answer, calls, write_pacer, method)),
             response_serializer=method.response.SerializeToString,
         )
     describe = grpc.stream_stream_rpc_method_handler(
-        _guarded(calls, "Reflection", partial(_reflect, [*services, HEALTH_SERVICE])),
+        _tracked(calls, "Reflection", partial(_reflect, [*services, HEALTH_SERVICE])),
         reflection_pb2.ServerReflectionRequest.FromString,
         reflection_pb2.ServerReflectionResponse.SerializeToString,
     )
@@ -80,7 +80,7 @@ def _handlers(calls: Calls) -> list[grpc.GenericRpcHandler]:
     return [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
 
 
-def _guarded(calls: Calls, name: str, answer: _Answer) -> Callable[[Any, Any], Any]:
+def _tracked(calls: Calls, name: str, answer: _Answer) -> Callable[[Any, Any], Any]:
     async def handle(request: Any, context: Any) -> Any:
         async with calls.track("grpc", name) as call:
             authorization = dict(context.invocation_metadata()).get("authorization", "")
@@ -92,7 +92,7 @@ def _guarded(calls: Calls, name: str, answer: _Answer) -> Callable[[Any, Any], A
 
 
 async def _answer(
-    calls: Calls, turnstile: asyncio.Lock, method: Method, caller: Caller, data: bytes, context: Any
+    calls: Calls, write_pacer: asyncio.Lock, method: Method, caller: Caller, data: bytes, context: Any
 ) -> Message | None:
     try:
         request = method.request.FromString(data)
@@ -108,7 +108,7 @@ async def _answer(
             # gRPC hands a busy loop about one completed operation a turn, so health checks and new calls
             # would queue behind every stream's writes. This starts one write in two turns. It is not held
             # during the write, which a stalled watcher could put off for ever.
-            async with turnstile:
+            async with write_pacer:
                 await asyncio.sleep(0)
             await _write(context, response)
     return None
@@ -116,11 +116,11 @@ async def _answer(
 
 async def _reflect(services: list[str], caller: Caller, requests: Any, context: Any) -> None:
     servicer: Any = reflection.aio.ReflectionServicer(services)
-    async for response in servicer.ServerReflectionInfo(_by_service(requests), context):
+    async for response in servicer.ServerReflectionInfo(_naming_services(requests), context):
         await _write(context, response)
 
 
-async def _by_service(requests: Any) -> AsyncIterator[Any]:
+async def _naming_services(requests: Any) -> AsyncIterator[Any]:
     """The library finds no file by a method's name, which `grpcurl describe` asks for."""
     services = {method.descriptor.full_name: method.service for method in METHODS.values()}
     async for request in requests:

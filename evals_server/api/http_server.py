@@ -1,7 +1,4 @@
-"""Makes an ASGI app of routes: errors as JSON, a record of each call, and CORS.
-
-Runs an ASGI app under uvicorn, on the event loop that the gRPC server uses too.
-"""
+"""The HTTP server: an ASGI app with JSON errors, CORS and a record of each call, run under uvicorn."""
 
 import asyncio
 import math
@@ -33,14 +30,14 @@ class WrongMethod(Unsupported):
 
 def http_app(calls: Calls, routes: Sequence[BaseRoute]) -> ASGIApp:
     return CORSMiddleware(
-        _Guarded(calls, routes),
+        _TrackedRouter(calls, routes),
         allow_origins=environment.cors_origins(),
         allow_methods=["GET", "POST"],
         allow_headers=["Authorization", "Content-Type", "Last-Event-ID"],
     )
 
 
-class _Guarded:
+class _TrackedRouter:
     def __init__(self, calls: Calls, routes: Sequence[BaseRoute]) -> None:
         self._calls = calls
         self._router = Router(routes, redirect_slashes=False)
@@ -64,7 +61,7 @@ class _Guarded:
             except HTTPException as refusal:
                 raise self._routing_error(refusal, scope) from None
             finally:
-                call.name = _name(scope.get("route"))
+                call.name = _route_name(scope.get("route"))
         if call.error is None:
             return
         if sent is None:
@@ -81,14 +78,14 @@ class _Guarded:
         return WrongMethod(", ".join(sorted(methods - {"HEAD"})))
 
 
-def _name(route: object) -> str:
+def _route_name(route: object) -> str:
     name = getattr(route, "name", "")
     return name if name in METHODS else getattr(route, "path", "unknown")
 
 
-def _refusal(error: EvalsError, foreign: RefusalFormat | None) -> ASGIApp:
-    if foreign:
-        return foreign(error, error_response(error).status_code, status_of(error).message)
+def _refusal(error: EvalsError, refusal_format: RefusalFormat | None) -> ASGIApp:
+    if refusal_format:
+        return refusal_format(error, error_response(error).status_code, status_of(error).message)
     if not isinstance(error, WrongMethod):
         return error_response(error)
     response = error_response(error, 405)

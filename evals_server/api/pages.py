@@ -1,4 +1,4 @@
-"""The pages' shell and assets. They hold no data, so they are open: each page reads with its own token."""
+"""Serves the web pages' files. They hold no data and need no token: a page calls the API with its own."""
 
 from pathlib import Path
 

@@ -1,7 +1,4 @@
-"""Whether this replica should be sent work, which it should while its database answers.
-
-The HTTP routes beside the RPCs: probes, metrics and the OpenAPI document.
-"""
+"""What operators and their tools ask a server: whether it is alive and ready, its metrics and its API."""
 
 import asyncio
 import logging
@@ -27,13 +24,13 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 1.0
 LIVENESS = "liveness"
-"""Serves whatever the database does, since restarting a replica would not bring a database back."""
+"""This health service is always up, since restarting a replica would not bring a database back."""
 
-_FOLLOW_THE_DATABASE = {"", "readiness", *(method.service for method in METHODS.values())}
+_READINESS_SERVICES = {"", "readiness", *(method.service for method in METHODS.values())}
 
 
 class Health:
-    """Probes read the last check, so they answer at once however busy the database is."""
+    """Checks the database each second. Probes read the last result, so they always answer at once."""
 
     def __init__(self) -> None:
         self.servicer: Any = health.aio.HealthServicer()
@@ -63,7 +60,7 @@ class Health:
     async def _set(self, ready: bool) -> None:
         self.ready = ready
         status = HealthCheckResponse.SERVING if ready else HealthCheckResponse.NOT_SERVING
-        for service in _FOLLOW_THE_DATABASE:
+        for service in _READINESS_SERVICES:
             await self.servicer.set(service, status)
 
 

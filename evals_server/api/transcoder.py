@@ -1,11 +1,4 @@
-"""Each RPC's HTTP route, read from its `google.api.http` option.
-
-A message as one line of JSON.
-
-A stream's responses as server-sent events.
-
-Serves every RPC as HTTP and JSON, by its rule.
-"""
+"""Serves every RPC as HTTP and JSON by its `google.api.http` option, with streams as server-sent events."""
 
 import asyncio
 import json
@@ -32,6 +25,15 @@ from evals_server.core.wire import to_json
 from evals_server.integrations.inbound import fill, read_message, token_of
 from evals_server.services import rpcs
 
+# Escaping all but ASCII keeps U+2028 and its like from ending a line for a careless reader.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+MEDIA_TYPE = "text/event-stream"
+_BATCH_BYTES = 64 * KB
+# A refusal comes before the first event and deserves its own status, but a quiet stream needs its headers.
+_REFUSAL_SECONDS = 2.0
+# The second keeps nginx from holding events back.
+_HEADERS = [(b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
+_BOOLEANS = {"true": True, "false": False}
 _VARIABLE = re.compile(r"\{(\w+)(?:=\*\*?)?\}")
 
 
@@ -65,21 +67,8 @@ def _rule(method: Method) -> HttpRule:
 RULES = [_rule(method) for method in METHODS.values()]
 
 
-# Escaping all but ASCII keeps U+2028 and its like from ending a line for a careless reader.
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-
-
 def write_json(message: Message) -> bytes:
     return _encode(to_json(message)).encode()
-
-
-MEDIA_TYPE = "text/event-stream"
-
-_BATCH_BYTES = 64 * KB
-# A refusal comes before the first event and deserves its own status, but a quiet stream needs its headers.
-_REFUSAL_SECONDS = 2.0
-# The second keeps nginx from holding events back.
-_HEADERS = [(b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
 
 
 def error_event(error: EvalsError) -> bytes:
@@ -98,17 +87,17 @@ class EventStream(Response):
     def __init__(self, responses: AsyncGenerator[Any, None]) -> None:
         self._responses = responses
         self._batch = bytearray()
-        self._news = asyncio.Event()
-        self._room = asyncio.Event()
+        self._has_news = asyncio.Event()
+        self._has_room = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        reading, leaving = asyncio.create_task(self._read()), asyncio.create_task(departure(receive))
+        reading, leaving = asyncio.create_task(self._read()), asyncio.create_task(_disconnected(receive))
         for task in (reading, leaving):
-            task.add_done_callback(lambda _: self._news.set())
+            task.add_done_callback(lambda _: self._has_news.set())
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REFUSAL_SECONDS):
-                    await self._news.wait()
+                    await self._has_news.wait()
             if reading.done() and not self._batch:
                 reading.result()
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
@@ -131,28 +120,25 @@ class EventStream(Response):
                 part = bytes(body[start : start + 2 * _BATCH_BYTES])
                 await send({"type": "http.response.body", "body": part, "more_body": True})
             if len(self._batch) < _BATCH_BYTES:
-                self._room.set()
+                self._has_room.set()
         else:
-            self._news.clear()
-            await self._news.wait()
+            self._has_news.clear()
+            await self._has_news.wait()
 
     async def _read(self) -> None:
         async with aclosing(self._responses) as responses:
             async for response in responses:
                 self._batch += _event(response)
-                self._news.set()
+                self._has_news.set()
                 if len(self._batch) >= _BATCH_BYTES:
-                    self._room.clear()
-                    await self._room.wait()
+                    self._has_room.clear()
+                    await self._has_room.wait()
 
 
-async def departure(receive: Receive) -> None:
+async def _disconnected(receive: Receive) -> None:
     """Returns when the caller hangs up."""
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-_BOOLEANS = {"true": True, "false": False}
 
 
 def routes(calls: Calls) -> list[Route]:
@@ -176,12 +162,12 @@ async def _answer(calls: Calls, rule: HttpRule, request: Request) -> Response:
         response = await (_while_connected(request, answer) if getattr(message, "wait", False) else answer)
         return Response(write_json(response), media_type="application/json")
     seen = _resume(message, request.headers.get("last-event-id", ""))
-    return EventStream(_skipping(seen, rpcs.stream(calls.svc, caller, rule.method.name, message)))
+    return EventStream(_events_after(seen, rpcs.stream(calls.svc, caller, rule.method.name, message)))
 
 
 async def _while_connected(request: Request, answer: Coroutine[Any, Any, Any]) -> Any:
     """A caller that hangs up gives back its place among the watchers. The work goes on."""
-    tasks = (asyncio.create_task(answer), asyncio.create_task(departure(request.receive)))
+    tasks = (asyncio.create_task(answer), asyncio.create_task(_disconnected(request.receive)))
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         if not tasks[0].done():
@@ -236,7 +222,7 @@ def _resume(message: Any, last_event_id: str) -> int:
     return int(last_event_id)
 
 
-async def _skipping(seen: int, responses: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+async def _events_after(seen: int, responses: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
     async with aclosing(responses):
         async for response in responses:
             if not 0 < response.event.sequence <= seen:

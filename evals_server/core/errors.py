@@ -54,7 +54,7 @@ class Unsupported(EvalsError):
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that names the nearest valid name, or else all of them."""
+    """Returns a sentence that names the nearest valid name, or else all of them."""
     from difflib import get_close_matches
 
     names = sorted(valid)

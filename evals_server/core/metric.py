@@ -1,4 +1,4 @@
-"""What is known of a metric before anything is measured."""
+"""A metric's name, range and direction, and the built-in metrics of cost."""
 
 import math
 from dataclasses import dataclass

@@ -14,8 +14,8 @@ from evals_server.core.text import fingerprint
 M = TypeVar("M", bound=Message)
 M_contra = TypeVar("M_contra", bound=Message, contravariant=True)
 
-DEFAULT_SIZE = 50
-LARGEST_SIZE = 1000
+_DEFAULT_SIZE = 50
+_LARGEST_SIZE = 1000
 
 
 class _Repeated(Protocol[M_contra]):
@@ -27,7 +27,7 @@ class Page:
         """`request` is a message with `page_size` and `page_token`."""
         if request.page_size < 0:
             raise InvalidInput("page_size cannot be negative. Leave it out for pages of 50.")
-        self.size: int = min(request.page_size or DEFAULT_SIZE, LARGEST_SIZE)
+        self.size: int = min(request.page_size or _DEFAULT_SIZE, _LARGEST_SIZE)
         filters = {field.name: str(value) for field, value in request.ListFields()}
         filters |= {"page_size": request.DESCRIPTOR.name, "page_token": ""}
         self._filters = fingerprint(filters)
@@ -46,16 +46,16 @@ class Page:
         return ""
 
     def token(self, cursor: Sequence[Any]) -> str:
-        text = json.dumps([self._check(cursor), *cursor], separators=(",", ":"))
+        text = json.dumps([self._checksum(cursor), *cursor], separators=(",", ":"))
         return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
-    def _check(self, cursor: Sequence[Any]) -> str:
+    def _checksum(self, cursor: Sequence[Any]) -> str:
         return fingerprint([self._filters, *cursor])[:12]
 
     def _read(self, token: str) -> list[Any]:
         try:
             check, *cursor = json.loads(base64.urlsafe_b64decode(token[:2000] + "=="))
-            if check == self._check(cursor):
+            if check == self._checksum(cursor):
                 return list(cursor)
         except (ValueError, TypeError, RecursionError):
             pass

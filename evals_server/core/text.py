@@ -14,7 +14,7 @@ def well_formed(text: str) -> str:
 
 
 def composed(form: Literal["NFC", "NFKC"], text: str) -> str:
-    """Sorting a run of marks takes quadratic time, so long runs are split, as UAX #15 suggests."""
+    """Normalises text in linear time. Long runs of combining marks are split first, as UAX #15 suggests."""
     if len(text) > _QUICK_TO_COMPOSE and not text.isascii():
         import regex
 
@@ -35,5 +35,5 @@ def count(number: int, noun: str) -> str:
 
 
 def fingerprint(value: object) -> str:
-    """The SHA-256 of JSON data, whatever the order of its keys."""
+    """Returns the SHA-256 of JSON data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -21,7 +21,7 @@ _source_hashes: dict[str, str] = {}
 
 
 async def on_thread(call: Callable[[], T]) -> T:
-    """On a daemon thread, because an executor would wait at exit for a call that never returns."""
+    """Runs `call` on a daemon thread, because an executor would wait at exit for one that never returns."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -47,7 +47,7 @@ def describe_failure(error: BaseException) -> str:
 
 
 def load_function(reference: str, folder: Path | None) -> tuple[Callable[..., Any], str]:
-    """The function that "module:name" names, and a hash of its module's source."""
+    """Returns the function that "module:name" names, and a hash of its module's source."""
     module_name, name = reference.split(":")
     try:
         with _importing:

@@ -1,7 +1,4 @@
-"""Between the contract's messages and JSON, rows and answers.
-
-A job's subject is an Evaluation or a Run on its own. These treat the two alike.
-"""
+"""Helpers for the API's protobuf messages: JSON, rows, answers, usage, and a job's Evaluation or Run."""
 
 from typing import Any
 
@@ -12,11 +9,14 @@ from evals_api.v1.events_pb2 import Snapshot
 from evals_api.v1.results_pb2 import STATE_CANCELLED, STATE_FINISHED, Evaluation, Run
 from evals_server.core.rows import Answer, Row, ToolCall
 
+Subject = Evaluation | Run
+"""What a job produces: a gate's Evaluation, or a Run on its own."""
+
 _UINT32_MAX = 2**32 - 1
 
 
 def to_json(message: ProtoMessage) -> dict[str, Any]:
-    """Proto3 JSON with the proto's own names and zero values printed: the form of every interface."""
+    """Returns the JSON that every interface gives: the proto's own names, with zero values printed."""
     from google.protobuf.json_format import MessageToDict
 
     return MessageToDict(message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
@@ -31,7 +31,7 @@ def chat_messages(row: Row) -> list[pb.ChatMessage]:
 
 
 def answer_of(result: pb.RowResult) -> Answer:
-    """A stored answer, fit to be scored again."""
+    """Turns a stored result back into an answer that can be scored again."""
     return Answer(
         text=result.answer,
         contexts=tuple(result.contexts),
@@ -50,7 +50,7 @@ def add_usage(
     cost_usd: float = 0.0,
     cache_hits: int = 0,
 ) -> None:
-    """Counts are 32-bit, and an app can claim any number of tokens, so they stop at the top."""
+    """Adds to `total`. An app can claim any number of tokens, so those counts stop at the 32-bit limit."""
     total.calls += calls
     total.input_tokens = min(total.input_tokens + input_tokens, _UINT32_MAX)
     total.output_tokens = min(total.output_tokens + output_tokens, _UINT32_MAX)
@@ -63,11 +63,8 @@ def merge_usage(total: pb.Usage, more: pb.Usage) -> None:
         add_usage(getattr(total, side.name), **{field.name: value for field, value in part.ListFields()})
 
 
-Subject = Evaluation | Run
-
-
 def runs_of(subject: Subject) -> list[Run]:
-    """The run under test, then main's if there is one."""
+    """Returns the run under test, and then main's if there is one."""
     if isinstance(subject, Run):
         return [subject]
     return [subject.candidate, subject.baseline] if subject.HasField("baseline") else [subject.candidate]
@@ -78,7 +75,7 @@ def has_ended(subject: Subject) -> bool:
 
 
 def mlflow_link(subject: Subject) -> str:
-    """Empty unless it was reported there."""
+    """Returns the address of the job's MLflow run, or "" if it was not reported there."""
     return next((report.url for report in subject.reports if report.reporter == "mlflow"), "")
 
 

@@ -18,7 +18,7 @@ async def list_datasets(
 ) -> pb.ListDatasetsResponse:
     names = await svc.folder.names()
     if caller.instances:
-        names = [name for name in names if is_personal(name) and await _visible(svc, caller, name)]
+        names = [name for name in names if is_personal(name) and await _visible_rows(svc, caller, name)]
     return pb.ListDatasetsResponse(names=names)
 
 
@@ -27,8 +27,8 @@ async def read_dataset(
 ) -> pb.ReadDatasetResponse:
     page = Page(request)
     if caller.instances and not is_personal(request.name):
-        raise _limited(caller, "read only their rows of reviewed.jsonl and from-traces.jsonl")
-    rows = await _visible(svc, caller, request.name)
+        raise _refusal(caller, "read only their rows of reviewed.jsonl and from-traces.jsonl")
+    rows = await _visible_rows(svc, caller, request.name)
     start = page.after[0] if page.after else 0
     if not isinstance(start, int) or start < 0:
         raise InvalidInput("page_token is not one of ours. Pass next_page_token as it came.")
@@ -43,7 +43,7 @@ async def append_dataset(
 ) -> pb.AppendDatasetResponse:
     rows = await asyncio.to_thread(_rows_of, request)
     if caller.instances and not _reaches_only_own_gates(caller, request.name, rows):
-        raise _limited(caller, f"add only to a suite's {REVIEWED}, rows whose tag `instance` is one of them")
+        raise _refusal(caller, f"add only to a suite's {REVIEWED}, rows whose tag `instance` is one of them")
     return pb.AppendDatasetResponse(added=await svc.folder.append(request.name, rows))
 
 
@@ -64,7 +64,7 @@ def _reaches_only_own_gates(caller: Caller, name: str, rows: list[Row]) -> bool:
     return PurePosixPath(name).name == REVIEWED and all(_is_own(caller, row) for row in rows)
 
 
-async def _visible(svc: Services, caller: Caller, name: str) -> list[Row]:
+async def _visible_rows(svc: Services, caller: Caller, name: str) -> list[Row]:
     rows = await svc.folder.read(name)
     return [row for row in rows if _is_own(caller, row)] if caller.instances else rows
 
@@ -73,7 +73,7 @@ def _is_own(caller: Caller, row: Row) -> bool:
     return caller.may_touch(row.tags.get("instance", ""))
 
 
-def _limited(caller: Caller, what: str) -> PermissionDenied:
+def _refusal(caller: Caller, what: str) -> PermissionDenied:
     return PermissionDenied(
         f"Token {caller.name!r} is limited to the instances {', '.join(caller.instances)}, so it may {what}."
     )

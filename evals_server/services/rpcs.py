@@ -23,9 +23,9 @@ class Rpc:
     function: str
     """The handler's module and name. It is imported on use, so that a command loads only its own."""
     scopes: tuple[Scope, ...]
-    """Any one will do."""
-    wraps_events: Callable[..., Message] | None = None
-    """A stream's response class."""
+    """The caller needs any one of these."""
+    stream_response: Callable[..., Message] | None = None
+    """For a stream, the class of its responses. Otherwise None."""
 
     @cached_property
     def handler(self) -> Callable[[Services, Caller, Any], Awaitable[Any]]:
@@ -78,13 +78,13 @@ async def call(svc: Services, caller: Caller, name: str, request: Message) -> An
     rpc = RPCS[name]
     caller.require(*rpc.scopes)
     response = await rpc.handler(svc, caller, request)
-    if not rpc.wraps_events:
+    if not rpc.stream_response:
         word_response(response)
     return response
 
 
 async def stream(svc: Services, caller: Caller, name: str, request: Message) -> AsyncGenerator[Any, None]:
-    response = RPCS[name].wraps_events
+    response = RPCS[name].stream_response
     assert response is not None
     async with aclosing(await call(svc, caller, name, request)) as events:
         async for event in events:

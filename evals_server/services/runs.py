@@ -1,4 +1,4 @@
-"""The Runs service's runs, rows and suites."""
+"""The RPCs that start, watch, list and compare runs, and list their rows and the suites."""
 
 from collections.abc import AsyncGenerator
 
@@ -45,11 +45,11 @@ async def get_run(svc: Services, caller: Caller, request: pb.GetRunRequest) -> p
 async def watch_run(
     svc: Services, caller: Caller, request: pb.WatchRunRequest
 ) -> AsyncGenerator[Event, None]:
-    return watch(svc, await _on_its_own(svc, caller, request.id, "Watch"), request.after_sequence)
+    return watch(svc, await _standalone_job(svc, caller, request.id, "Watch"), request.after_sequence)
 
 
 async def cancel_run(svc: Services, caller: Caller, request: pb.CancelRunRequest) -> pb.CancelRunResponse:
-    await worker.cancel(svc, (await _on_its_own(svc, caller, request.id, "Cancel")).id, caller.name)
+    await worker.cancel(svc, (await _standalone_job(svc, caller, request.id, "Cancel")).id, caller.name)
     return pb.CancelRunResponse(run=(await _find(svc, caller, request.id))[1])
 
 
@@ -155,7 +155,7 @@ async def _find(svc: Services, caller: Caller, run_id: str) -> tuple[Job, Run]:
     raise NotFound(f"{run_id!r} is the id of an evaluation. Its runs are {ids}.")
 
 
-async def _on_its_own(svc: Services, caller: Caller, run_id: str, verb: str) -> Job:
+async def _standalone_job(svc: Services, caller: Caller, run_id: str, verb: str) -> Job:
     job, _ = await _find(svc, caller, run_id)
     if job.id != run_id:
         raise FailedPrecondition(f"{run_id} is part of a gate. {verb} its evaluation, {job.id}.")

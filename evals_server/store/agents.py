@@ -1,7 +1,4 @@
-"""What an agent platform said about the jobs that it started.
-
-An agent's named datasets, with their cases as the platform sent them.
-"""
+"""Recif's tables: the evaluations that were started for an agent, and the agent's named datasets."""
 
 import json
 import time
@@ -19,7 +16,7 @@ LISTED = 200
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """A stored format: a new field needs a default."""
+    """What Recif asked for when it started a job. This is stored as JSON, so a new field needs a default."""
 
     id: str
     instance: str
@@ -27,7 +24,7 @@ class Ticket:
     version: str
     minimum: float
     callback: str = ""
-    """Sealed, if it has a query."""
+    """The address to call with the result. It is encrypted if it has a query."""
 
 
 async def add(db: Database, ticket: Ticket, job_id: str) -> None:
@@ -38,7 +35,7 @@ async def add(db: Database, ticket: Ticket, job_id: str) -> None:
 async def find(
     db: Database, *, instance: str = "", ticket_id: str = "", job_id: str = ""
 ) -> list[tuple[Ticket, Subject]]:
-    """The newest `LISTED` whose job is in the store."""
+    """Returns the newest `LISTED` tickets whose job is still stored, each with that job."""
     where = Where().equal("runs.instance", instance).equal("runs.id", ticket_id).equal("job_id", job_id)
     sql = f"""SELECT payload, kind, snapshot FROM agent_runs runs JOIN jobs ON jobs.id = job_id {where.sql}
         ORDER BY runs.seq DESC LIMIT {LISTED}"""
@@ -71,7 +68,7 @@ async def add_dataset(db: Database, instance: str, name: str, dataset_id: str, c
 
 
 async def headings(db: Database, instance: str, fallback: Heading) -> list[Heading]:
-    """The newest first. `fallback` is listed while there is no other, or once questions were added to it."""
+    """Lists an agent's datasets, the newest first. `fallback` is listed if it is alone or has grown."""
 
     def read(tx: Tx) -> list[Heading]:
         stored = tx.all(
@@ -93,19 +90,19 @@ async def headings(db: Database, instance: str, fallback: Heading) -> list[Headi
 
 
 async def cases(db: Database, instance: str, name: str) -> list[Case] | None:
-    """Those that it was created with. None if it never was."""
+    """Returns the cases that a dataset was created with, or None if there is no such dataset."""
     sql = "SELECT cases FROM agent_datasets WHERE instance = ? AND name = ? ORDER BY seq DESC LIMIT 1"
     return await db.read(lambda tx: json.loads(row[0]) if (row := tx.one(sql, instance, name)) else None)
 
 
 async def questions(db: Database, instance: str, name: str) -> list[Case]:
-    """Those that feedback added."""
+    """Returns the cases that feedback added to a dataset."""
     sql = "SELECT payload FROM agent_questions WHERE instance = ? AND dataset = ? ORDER BY seq"
     return await db.read(lambda tx: [json.loads(payload) for (payload,) in tx.all(sql, instance, name)])
 
 
 async def add_question(db: Database, instance: str, name: str, origin: str, case: Case) -> bool:
-    """False if feedback has already added this question, or one from this origin."""
+    """Adds a case, or returns False if feedback has already added it, or one from the same origin."""
     row = (instance, name, _digest(case["input"]), origin, time.time(), json.dumps(case).encode())
     sql = """INSERT INTO agent_questions (instance, dataset, digest, trace_id, created_at, payload)
         VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""

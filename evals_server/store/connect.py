@@ -1,7 +1,4 @@
-"""Applies the numbered files in migrations/, each once.
-
-Opens the database that the environment names, with its schema up to date.
-"""
+"""Opens the database that the environment names, and applies the migrations that it lacks."""
 
 from pathlib import Path
 

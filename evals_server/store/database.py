@@ -1,7 +1,4 @@
-"""Transactions in plain SQL, run on threads, the same on SQLite and Postgres.
-
-Builds a WHERE clause whose values all travel as parameters.
-"""
+"""Transactions in plain SQL that run on threads and work alike on SQLite and Postgres."""
 
 import asyncio
 import re
@@ -124,7 +121,7 @@ class Database(ABC):
 
     @abstractmethod
     async def compact(self) -> None:
-        """Leaves no trace of deleted rows in files that can be copied."""
+        """Removes what is left of deleted rows from files that can be copied."""
 
     @abstractmethod
     def _can_be_written(self, tx: Tx) -> bool:
@@ -138,6 +135,8 @@ class Database(ABC):
 
 
 class Where:
+    """Builds a WHERE clause whose values all travel as parameters."""
+
     def __init__(self) -> None:
         self._terms: list[str] = []
         self.params: list[object] = []
@@ -153,11 +152,11 @@ class Where:
         return self
 
     def equal(self, column: str, value: object) -> "Where":
-        """An empty value matches all."""
+        """Filters by a column, unless the value is empty."""
         return self.add(f"{column} = ?", value) if value else self
 
     def instances(self, column: str, patterns: Sequence[str]) -> "Where":
-        """The rule of `Caller.may_touch`: no patterns match all, and only `*` is special."""
+        """Filters as `Caller.may_touch` does: no patterns match all instances, and only `*` is special."""
         if not patterns:
             return self
         likes = [re.sub(r"[!%_]", r"!\g<0>", pattern).replace("*", "%") for pattern in patterns]

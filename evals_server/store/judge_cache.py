@@ -1,4 +1,4 @@
-"""Judge replies, kept by the key of everything that could change them. Reads and writes go in batches."""
+"""Stores judges' replies under a key that covers all that could change them, in batches."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ _PAUSE = 0.025
 
 
 class StoredJudgeCache:
-    """While the database is away, replies are asked again: the cache costs money then, never a score."""
+    """While the database is down, the judge is simply asked again, so no score is lost."""
 
     def __init__(self, db: Database) -> None:
         self._db = db

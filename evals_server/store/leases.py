@@ -1,4 +1,4 @@
-"""Named locks that outlive their holder by seconds only."""
+"""Named locks that all replicas share. One expires within seconds if its holder dies."""
 
 import asyncio
 import secrets
@@ -61,7 +61,7 @@ async def hold(db: Database, name: str, seconds: float) -> AsyncIterator[bool]:
 
 @asynccontextmanager
 async def in_turn(db: Database, name: str, seconds: float = 15) -> AsyncIterator[None]:
-    """`hold`, once the lease is free."""
+    """Waits until the lease is free, and holds it until the block ends."""
     while True:
         async with hold(db, name, seconds) as held:
             if held:

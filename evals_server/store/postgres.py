@@ -60,7 +60,7 @@ class Postgres(Database):
         """Postgres keeps its own files, and vacuums them itself."""
 
     def connect(self) -> psycopg.Connection[Any]:
-        """A new connection, in autocommit. It blocks."""
+        """Opens a connection in autocommit mode. It blocks."""
         with self._explained():
             connection = psycopg.connect(autocommit=True, **self._parameters)
             # A replica that freezes in mid-transaction must not keep its locks from its successor.

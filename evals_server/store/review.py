@@ -11,7 +11,7 @@ _COLUMNS = "trace_id, suite, instance, state, payload"
 
 
 async def add(db: Database, item: ReviewItem) -> ReviewItem:
-    """Returns the item that then has this id, which is an earlier one if there was one."""
+    """Queues an item and returns it, or returns the earlier item that has its id."""
     row = (item.trace_id, item.suite, item.instance, item.state, item.SerializeToString())
 
     def insert(tx: Tx) -> ReviewItem:
@@ -26,7 +26,7 @@ async def get(db: Database, trace_id: str) -> ReviewItem | None:
 
 
 async def known(db: Database, trace_ids: Sequence[str]) -> set[str]:
-    """Those that are, or have been, in the queue."""
+    """Returns those of the ids that are, or have been, in the queue."""
     if not trace_ids:
         return set()
     sql = f"SELECT trace_id FROM review_items WHERE trace_id IN ({marks(trace_ids)})"
@@ -47,7 +47,7 @@ async def reopen(db: Database, item: ReviewItem) -> None:
 async def page(
     db: Database, where: Where, after: Sequence[int] | None, limit: int, byte_limit: int
 ) -> list[tuple[list[int], ReviewItem]]:
-    """The oldest first. It stops one item after `byte_limit`, so long texts are not read for nothing."""
+    """Returns items, the oldest first. It stops one after `byte_limit`, to spare reading long texts."""
     if after:
         where.add("seq > ?", after[0])
     sizes = f"SELECT seq, COALESCE(LENGTH(payload), 0) FROM review_items {where.sql} ORDER BY seq LIMIT ?"

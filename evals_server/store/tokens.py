@@ -1,6 +1,6 @@
-"""Named tokens, found by their digest. A revoked one stays, since results carry its name.
+"""API tokens: the root token, named tokens, and finding the caller that a token stands for.
 
-The root token, named tokens, and who a token's bearer is.
+Only a named token's digest is stored. A revoked one stays in the table, since results carry its name.
 """
 
 import hashlib
@@ -20,6 +20,10 @@ from evals_server.core.names import check_name, check_repository_pattern
 from evals_server.core.secrets import register_secret
 from evals_server.store.database import Database, Tx
 
+ROOT = Caller("root")
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_FITS_A_HEADER = re.compile(r"[!-~]{1,1000}")
 _COLUMNS = "name, scopes, instances, repositories, created_at"
 
 
@@ -30,50 +34,6 @@ class Token:
     revoked_at: float | None
 
 
-def _select(tx: Tx, clause: str, *params: object) -> list[Token]:
-    found = []
-    for name, *lists, created, revoked in tx.all(
-        f"SELECT {_COLUMNS}, revoked_at FROM tokens {clause}", *params
-    ):
-        scopes, instances, repositories = (tuple(json.loads(text)) for text in lists)
-        caller = Caller(name, frozenset(scopes), instances, repositories=repositories)
-        found.append(Token(caller, created, revoked))
-    return found
-
-
-async def add(db: Database, digest: str, caller: Caller) -> bool:
-    """False if a live token already has the name."""
-    lists = map(json.dumps, (sorted(caller.scopes), caller.instances, caller.repositories))
-    row = (digest, caller.name, *lists, time.time())
-
-    def insert(tx: Tx) -> bool:
-        tx.insert("tokens", f"digest, {_COLUMNS}", [row], "ON CONFLICT DO NOTHING")
-        return bool(_select(tx, "WHERE digest = ?", digest))
-
-    return await db.write(insert)
-
-
-async def find(db: Database, digest: str) -> Token | None:
-    return next(iter(await db.read(lambda tx: _select(tx, "WHERE digest = ?", digest))), None)
-
-
-async def everything(db: Database) -> list[Token]:
-    return await db.read(lambda tx: _select(tx, "ORDER BY seq"))
-
-
-async def revoke(db: Database, name: str) -> bool:
-    """False if no live token has the name."""
-    sql = "UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL"
-    now = time.time()
-    return await db.write(lambda tx: tx.execute(sql, now, name)) > 0
-
-
-ROOT = Caller("root")
-
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-_FITS_A_HEADER = re.compile(r"[!-~]{1,1000}")
-
-
 @dataclass(frozen=True, slots=True)
 class RootToken:
     value: str = field(repr=False)
@@ -82,7 +42,7 @@ class RootToken:
 
 
 def load_root_token(home: Path) -> RootToken:
-    """EVALS_API_TOKEN, or else the token in `home`, which is generated once."""
+    """Returns EVALS_API_TOKEN, or else the token in `home`, which is generated on first use."""
     value, path = environment.api_token(), None
     if not value:
         path = home / "token"
@@ -96,37 +56,6 @@ def load_root_token(home: Path) -> RootToken:
     return RootToken(value, path)
 
 
-def _read_or_generate(path: Path) -> str:
-    from filelock import FileLock
-
-    try:
-        with FileLock(path.with_suffix(".lock")):
-            path.touch(mode=0o600)
-            path.chmod(0o600)
-            if not path.stat().st_size:
-                path.write_text(f"{_generate()}\n", encoding="ascii")
-            return path.read_text(encoding="latin-1").strip()
-    except OSError as error:
-        raise FailedPrecondition(
-            f"{path}: cannot keep the API token here: {error.strerror}. Set EVALS_API_TOKEN instead."
-        ) from None
-
-
-def _generate() -> str:
-    # The prefix lets a secret scanner, and our own log, recognise one.
-    return f"evals_{secrets.token_hex(24)}"
-
-
-def mask_tokens(text: str) -> str:
-    """Hides generated tokens, which this process may know only by their digests."""
-    return re.sub(r"evals_[0-9a-f]{48}", "[redacted]", text)
-
-
-def _digest(token: str) -> str:
-    # A generated token has 192 random bits, so a slow or salted hash would add nothing.
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
 async def authenticate(db: Database, root_token: str, token: str) -> Caller:
     """Asks the database each time, so that a revocation holds at once on every replica."""
     if not token:
@@ -137,10 +66,10 @@ async def authenticate(db: Database, root_token: str, token: str) -> Caller:
     digest = _digest(token)
     if hmac.compare_digest(digest, _digest(root_token)):
         return ROOT
-    found = await find(db, digest)
-    if found is None:
+    matching = await db.read(lambda tx: _select(tx, "WHERE digest = ?", digest))
+    if not matching:
         raise Unauthenticated("This server does not know the token. Check it, or run: evals token create")
-    if found.revoked_at is not None:
+    if (found := matching[0]).revoked_at is not None:
         raise Unauthenticated(f"Token {found.caller.name!r} was revoked. Use a new one: evals token create")
     return found.caller
 
@@ -169,9 +98,19 @@ async def create_token(
             check_repository_pattern(pattern)
         except ValueError as error:
             raise InvalidInput(f"{pattern!r:.80} is not a repository: {error}.") from None
-    token, granted = _generate(), frozenset(scope for scope in SCOPES if scope in scopes)
-    caller = Caller(name, granted, tuple(instances), repositories=tuple(repositories))
-    if not await add(db, _digest(token), caller):
+    token = _generate()
+    row = (
+        _digest(token),
+        name,
+        *map(json.dumps, (sorted(set(scopes)), instances, repositories)),
+        time.time(),
+    )
+
+    def insert(tx: Tx) -> bool:
+        tx.insert("tokens", f"digest, {_COLUMNS}", [row], "ON CONFLICT DO NOTHING")
+        return bool(_select(tx, "WHERE digest = ?", row[0]))
+
+    if not await db.write(insert):
         raise FailedPrecondition(
             f"There already is a token {name!r}. Pick another name, or first run: evals token revoke {name}"
         )
@@ -179,6 +118,48 @@ async def create_token(
 
 
 async def revoke_token(db: Database, name: str) -> None:
-    if not _NAME.fullmatch(name) or not await revoke(db, name):
+    sql = "UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL"
+    if not _NAME.fullmatch(name) or not await db.write(lambda tx: tx.execute(sql, time.time(), name)):
         live = [token.caller.name for token in await everything(db) if token.revoked_at is None]
         raise NotFound(f"There is no live token {name!r}. {suggest(name, live)}".strip())
+
+
+async def everything(db: Database) -> list[Token]:
+    return await db.read(lambda tx: _select(tx, "ORDER BY seq"))
+
+
+def _select(tx: Tx, clause: str, *params: object) -> list[Token]:
+    found = []
+    for name, *lists, created, revoked in tx.all(
+        f"SELECT {_COLUMNS}, revoked_at FROM tokens {clause}", *params
+    ):
+        scopes, instances, repositories = (tuple(json.loads(text)) for text in lists)
+        caller = Caller(name, frozenset(scopes), instances, repositories=repositories)
+        found.append(Token(caller, created, revoked))
+    return found
+
+
+def _read_or_generate(path: Path) -> str:
+    from filelock import FileLock
+
+    try:
+        with FileLock(path.with_suffix(".lock")):
+            path.touch(mode=0o600)
+            path.chmod(0o600)
+            if not path.stat().st_size:
+                path.write_text(f"{_generate()}\n", encoding="ascii")
+            return path.read_text(encoding="latin-1").strip()
+    except OSError as error:
+        raise FailedPrecondition(
+            f"{path}: cannot keep the API token here: {error.strerror}. Set EVALS_API_TOKEN instead."
+        ) from None
+
+
+def _generate() -> str:
+    # The prefix lets a secret scanner, and our own log, recognise one.
+    return f"evals_{secrets.token_hex(24)}"
+
+
+def _digest(token: str) -> str:
+    # A generated token has 192 random bits, so a slow or salted hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

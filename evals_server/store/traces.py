@@ -13,7 +13,7 @@ _PROGRESS = "score_from, read_to, day_cursor, history_cursor"
 
 @dataclass(slots=True)
 class Progress:
-    """Times at which traces started, in milliseconds. A cursor of 0 is at the top of its sweep."""
+    """How far a scan has got, in traces' start times in milliseconds. A cursor of 0 starts a new sweep."""
 
     score_from: int
     read_to: int
@@ -27,7 +27,7 @@ class Work:
     started_ms: int
     attempts: int
     retry_at: float | None
-    """None once it is done."""
+    """When to try the trace again. It is None once the work is done."""
 
 
 async def progress(db: Database, suite: str, experiment: str) -> Progress | None:

@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from evals_server.api.listening import allow_many_connections
-from evals_server.api.logs import log_as_json
 from evals_server.api.server import Server, ServerOptions, running_server
 from evals_server.cli.terminal import safe_lines
 from evals_server.config.loading import empty_config, load_config
 from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition
+from evals_server.core.logs import log_as_json
 
 log = logging.getLogger(__name__)
 
