@@ -5,9 +5,9 @@ import logging
 import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from google.rpc import code_pb2
@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse
 
 from evals_server.api.metrics import Metrics
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, Unavailable
+from evals_server.core.errors import EvalsError, Unauthenticated, Unavailable
 from evals_server.core.secrets import redact, secret_scope
 from evals_server.core.wire import to_json
 from evals_server.integrations.inbound import TooLarge
@@ -27,6 +27,7 @@ from evals_server.store import tokens
 log = logging.getLogger(__name__)
 
 DOMAIN = "evals_api.v1"
+RECHECK_SECONDS = 5.0
 
 # gRPC sends the message twice in about 8 KB of metadata, once percent-encoded.
 _MESSAGE_BYTES = 1_400
@@ -77,6 +78,8 @@ class Call:
     """An RPC or a route's pattern. It becomes a metric's label, so it is never the caller's text."""
     token: str = ""
     """The name of the token that made it."""
+    bearer: str = field(default="", repr=False)
+    """The token itself, to check again while the call lasts."""
     code: str = "OK"
     error: EvalsError | None = None
 
@@ -89,19 +92,44 @@ class Calls:
         self.svc = svc
         self.metrics = Metrics(svc)
         self._root_token = root_token
-        self._timers: set[asyncio.Timeout] = set()
+        self._open: dict[asyncio.Timeout, Call] = {}
+        self._rechecking: asyncio.Task[None] | None = None
         self._deadline: float | None = None
 
     async def authenticate(self, token: str) -> Caller:
         caller = await tokens.authenticate(self.svc.db, self._root_token, token)
-        _current.get().token = caller.name
+        call = _current.get()
+        call.token, call.bearer = caller.name, token
+        if (
+            caller is not tokens.ROOT
+            and self._deadline is None
+            and (not self._rechecking or self._rechecking.done())
+        ):
+            self._rechecking = asyncio.create_task(self._end_revoked_calls())
         return caller
+
+    async def _end_revoked_calls(self) -> None:
+        """A stream can last for an hour, and must not go on giving answers to a token that was revoked."""
+        while self._open:
+            await asyncio.sleep(RECHECK_SECONDS)
+            for bearer in {call.bearer for call in self._open.values() if call.bearer}:
+                try:
+                    with suppress(Unavailable):
+                        await tokens.authenticate(self.svc.db, self._root_token, bearer)
+                except Unauthenticated as refusal:
+                    for timer, call in self._open.items():
+                        if call.bearer == bearer and not timer.expired():
+                            call.error = refusal
+                            timer.reschedule(0)
 
     def drain(self, seconds: float) -> None:
         """Calls still open after this time fail with UNAVAILABLE, which makes a client resume elsewhere."""
         self._deadline = asyncio.get_running_loop().time() + seconds
-        for timer in self._timers:
-            timer.reschedule(self._deadline)
+        if self._rechecking:
+            self._rechecking.cancel()
+        for timer in self._open:
+            if not timer.expired():
+                timer.reschedule(self._deadline)
 
     @asynccontextmanager
     async def track(self, transport: str, name: str) -> AsyncIterator[Call]:
@@ -112,20 +140,20 @@ class Calls:
         with secret_scope():
             try:
                 async with timer:
-                    self._timers.add(timer)
+                    self._open[timer] = call
                     yield call
             except asyncio.CancelledError:
                 call.code = "CANCELLED"
                 raise
             except Exception as error:
-                call.error = _explain(error, call, stopping=timer.expired())
+                call.error = call.error or _explain(error, call, stopping=timer.expired())
                 call.code = call.error.code
                 # The error is sent after the call's secrets have been forgotten.
                 call.error.args = (redact(str(call.error)),)
                 # Its traceback holds the call's frames, and all that they hold, in a cycle.
                 call.error.__traceback__ = None
             finally:
-                self._timers.discard(timer)
+                self._open.pop(timer, None)
                 self._record(transport, call, time.monotonic() - began)
 
     def _record(self, transport: str, call: Call, seconds: float) -> None:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import stat
 
@@ -8,6 +9,7 @@ from evals_server.cli.main import execute
 from evals_server.core.errors import InvalidInput
 from evals_server.store.tokens import load_root_token
 from tests.support.gates import quiz_suite
+from tests.support.serving import serve_quiz, token_for
 
 
 @pytest.fixture
@@ -97,3 +99,19 @@ def test_a_root_token_that_fits_no_header_is_refused_without_being_shown(tmp_pat
         load_root_token(tmp_path)
 
     assert "two words" not in str(refusal.value)
+
+
+async def test_revoking_a_token_ends_its_open_streams(serve, http_app, rpc_client, evals_token, monkeypatch):
+    monkeypatch.setattr("evals_server.api.calls.RECHECK_SECONDS", 0.02)
+    quiz = await serve_quiz(serve, http_app, hold_from=0)
+    events = rpc_client(quiz.server, await token_for(quiz.server, "gate", name="ci")).evaluate(**quiz.request)
+    await anext(events)
+
+    await evals_token("revoke", "ci")
+
+    with pytest.raises(EvalsApiError, match="'ci' was revoked"):
+        await asyncio.wait_for(read_all(events), 10)
+
+
+async def read_all(events):
+    return [event async for event in events]
