@@ -12,7 +12,9 @@ from evals_server.core.errors import Unavailable
 from evals_server.core.limits import MB
 from evals_server.store.database import Database, DatabaseAway, Tx
 
-_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA case_sensitive_like=ON"
+# Without `secure_delete`, text that retention has removed would stay readable in the file's free pages.
+_SETTINGS = """PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA case_sensitive_like=ON;
+    PRAGMA secure_delete=ON"""
 _LEAST_FREE_BYTES = 1 * MB
 
 
