@@ -8,6 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -29,6 +30,9 @@ _RETRY_SECONDS = 60.0
 
 Change = Callable[[bytes | None], bytes | None]
 """Takes a file's content, or None if it is absent, and returns the new content, or None to leave it."""
+
+
+Lock = Callable[[], AbstractAsyncContextManager[object]]
 
 
 class Storage(Protocol):
@@ -126,9 +130,9 @@ def _check_name(name: str) -> None:
 class DatasetFolder:
     """Reads and extends the folder's datasets without blocking the event loop."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, shared_lock: Lock = nullcontext) -> None:
         self._storage = storage
-        # Writers in one process take turns, which leaves only replicas to race.
+        self._shared_lock = shared_lock
         self._writing = asyncio.Lock()
 
     async def names(self) -> list[str]:
@@ -213,7 +217,7 @@ class DatasetFolder:
         return changed, len(lines)
 
     async def _update(self, name: str, change: Change) -> None:
-        async with self._writing:
+        async with self._writing, self._shared_lock():
             deadline = time.monotonic() + _RETRY_SECONDS
             while True:
                 try:
@@ -236,7 +240,12 @@ def _line(row: Row) -> bytes:
     return json.dumps(row_to_json(row), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
-def open_folder(home: Path, environ: Mapping[str, str] = os.environ) -> DatasetFolder:
-    """Open the folder in the bucket `DATASET_BUCKET`, or else under `home`."""
+def open_folder(
+    home: Path, environ: Mapping[str, str] = os.environ, *, shared_lock: Lock = nullcontext
+) -> DatasetFolder:
+    """Open the folder in the bucket `DATASET_BUCKET`, or else under `home`.
+
+    Replicas write to a bucket under `shared_lock`, because some stores ignore S3's conditional writes.
+    """
     bucket = environ.get("DATASET_BUCKET", "").strip().removeprefix("s3://").rstrip("/")
-    return DatasetFolder(S3Storage(bucket) if bucket else DiskStorage(home))
+    return DatasetFolder(S3Storage(bucket), shared_lock) if bucket else DatasetFolder(DiskStorage(home))

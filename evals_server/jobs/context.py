@@ -20,6 +20,7 @@ from evals_server.store.connect import open_database
 from evals_server.store.database import Database
 from evals_server.store.events import Feeds
 from evals_server.store.judge_cache import StoredJudgeCache
+from evals_server.store.leases import in_turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ class Services:
         self.db = db
         self.app_dir = app_dir
         self.pool = Pool()
-        self.folder = open_folder(home)
+        self.folder = open_folder(home, shared_lock=lambda: in_turn(db, "datasets"))
         self.cache = StoredJudgeCache(db)
         self.reporters = configured_reporters(config)
         self.feeds = Feeds()

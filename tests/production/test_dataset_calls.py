@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from evals_server.core.caller import Caller
@@ -68,3 +70,27 @@ async def test_a_limited_token_reads_and_adds_only_its_own_rows(svc):
             await append(svc, name, [row], SHOP)
     with pytest.raises(PermissionDenied):
         await call(svc, "Runs.ReadDataset", SHOP, name="golden.jsonl")
+
+
+@pytest.mark.slow
+async def test_replicas_lose_no_row_on_a_store_that_ignores_conditional_writes(
+    services, s3_bucket, monkeypatch
+):
+    monkeypatch.setenv("DATASET_BUCKET", s3_bucket)
+    replicas = [await services(quiz_suite("http://127.0.0.1:9")) for _ in range(2)]
+
+    def drop_conditions(params, **_):
+        for name in ("IfMatch", "IfNoneMatch"):
+            params.pop(name, None)
+
+    for svc in replicas:
+        svc.folder._storage._bucket._client.meta.events.register("provide-client-params.s3", drop_conditions)
+
+    await asyncio.gather(
+        *(
+            call(replicas[n % 2], "Runs.AppendDataset", name="a.jsonl", rows=[{"input": f"q{n}"}])
+            for n in range(10)
+        )
+    )
+
+    assert len((await call(replicas[0], "Runs.ReadDataset", name="a.jsonl")).rows) == 10
