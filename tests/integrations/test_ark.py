@@ -158,6 +158,7 @@ async def test_bad_input_is_refused_and_nothing_is_graded(platform):
         (DIRECT | {"config": {"input": "Hi", "output": " "}}, 422, "config.output"),
         (DIRECT | {"parameters": {"min-score": "70"}}, 422, "parameters.min-score"),
         (DIRECT | {"parameters": {"min-score": "nan"}}, 422, "parameters.min-score"),
+        (DIRECT | {"parameters": {"minScore": "0.95"}}, 422, "'minScore' is not a parameter"),
         (DIRECT | {"parameters": {"temperature": "hot"}}, 422, "parameters.temperature"),
         (DIRECT | {"parameters": {"max-tokens": "0"}}, 422, "parameters.max-tokens"),
         (DIRECT | {"parameters": {"golden-examples": "[{"}}, 422, "is not JSON"),

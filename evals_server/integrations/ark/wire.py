@@ -7,10 +7,11 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from math import fsum
 from typing import Any
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, ModelUsage, RowResult
 from evals_server.core import limits
@@ -24,6 +25,7 @@ from evals_server.scorers.rubric import CRITERIA, DEFAULT_SCOPE
 Reply = dict[str, Any]
 
 SCORER = "criteria"
+_DECISIVE = ("min-score", "min_score", "scope", "golden-examples")
 _KEY_CHARS = 63
 _GROUPS_LISTED = 100
 """The most categories, and difficulties, in a reply. An object's annotations must fit in 256 KiB."""
@@ -46,6 +48,15 @@ class Parameters(Body):
     examples: list[dict[str, Any]] = _named([], "golden-examples", max_length=limits.SCORE_ROWS)
     provider: Text = "ark"
     query: Text = _named("", "queryRef")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_misspelt_name(cls, given: Any) -> Any:
+        """Ark passes on parameters of its own, but a misspelt minimum would let a bad answer pass."""
+        for name in given if isinstance(given, dict) else ():
+            if name not in _DECISIVE and (meant := get_close_matches(name[:80].lower(), _DECISIVE, 1, 0.8)):
+                raise ValueError(f"{name!r:.80} is not a parameter. Did you mean {meant[0]!r}?")
+        return given
 
     @field_validator("examples", mode="before")
     @classmethod
