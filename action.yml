@@ -76,11 +76,13 @@ runs:
       shell: bash
       env:
         SCOPE: ${{ inputs.suites }} ${{ inputs.suite }}
+        PRIVATE: ${{ github.event.repository.private }}
       run: |
         version=$(evals --version)
         echo "reports=$(mktemp -d "$RUNNER_TEMP/evals-XXXXXX")" >>"$GITHUB_OUTPUT"
         # A database that is already there needs no cache, and may hold more than gates.
-        if [[ -z ${EVALS_DATABASE_URL:-} && ! -e ${EVALS_HOME:-.evals}/evals.db ]]; then
+        # In a public repository, anyone could read it from a pull request.
+        if [[ $PRIVATE != false && -z ${EVALS_DATABASE_URL:-} && ! -e ${EVALS_HOME:-.evals}/evals.db ]]; then
           # With the week in its name, the cache starts afresh before it grows large.
           echo "cache=evals-$(date -u +%G-%V)-$(git hash-object --stdin <<<"$version $SCOPE")-" >>"$GITHUB_OUTPUT"
         fi

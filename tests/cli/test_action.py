@@ -144,3 +144,10 @@ def test_it_installs_itself(runner, threaded_http_app):
     result = runner.run({"candidate": candidate}, PULL_REQUEST, {"PATH": os.defpath})
 
     assert (result.code, result.outputs["verdict"]) == (0, "pass"), result.log
+
+
+@slow
+def test_a_public_repository_has_no_cache(job, runner):
+    result = job(github=PULL_REQUEST | {"event.repository.private": "false"})
+
+    assert (result.code, runner.cache) == (0, {}), result.log
