@@ -25,7 +25,9 @@ async def test_a_commit_regresses_is_overridden_and_is_fixed(served_github, serv
     quiz = await serve_quiz(
         serve, http_app, 20, wrong=range(12), hold_from=4, options={"durable": True}, mode="block"
     )
-    platform = rpc_client(quiz.server, await token_for(quiz.server, "platform", instances=["shop"]))
+    platform = rpc_client(
+        quiz.server, await token_for(quiz.server, "platform", instances=["shop"], repositories=["acme/shop"])
+    )
     on_call = rpc_client(quiz.server, await token_for(quiz.server, "override", name="on-call"))
 
     def deployed(url):

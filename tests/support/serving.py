@@ -34,8 +34,10 @@ async def serve_quiz(serve, http_app, rows=10, *, wrong=(), hold_from=None, opti
     return Quiz(server, main, main_url, candidate, url)
 
 
-async def token_for(server, *scopes, instances=(), name=None):
-    return await create_token(server.services.db, name or f"t{secrets.token_hex(4)}", scopes, instances)
+async def token_for(server, *scopes, instances=(), repositories=(), name=None):
+    return await create_token(
+        server.services.db, name or f"t{secrets.token_hex(4)}", scopes, instances, repositories
+    )
 
 
 def http_request(http, rule, fields):
