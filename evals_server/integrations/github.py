@@ -1,9 +1,11 @@
 """A client for GitHub's REST API, which reads files at a commit and sets commit statuses."""
 
 import asyncio
+import json
 import re
 import time
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 from urllib.parse import quote
 
@@ -83,6 +85,22 @@ class GitHub(Rest):
         reply = await self.attempt("GET", f"{self._root}/commits/{sha}/status", params={"per_page": 100})
         statuses = self.parse(reply).get("statuses") or []
         return next((status for status in statuses if status["context"].lower() == context), {})
+
+    async def status_history(self, sha: str, context: str) -> list[dict[str, Any]]:
+        """Return every status that was set for this context, the oldest first."""
+        found: list[dict[str, Any]] = []
+        for page in count(1):
+            path, query = f"{self._root}/commits/{sha}/statuses", {"per_page": 100, "page": page}
+            try:
+                statuses = json.loads((await self.attempt("GET", path, params=query)).body)
+            except Refused as refusal:
+                if refusal.reply.status not in (404, 422):
+                    raise
+                break
+            found += [status for status in statuses if status["context"].lower() == context]
+            if len(statuses) < 100:
+                break
+        return found[::-1]
 
     async def post_status(self, sha: str, status: Mapping[str, str]) -> None:
         """Post a status without retrying, since GitHub keeps at most 1,000 for a commit and context."""

@@ -96,9 +96,7 @@ async def _deliver(svc: Services, job: jobs.Job) -> None:
             report = reports[reporter.name] = await send(svc, reporter, ReportContent(subject, rows, link))
             link = report.url or link
     if has_ended(subject):
-        del subject.reports[:]
-        subject.reports.extend(reports.values())
-        await jobs.save_reports(svc.db, job)
+        await jobs.save_reports(svc.db, job, list(reports.values()))
 
 
 async def _send_for_the_commit(svc: Services, reporter: Reporter, content: ReportContent) -> Report:
@@ -113,7 +111,7 @@ async def _send_for_the_commit(svc: Services, reporter: Reporter, content: Repor
             shown = standing_of_commit(shown, gates)
         if shown.id != gate.id:
             content = replace(content, subject=shown, link=mlflow_link(shown) or page_of(svc, shown))
-        return await _send(svc, reporter, content)
+        return await _send(svc, reporter, replace(content, weighed=frozenset(each.id for each in gates)))
 
 
 def _latest_attempt(gate: Evaluation, gates: Sequence[Evaluation]) -> Evaluation:

@@ -19,6 +19,8 @@ class ReportContent:
     """Yields the stored rows of the run with this id."""
     link: str
     """Where a person can see the job: in an earlier reporter's service, or on our page. It may be empty."""
+    weighed: frozenset[str] = frozenset()
+    """The ids of the commit's gates in this database, from which `subject` was chosen."""
 
 
 class Reporter(Protocol):

@@ -6,12 +6,12 @@ that was replaced, or whose job was cancelled, can write nothing more.
 
 import json
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from evals_api.v1.events_pb2 import Event
-from evals_api.v1.results_pb2 import STATE_QUEUED, STATE_RUNNING, Evaluation, Run
+from evals_api.v1.results_pb2 import STATE_QUEUED, STATE_RUNNING, Evaluation, Report, Run
 from evals_server.core.errors import Exhausted
 from evals_server.core.names import build_key, canonical
 from evals_server.core.wire import Subject, has_ended, runs_of, snapshot_of
@@ -197,10 +197,20 @@ async def end(
     return await db.write(finish, patience=5 if attempt is None else 60)
 
 
-async def save_reports(db: Database, job: Job) -> None:
-    """Stores the subject of an ended job, to which its reports were added."""
-    sql = "UPDATE jobs SET unreported = 0, snapshot = ? WHERE seq = ?"
-    await db.write(lambda tx: tx.execute(sql, job.subject.SerializeToString(), job.seq))
+async def save_reports(db: Database, job: Job, reports: Sequence[Report]) -> None:
+    """Replaces an ended job's reports, unless another replica has done so since `job` was read."""
+
+    def write(tx: Tx) -> None:
+        # This also locks the row until the transaction ends.
+        if not tx.execute("UPDATE jobs SET unreported = 0 WHERE seq = ?", job.seq):
+            return
+        stored = parse_subject(*tx.all("SELECT kind, snapshot FROM jobs WHERE seq = ?", job.seq)[0])
+        if stored.reports == job.subject.reports:
+            del stored.reports[:]
+            stored.reports.extend(reports)
+            tx.execute("UPDATE jobs SET snapshot = ? WHERE seq = ?", stored.SerializeToString(), job.seq)
+
+    await db.write(write)
 
 
 async def keep_alive(db: Database, held: Collection[Job]) -> set[tuple[str, int]]:

@@ -2,11 +2,15 @@
 
 import asyncio
 import json
+import tempfile
 
 import pytest
 
+from evals_api.v1.results_pb2 import Report
 from evals_server.integrations.github import GitHub
+from evals_server.jobs.context import open_services
 from evals_server.jobs.reporting import report_again, reports_of
+from evals_server.store import jobs
 from tests.support.gates import QuizApp, call, finished, gate, quiz_suite
 
 
@@ -110,3 +114,32 @@ async def test_two_gates_that_end_together_do_not_leave_the_commit_pending(commi
         await reports_of(commit.svc, (await finished(commit.svc, each)).id)
 
     assert commit.status["state"] == "success"
+
+
+@pytest.mark.slow
+async def test_jobs_with_separate_databases_do_not_hide_each_others_failures(commit, monkeypatch, tmp_path):
+    async def ci_job(suite, app):
+        monkeypatch.setenv("EVALS_HOME", tempfile.mkdtemp(dir=tmp_path))
+        async with open_services(commit.svc.config) as svc:
+            commit.svc, app.hold_from = svc, 0
+            started = await commit.gate(app, suite=suite, wait=False)
+            app.release.set()
+            await finished(svc, started)
+            await reports_of(svc, started.id)
+        return commit.status["state"]
+
+    steps = [("quiz", range(4)), ("easy", range(4)), ("easy", ()), ("quiz", ())]
+
+    states = [await ci_job(suite, QuizApp(wrong)) for suite, wrong in steps]
+
+    assert states == ["failure", "failure", "failure", "success"]
+
+
+async def test_a_paused_replica_cannot_overwrite_newer_reports(either_database, commit):
+    result = await commit.gate(QuizApp())
+    stale = await jobs.get(commit.svc.db, result.id)
+    del stale.subject.reports[:]
+
+    await jobs.save_reports(commit.svc.db, stale, [Report(reporter="github", error="It timed out.")])
+
+    assert [report.delivered for report in await reports_of(commit.svc, result.id)] == [True]

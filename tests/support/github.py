@@ -85,6 +85,10 @@ class FakeGitHub:
         return self.branches.get((repository, ref)) or (found[0] if len(found) == 1 else None)
 
     def _commit(self, request, repository, rest):
+        if rest.endswith("/statuses"):
+            size, page = int(request.query.get("per_page", 30)), int(request.query.get("page", 1))
+            newest_first = self.statuses[rest.removesuffix("/statuses")][::-1]
+            return web.json_response(newest_first[(page - 1) * size : page * size])
         ref = rest.removesuffix("/status")
         if (sha := self._resolve(repository, ref)) is None:
             return (
