@@ -2,32 +2,34 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from evals_server.core.errors import EvalsError, InvalidInput
+from evals_server.api.listening import number_setting
+from evals_server.core.errors import EvalsError
 from evals_server.core.logs import about_job
 from evals_server.jobs import retention
 from evals_server.jobs.context import Queue, Services
 from evals_server.jobs.queue import Queues, Worker, open_queues
 from evals_server.jobs.reporting import announce
 from evals_server.jobs.worker import execute, give_up
-from evals_server.production import online
+from evals_server.production import online, received
 from evals_server.store import jobs
+from evals_server.store.online import TEXT_DAYS, remove_texts
 
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 2.0
+_TRACE_POLL_SECONDS = 0.5
 _HOUSEKEEPING_SECONDS = 3600.0
 
 
 @asynccontextmanager
 async def run_workers(svc: Services) -> AsyncIterator[None]:
-    capacity = _number("EVALS_MAX_QUEUED", 1000)
-    retention_days = _number("EVALS_RETENTION_DAYS", 0, lowest=0)
+    capacity = number_setting("EVALS_MAX_QUEUED", 1000)
+    retention_days = number_setting("EVALS_RETENTION_DAYS", 0, lowest=0)
     await online.check_online(svc)
 
     async def keep_house(_: str) -> None:
@@ -35,7 +37,7 @@ async def run_workers(svc: Services) -> AsyncIterator[None]:
             await retention.prune(svc, retention_days)
 
     workers = {
-        "jobs": Worker(partial(_logged, partial(execute, svc)), _number("EVALS_MAX_RUNNING", 16)),
+        "jobs": Worker(partial(_logged, partial(execute, svc)), number_setting("EVALS_MAX_RUNNING", 16)),
         "online": Worker(partial(_logged, partial(online.scan, svc)), 8),
         "housekeeping": Worker(partial(_logged, keep_house), 1),
     }
@@ -45,11 +47,14 @@ async def run_workers(svc: Services) -> AsyncIterator[None]:
         loops = [
             _every(_SWEEP_SECONDS, partial(_sweep, svc, queues)),
             _every(_HOUSEKEEPING_SECONDS, queues.tidy),
+            _every(_HOUSEKEEPING_SECONDS, lambda: remove_texts(svc.db, time.time() - TEXT_DAYS * 86400)),
             *(
                 _on_schedule(queues, "online", suite.name, when.interval)
                 for suite, when in svc.config.online()
             ),
         ]
+        if svc.config.online("otlp"):
+            loops.append(_every(_TRACE_POLL_SECONDS, partial(received.score_due, svc)))
         if retention_days:
             loops.append(_on_schedule(queues, "housekeeping", str(retention_days), _HOUSEKEEPING_SECONDS))
         tasks = [asyncio.create_task(loop) for loop in loops]
@@ -115,12 +120,3 @@ async def _logged(work: Callable[..., Awaitable[None]], *arguments: str) -> None
         log.warning("%s", error)
     except Exception:
         log.exception("Background work broke, and will be tried again")
-
-
-def _number(name: str, default: int, *, lowest: int = 1) -> int:
-    text = os.environ.get(name, "").strip() or str(default)
-    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) >= lowest):
-        raise InvalidInput(
-            f"{name} is {text!r}. Set it to a whole number from {lowest} to 999999, or unset it."
-        )
-    return int(text)

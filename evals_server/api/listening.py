@@ -1,5 +1,6 @@
 """Ports and certificates, with a clear refusal when either is wrong."""
 
+import os
 import socket
 import ssl
 from contextlib import suppress
@@ -74,3 +75,13 @@ def join(host: str, port: int) -> str:
 def reachable(host: str, port: int) -> str:
     """The address at which this machine reaches a listener."""
     return join(_LOOPBACK_OF.get(host, host), port)
+
+
+def number_setting(name: str, default: int, *, lowest: int = 1) -> int:
+    """Read a whole number from the environment."""
+    text = os.environ.get(name, "").strip() or str(default)
+    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) >= lowest):
+        raise InvalidInput(
+            f"{name} is {text!r}. Set it to a whole number from {lowest} to 999999, or unset it."
+        )
+    return int(text)

@@ -1,5 +1,6 @@
 """What Prometheus reads at /metrics."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from prometheus_client.registry import Collector
 from evals_server import __version__
 from evals_server.core.errors import Unavailable
 from evals_server.jobs.context import Services
+from evals_server.store import online as store
+from evals_server.store.database import Where
 from evals_server.store.jobs import count_active
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -53,19 +56,47 @@ class Metrics:
         jobs = GaugeMetricFamily(
             "evals_jobs", "Unfinished gates and runs, on all replicas.", labels=["state"]
         )
+        online: list[Metric] = []
         if ready:
             with suppress(Unavailable):
                 for state, number in (await count_active(self._svc.db)).items():
                     jobs.add_metric([state], number)
+                online = await self._online_gauges()
         families = [
             InfoMetricFamily("evals_build", "The release.", {"version": __version__}),
             GaugeMetricFamily("evals_ready", "1 while the database answers.", int(ready)),
             GaugeMetricFamily("evals_watchers", "Open streams and waiting calls.", self._svc.feeds.watchers),
             jobs,
+            *online,
             *self._work_counters(),
             *self._registry.collect(),
         ]
         return generate_latest(_Snapshot(families))
+
+    async def _online_gauges(self) -> list[Metric]:
+        """Sum up the last hour's online scores, from the database, so that every replica agrees."""
+        svc, labels = self._svc, ["suite", "metric"]
+        if not (svc.config.online("mlflow") or svc.config.online("otlp")):
+            return []
+        means = GaugeMetricFamily(
+            "evals_online_score", "The mean over the last hour's traces.", labels=labels
+        )
+        counts = GaugeMetricFamily(
+            "evals_online_scores", "Those traces, by outcome.", labels=[*labels, "kind"]
+        )
+        last_hour = Where().add("minute >= ?", int(time.time() // 60) - 60)
+        for total in await store.totals(svc.db, last_hour, step=None):
+            if total.scored:
+                means.add_metric([total.suite, total.metric], total.total / total.scored)
+            kinds = {"scored": total.scored, "errored": total.errored, "outside_limits": total.outside}
+            for kind, number in kinds.items():
+                counts.add_metric([total.suite, total.metric, kind], number)
+        waiting = await store.backlog(svc.db)
+        return [
+            means,
+            counts,
+            GaugeMetricFamily("evals_online_backlog", "Traces that wait to be scored.", waiting),
+        ]
 
     def _work_counters(self) -> Iterator[Metric]:
         families: dict[str, CounterMetricFamily] = {}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from starlette.routing import BaseRoute
 
-from evals_server.api import pages, probes, transcoder
+from evals_server.api import otlp, pages, probes, transcoder
 from evals_server.api.calls import Calls
 from evals_server.api.grpc_server import serving_grpc
 from evals_server.api.http_server import http_app, serving_http
@@ -21,7 +21,7 @@ from evals_server.integrations.recif import router as recif
 from evals_server.jobs.context import Services, open_services
 from evals_server.store.tokens import load_root_token
 
-INTEGRATIONS = (rollouts, recif)
+INTEGRATIONS = (rollouts, recif, otlp)
 """Modules whose `routes(svc, authenticate)` are served on the HTTP port."""
 
 # After `grace`, open calls are told to ask again. One whose peer does not read is cut this much later.

@@ -159,7 +159,7 @@ def judge_gap(scorer: Scorer, judge: JudgeSettings | None) -> str:
     if scorer.needs_judge and judge is None:
         return f"{scorer.name!r} needs a judge. Add `judge:` to the suite file, or set JUDGE_URL."
     if scorer.needs_embeddings and judge is not None and not judge.embedding_model:
-        return f"{scorer.name!r} needs embeddings. Set `judge.embedding_model` in the suite file."
+        return f"{scorer.name!r} needs embeddings. Set `judge.embedding_model`, or JUDGE_EMBEDDING_MODEL."
     return ""
 
 

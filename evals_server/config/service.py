@@ -12,13 +12,14 @@ from evals_server.core.settings import Settings
 from evals_server.http.addresses import check_url
 
 Mode = Literal["off", "warn", "block"]
+TraceSource = Literal["mlflow", "otlp"]
 
 ENVIRONMENT = {
-    "judge": ("type", "url", "model"),
+    "judge": ("type", "url", "model", "embedding_model"),
     "gate": ("mode", "instances", "allowed_hosts", "repositories"),
     "seagit": ("url", "api_key"),
     "github": ("token", "api_url", "status"),
-    "online": ("mode", "experiment", "interval", "sample"),
+    "online": ("mode", "source", "experiment", "interval", "sample"),
 }
 """`gate.mode` is also GATE_MODE, and so on."""
 
@@ -133,8 +134,14 @@ class OnlineSettings(Settings):
         default="score",
         description="`review` gathers answers that were rated down; `score` also scores traces.",
     )
+    source: TraceSource = Field(
+        default="mlflow", description="`mlflow` reads an experiment; `otlp` takes the traces that apps send."
+    )
     experiment: str = Field(default="", description="The MLflow experiment that holds the app's traces.")
-    interval: float = Field(default=60, gt=0, description="Seconds between passes.")
+    interval: float = Field(default=60, gt=0, description="Seconds between passes over MLflow.")
+    settle: float = Field(
+        default=10, ge=0, le=3600, description="Seconds without a new span before an OTLP trace is scored."
+    )
     sample: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = Field(
         default=1.0, description='The share of traces to score: 0 to 1, or as "10%".'
     )
@@ -144,7 +151,13 @@ class OnlineSettings(Settings):
     )
 
     @model_validator(mode="after")
-    def _has_an_experiment(self) -> Self:
-        if self.mode != "off" and not self.experiment:
-            raise ValueError("name the MLflow experiment in `experiment`, or in ONLINE_EXPERIMENT")
+    def _suits_its_source(self) -> Self:
+        others = {"experiment", "interval"} if self.source == "otlp" else {"settle"}
+        if unused := sorted(others & self.model_fields_set):
+            raise ValueError(f"`{unused[0]}` has no effect with the source {self.source}. Remove it")
+        if self.mode != "off" and self.source == "mlflow" and not self.experiment:
+            raise ValueError(
+                "name the MLflow experiment in `experiment`, or in ONLINE_EXPERIMENT. "
+                "For an app that sends its traces here, write `source: otlp`"
+            )
         return self

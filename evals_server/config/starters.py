@@ -95,6 +95,9 @@ def smoke_suite(environ: Mapping[str, str], *, judged: bool) -> dict[str, object
         if judged:
             scorers.append("ragas.faithfulness")
             thresholds["ragas.faithfulness"] = {"min": 0.7, "tolerance": 0.05}
+            if environ.get("JUDGE_EMBEDDING_MODEL", "").strip():
+                scorers.append("ragas.answer_relevancy")
+                thresholds["ragas.answer_relevancy"] = {"tolerance": 0.1}
     return {"name": _NAMES[kind], "target": target, "scorers": scorers, "thresholds": thresholds}
 
 

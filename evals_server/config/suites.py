@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 
 from evals_server.config.service import GateSettings as GateSettings
 from evals_server.config.service import GitHubSettings as GitHubSettings
-from evals_server.config.service import Mode, Names
+from evals_server.config.service import Mode, Names, TraceSource
 from evals_server.config.service import OnlineSettings as OnlineSettings
 from evals_server.config.service import SeagitSettings as SeagitSettings
 from evals_server.core import limits
@@ -131,8 +131,12 @@ class Config:
         its_own = not suite.instances or matches(instance, suite.instances)
         return suite.mode if suite.mode and its_own else self.gate.mode
 
-    def online(self) -> list[tuple[Suite, OnlineSettings]]:
-        return [(suite, suite.online) for suite in self.suites if suite.online and suite.online.mode != "off"]
+    def online(self, source: TraceSource = "mlflow") -> list[tuple[Suite, OnlineSettings]]:
+        """List the suites that watch traces from this source, with their settings."""
+        watching = [(suite, suite.online) for suite in self.suites if suite.online]
+        return [
+            (suite, online) for suite, online in watching if online.mode != "off" and online.source == source
+        ]
 
 
 def own_instances(caller: Caller, suite: Suite) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from evals_server.core.errors import PermissionDenied
 
-Scope = Literal["read", "run", "gate", "platform", "review", "feedback", "override"]
+Scope = Literal["read", "run", "gate", "platform", "review", "feedback", "traces", "override"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 

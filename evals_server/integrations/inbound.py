@@ -56,12 +56,12 @@ def token_of(request: Request) -> str:
 
 async def read_json(request: Request, limit: int = limits.REQUEST_BYTES) -> dict[str, Any]:
     """Read the body as a JSON object, whatever its Content-Type. An empty body is an empty object."""
-    body = await _read_body(request, limit)
+    body = await read_body(request, limit)
     return await _off_loop_if(len(body) > 64 * limits.KB, lambda: _parse_object(body))
 
 
 async def read_message(request: Request, kind: type[M]) -> M:
-    body = await _read_body(request, limits.REQUEST_BYTES)
+    body = await read_body(request, limits.REQUEST_BYTES)
     return await _off_loop_if(len(body) > 64 * limits.KB, lambda: fill(kind(), _parse_object(body)))
 
 
@@ -79,7 +79,7 @@ async def _off_loop_if(slow: bool, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if slow else work()
 
 
-async def _read_body(request: Request, limit: int) -> bytearray:
+async def read_body(request: Request, limit: int) -> bytearray:
     too_large = TooLarge(f"The request is over the limit of {limit:,} bytes. Send less at a time.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

@@ -6,7 +6,7 @@ from functools import partial
 from evals_server.jobs.context import Services
 from evals_server.jobs.reporting import reports_of
 from evals_server.jobs.worker import give_up
-from evals_server.store import retention, review
+from evals_server.store import online, retention, review
 
 
 async def prune(svc: Services, days: int) -> None:
@@ -19,6 +19,7 @@ async def prune(svc: Services, days: int) -> None:
             after = await svc.db.write(partial(remove, before=before, after=after))
     await svc.db.write(partial(retention.remove_leftovers, before=before))
     await svc.db.write(partial(review.prune, before=before))
+    await online.prune(svc.db, before)
 
 
 async def forget_personal(svc: Services) -> int:
@@ -28,5 +29,6 @@ async def forget_personal(svc: Services) -> int:
         await give_up(svc, job_id, "It was stopped, to remove the production questions that it asked.")
         await reports_of(svc, job_id)
     removed = await svc.db.write(partial(retention.remove_personal, now=time.time()))
+    await online.forget_personal(svc.db)
     await svc.db.compact()
     return removed

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,11 @@ from evals_api.v1.rows_pb2 import ChatMessage
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller, matches
 from evals_server.core.errors import EvalsError, InvalidInput, NotFound, PermissionDenied
-from evals_server.core.limits import NAME_CHARS
+from evals_server.core.limits import MB, NAME_CHARS
 from evals_server.core.names import check_name, new_id
 from evals_server.core.secrets import redact_keys
 from evals_server.core.text import fingerprint, shorten
 from evals_server.integrations.mlflow.client import Mlflow, tracking_uri
-from evals_server.integrations.mlflow.spans import QUESTION_CHARS, Exchange
 from evals_server.integrations.mlflow.traces import (
     SOURCE_PREFIX,
     Feedback,
@@ -28,20 +27,24 @@ from evals_server.integrations.mlflow.traces import (
     read_trace,
     write_feedback,
 )
+from evals_server.integrations.spans import QUESTION_CHARS, Exchange, TraceInfo, UnreadableTrace
 from evals_server.jobs.context import Services
-from evals_server.store import review
+from evals_server.store import online, review
 
 log = logging.getLogger(__name__)
 
 ARRIVAL_SECONDS = 8.0
-"""MLflow's client sends traces in batches, up to 5 s apart, so a quick rating can come before its trace."""
+"""Tracing libraries send traces in batches, up to 5 s apart, so a quick rating can come before its trace."""
 
 _COMMENT_CHARS = 10_000
 _ANSWER_CHARS = 100_000
 _PASSAGES = 50
 _PASSAGE_CHARS = 2_000
 _COPY_SECONDS = 2.0
+_EXPORT_SECONDS = 6.0
+"""A trace whose root has not come this long after its other spans is read as it is."""
 _MLFLOW_ID = "tr-"
+_OTLP_ID = re.compile(r"[0-9a-fA-F]{32}")
 
 SCALE_NAMES = {
     pb.FEEDBACK_SCALE_UNIT: "unit",
@@ -148,16 +151,64 @@ async def record_rating(
 
 async def look_up(svc: Services, caller: Caller, trace_id: str, instance: str) -> TracedAnswer:
     """Read a trace's question, answer and passages, if the caller may see them."""
+    if _is_otlp(svc, trace_id):
+        return await _look_up_received(svc, caller, trace_id.lower(), instance)
     if not tracking_uri():
         raise InvalidInput(
-            "input is required, since there is no MLflow to read the question from. "
-            "Send input and answer, or set MLFLOW_TRACKING_URI on the service."
+            "input is required, since there is no MLflow to read the question from. Send input and answer, "
+            "set MLFLOW_TRACKING_URI on the service, or give the id of a trace that it took over OTLP."
         )
     async with Mlflow() as mlflow:
         trace = await get_trace(mlflow, trace_id)
         watcher, owner = await _owner(svc, caller, mlflow, trace)
         instance = owner or instance
         return TracedAnswer(await read_trace(mlflow, trace), suite_of(svc, instance, watcher), instance)
+
+
+async def _look_up_received(svc: Services, caller: Caller, trace_id: str, instance: str) -> TracedAnswer:
+    # Another app's trace is treated as absent, since its id may have been chosen to match.
+    found = [t for t in await online.find(svc.db, trace_id) if not t.sender or caller.may_touch(t.sender)]
+    if not found:
+        raise NotFound(f"No trace {trace_id!r} has arrived. An app may take a few seconds to send one.")
+    trace = min(found, key=lambda trace: (trace.sender != instance, not trace.has_root))
+    if not trace.has_root and time.time() - trace.received_at < _EXPORT_SECONDS:
+        raise TraceUnderWay(f"Trace {trace_id!r} has not fully arrived. Try again shortly.")
+    spans = (await online.spans_of(svc.db, [trace]))[trace.key]
+    info, exchange, owner = await asyncio.to_thread(read_received, trace, spans)
+    watcher = otlp_watcher(svc, owner, info.tags)
+    owner = (watcher and watcher.online and watcher.online.instance) or owner
+    _require_owner(caller, owner)
+    return TracedAnswer(exchange, suite_of(svc, owner or instance, watcher), owner or instance)
+
+
+def read_received(trace: online.ReceivedTrace, spans: Sequence[bytes]) -> tuple[TraceInfo, Exchange, str]:
+    """Read a trace that came over OTLP, with its instance. Raises UnreadableTrace."""
+    from evals_server.integrations import otlp
+
+    if trace.size > online.TRACE_BYTES:
+        raise UnreadableTrace(f"The trace is over the limit of {online.TRACE_BYTES // MB} MB.")
+    info, exchange = otlp.read_trace(trace.id, spans)
+    # Only a token for all instances leaves the sender empty, so only its spans can name their own.
+    return info, exchange, trace.sender or stated_instance(info.tags)
+
+
+def otlp_watcher(svc: Services, instance: str, tags: Mapping[str, str]) -> Suite | None:
+    """Choose the suite that scores a trace from OTLP. One that names the instance comes before the others."""
+    fitting = []
+    for suite, settings in svc.config.online("otlp"):
+        named = (settings.instance,) if settings.instance else suite.instances
+        if settings.selector.matches(tags) and not (instance and named and not matches(instance, named)):
+            fitting.append((bool(named) != bool(instance), suite))
+    return min(fitting, key=lambda pair: pair[0])[1] if fitting else None
+
+
+def has_traces(svc: Services, trace_id: str) -> bool:
+    """Tell whether there is anywhere to look for the trace with this id."""
+    return bool(tracking_uri()) or _is_otlp(svc, trace_id)
+
+
+def _is_otlp(svc: Services, trace_id: str) -> bool:
+    return bool(_OTLP_ID.fullmatch(trace_id) and svc.config.online("otlp"))
 
 
 def suite_of(svc: Services, instance: str, watcher: Suite | None) -> Suite:
@@ -170,8 +221,12 @@ def suite_of(svc: Services, instance: str, watcher: Suite | None) -> Suite:
 
 def instance_of(trace: Trace, configured: str = "") -> str:
     """Name the trace's app. The suite's setting comes first, so an app cannot pose as another."""
-    tagged = trace.tags.get("sg.instance") or trace.tags.get("instance", "")
-    return configured or "".join(filter(str.isprintable, tagged[:NAME_CHARS]))
+    return configured or stated_instance(trace.tags)
+
+
+def stated_instance(tags: Mapping[str, str]) -> str:
+    tagged = tags.get("sg.instance") or tags.get("instance", "")
+    return "".join(filter(str.isprintable, tagged[:NAME_CHARS]))
 
 
 def new_item(trace_id: str, suite: str, instance: str, exchange: Exchange, comment: str) -> pb.ReviewItem:
@@ -203,12 +258,13 @@ def _check(caller: Caller, request: pb.SubmitFeedbackRequest) -> None:
 
 async def look_up_once_sent(svc: Services, caller: Caller, request: pb.SubmitFeedbackRequest) -> TracedAnswer:
     """Read the rated trace, waiting a few seconds for it to arrive."""
+    may_yet_come = request.trace_id.startswith(_MLFLOW_ID) or _is_otlp(svc, request.trace_id)
     deadline = time.monotonic() + ARRIVAL_SECONDS
     while True:
         try:
             return await look_up(svc, caller, request.trace_id, request.instance)
         except (NotFound, TraceUnderWay):
-            if time.monotonic() > deadline or not request.trace_id.startswith(_MLFLOW_ID):
+            if time.monotonic() > deadline or not may_yet_come:
                 raise
         await asyncio.sleep(0.5)
 
@@ -227,17 +283,21 @@ def _is_another_answer(caller: Caller, stored: pb.ReviewItem, item: pb.ReviewIte
 async def _owner(svc: Services, caller: Caller, mlflow: Mlflow, trace: Trace) -> tuple[Suite | None, str]:
     """Find the suite that watches the trace, if any, and its instance. Refuse a caller without access."""
     watcher, instance = None, instance_of(trace)
-    for suite, online in svc.config.online():
-        chosen = online.selector.matches(trace.tags)
-        if chosen and await mlflow.find_experiment(online.experiment) == trace.experiment_id:
-            watcher, instance = suite, instance_of(trace, online.instance)
+    for suite, settings in svc.config.online():
+        chosen = settings.selector.matches(trace.tags)
+        if chosen and await mlflow.find_experiment(settings.experiment) == trace.experiment_id:
+            watcher, instance = suite, instance_of(trace, settings.instance)
             break
+    _require_owner(caller, instance)
+    return watcher, instance
+
+
+def _require_owner(caller: Caller, instance: str) -> None:
     if not caller.may_touch(instance):
         raise PermissionDenied(
             f"Token {caller.name!r} is limited to some instances, and the trace is not marked as theirs. "
             "Tag traces with `instance`, or send input and answer."
         )
-    return watcher, instance
 
 
 async def _copy_to_trace(

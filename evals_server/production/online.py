@@ -8,19 +8,19 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, RowResult
+from evals_api.v1.review_pb2 import ScoredTrace
+from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, RowResult, Score
 from evals_server.config.suites import OnlineSettings, Suite
 from evals_server.core.errors import EvalsError, FailedPrecondition, Unavailable
 from evals_server.core.rows import Answer, Row
-from evals_server.core.text import fingerprint
+from evals_server.core.text import fingerprint, shorten
 from evals_server.datasets.folder import FROM_TRACES
 from evals_server.integrations.mlflow.client import Mlflow
-from evals_server.integrations.mlflow.spans import Exchange, UnreadableTrace
 from evals_server.integrations.mlflow.traces import (
     BATCH,
     PAGE_SIZE,
@@ -30,6 +30,7 @@ from evals_server.integrations.mlflow.traces import (
     pages,
     write_feedback,
 )
+from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace
 from evals_server.jobs.context import Services
 from evals_server.jobs.scoring import open_panel
 from evals_server.production.feedback import complaint, instance_of, new_item, suite_of
@@ -37,6 +38,7 @@ from evals_server.production.review import production_tags
 from evals_server.scorers.panel import Panel
 from evals_server.store import review, traces
 from evals_server.store.leases import hold
+from evals_server.store.online import Key, save_scores
 from evals_server.verdict.thresholds import Threshold, resolve
 
 log = logging.getLogger(__name__)
@@ -61,6 +63,7 @@ _PATIENCE = 30.0
 Pages = Callable[..., AsyncGenerator[list[Trace], None]]
 
 _ROUNDING = 1e-9
+_SHOWN_CHARS = 2_000
 
 
 def is_sampled(trace_id: str, share: float) -> bool:
@@ -73,7 +76,7 @@ def open_online_panel(svc: Services, suite: Suite) -> AbstractAsyncContextManage
     return open_panel(svc, scorers, profile=suite.profile, background=True, always_latency=True)
 
 
-async def score_exchange(panel: Panel, trace: Trace, exchange: Exchange) -> RowResult:
+async def score_exchange(panel: Panel, trace: TraceInfo, exchange: Exchange) -> RowResult:
     row = Row(trace.id, exchange.question, tags=trace.tags, messages=exchange.messages, personal=True)
     if exchange.failed:
         answer = Answer(error="the trace ended in an error")
@@ -101,15 +104,58 @@ def feedback_of(result: RowResult, suite: Suite, panel: Panel, *, with_errors: b
     ]
 
 
-def breaks_a_limit(result: RowResult, thresholds: Mapping[str, Threshold]) -> bool:
-    """Tell whether one answer is outside a `min` or `max`. Limits on whole runs, such as p95, are skipped."""
-    for name, score in result.scores.items():
-        if score.state == SCORE_STATE_SCORED and (limit := thresholds.get(name)):
-            if limit.min is not None and score.value < limit.min - _ROUNDING:
-                return True
-            if limit.max is not None and score.value > resolve(limit.max, 1) + _ROUNDING:
-                return True
-    return False
+def scored_trace(
+    suite: Suite, instance: str, trace: TraceInfo, exchange: Exchange, result: RowResult
+) -> ScoredTrace:
+    """Build what is stored of a scored trace."""
+    outside = [
+        name
+        for name, score in sorted(result.scores.items())
+        if _is_outside(score, suite.thresholds.get(name))
+    ]
+    scored = ScoredTrace(
+        trace_id=trace.id,
+        suite=suite.name,
+        instance=instance,
+        outside_limits=outside,
+        flagged=bool(outside or exchange.failed or has_errors(result)),
+        result=RowResult(
+            row_id=trace.id,
+            personal=True,
+            input=shorten(exchange.question, _SHOWN_CHARS),
+            answer=shorten(exchange.answer, _SHOWN_CHARS),
+            error="the trace ended in an error" if exchange.failed else "",
+            latency_ms=trace.latency_ms,
+            scores=result.scores,
+        ),
+    )
+    scored.started_at.FromMilliseconds(trace.started_ms)
+    return scored
+
+
+def _is_outside(score: Score, limit: Threshold | None) -> bool:
+    """Compare one answer with a `min` or `max`. Limits on whole runs, such as p95, have no score to match."""
+    if limit is None or score.state != SCORE_STATE_SCORED:
+        return False
+    too_low = limit.min is not None and score.value < limit.min - _ROUNDING
+    return too_low or (limit.max is not None and score.value > resolve(limit.max, 1) + _ROUNDING)
+
+
+def has_errors(result: RowResult) -> str:
+    """Name the scorers that failed. Their reasons are left out, since a judge's reply may quote the user."""
+    broken = sorted(name for name, score in result.scores.items() if score.state == SCORE_STATE_ERRORED)
+    return f"{', '.join(broken)} gave no score. Try the scorer with `evals check`." if broken else ""
+
+
+async def keep_outliers(svc: Services, suite: Suite, rows: Sequence[Row]) -> None:
+    added = await svc.folder.append(f"{suite.name}/{FROM_TRACES}", rows) if rows else 0
+    svc.counters["online_traces", "kept"] += added
+
+
+def next_try(attempts: int, *, at_least: float = 0) -> float | None:
+    """Return when to try a trace again after this many attempts, or None if it has had them all."""
+    wait = max(RETRY_SECONDS * (2 ** (attempts - 1) - 1), at_least)
+    return time.time() + wait if attempts < ATTEMPTS else None
 
 
 @dataclass(slots=True)
@@ -125,6 +171,7 @@ class OnlineWork:
     _reader: BatchReader = field(init=False)
     _began: float = field(default_factory=time.time)
     _outliers: list[Row] = field(default_factory=list)
+    _scores: dict[Key, ScoredTrace] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -157,6 +204,8 @@ class OnlineWork:
             batch = await asyncio.gather(*map(attempt, chosen))
             unkept = await self._keep_outliers()
             batch = [_postponed(work) if work.trace_id in unkept else work for work in batch]
+            await save_scores(self.svc.db, self._scores)
+            self._scores.clear()
             await traces.record(self.svc.db, self.suite.name, task, batch)
 
     async def _attempt(self, task: traces.Task, step: Step, trace: Trace, number: int) -> traces.Work:
@@ -185,24 +234,25 @@ class OnlineWork:
         assert self.panel
         exchange = await self._reader.read(trace)
         result = await score_exchange(self.panel, trace, exchange)
-        if breaks_a_limit(result, self.suite.thresholds):
-            self._outliers.append(_row_of(trace, exchange, instance_of(trace, self.online.instance)))
+        instance = instance_of(trace, self.online.instance)
+        scored = scored_trace(self.suite, instance, trace, exchange, result)
+        # Several suites may score one experiment. MLflow's ids differ in form from those sent over OTLP.
+        self._scores[trace.id, self.suite.name] = scored
+        if scored.outside_limits:
+            self._outliers.append(outlier_row(trace, exchange, instance))
         for feedback in feedback_of(result, self.suite, self.panel, with_errors=last):
             await write_feedback(self.mlflow, trace, feedback)
-        broken = sorted(name for name, score in result.scores.items() if score.state == SCORE_STATE_ERRORED)
-        if broken and not last:
-            # The reason is left out of the log, since a judge's reply may quote the user.
-            raise Unavailable(f"{', '.join(broken)} gave no score. Try the scorer with `evals check`.")
+        if (why := has_errors(result)) and not last:
+            raise Unavailable(why)
 
     async def _keep_outliers(self) -> set[str]:
         """Append the questions that broke a limit, and return the ids of traces for which that failed."""
         rows, self._outliers = self._outliers, []
         try:
-            added = await self.svc.folder.append(f"{self.suite.name}/{FROM_TRACES}", rows) if rows else 0
+            await keep_outliers(self.svc, self.suite, rows)
         except EvalsError as error:
             self._warn_once("unkept", f"Questions for {FROM_TRACES} are postponed: {error}")
             return {row.tags["trace_id"] for row in rows}
-        self.svc.counters["online_traces", "kept"] += added
         return set()
 
     def _warn_once(self, kind: str, message: str) -> None:
@@ -211,7 +261,7 @@ class OnlineWork:
             log.warning("%s", message)
 
 
-def _row_of(trace: Trace, exchange: Exchange, instance: str) -> Row:
+def outlier_row(trace: TraceInfo, exchange: Exchange, instance: str) -> Row:
     # One row for a question, however many people ask it.
     asked = fingerprint([instance, exchange.question, [turn.content for turn in exchange.messages]])
     tags = production_tags(trace.id, instance)
@@ -219,8 +269,7 @@ def _row_of(trace: Trace, exchange: Exchange, instance: str) -> Row:
 
 
 def _postponed(work: traces.Work) -> traces.Work:
-    wait = RETRY_SECONDS * (2 ** (work.attempts - 1) - 1)
-    return replace(work, retry_at=time.time() + wait if work.attempts < ATTEMPTS else None)
+    return replace(work, retry_at=next_try(work.attempts))
 
 
 def _is_due(work: traces.Work | None, at: float) -> bool:

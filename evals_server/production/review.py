@@ -14,7 +14,7 @@ from evals_server.core.paging import Page
 from evals_server.core.rows import Message, Row
 from evals_server.core.text import fingerprint
 from evals_server.datasets.folder import REVIEWED
-from evals_server.integrations.mlflow.spans import QUESTION_CHARS
+from evals_server.integrations.spans import QUESTION_CHARS
 from evals_server.jobs.context import Services
 from evals_server.store import agents, review
 from evals_server.store.database import Where

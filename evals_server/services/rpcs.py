@@ -71,6 +71,8 @@ RPCS = {
     "Review.DismissItem": Rpc("production.review.dismiss_item", ("review",)),
     "Review.ReopenItem": Rpc("production.review.reopen_item", ("review",)),
     "Review.SubmitFeedback": Rpc("production.feedback.submit_feedback", ("feedback",)),
+    "Review.GetOnlineScores": Rpc("production.history.get_online_scores", ("read", "review")),
+    "Review.ListScoredTraces": Rpc("production.history.list_scored_traces", ("review",)),
 }
 
 

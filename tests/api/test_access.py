@@ -98,6 +98,8 @@ async def aimed_at(app, client):
         "Runs.ReadDataset": {"name": f"{app}/reviewed.jsonl"},
         "Runs.AppendDataset": {"name": f"{app}/reviewed.jsonl", "rows": rows},
         "Review.ListItems": {"instance": instance},
+        "Review.GetOnlineScores": {"instance": instance},
+        "Review.ListScoredTraces": {"instance": instance},
         "Review.AcceptItem": {"trace_id": f"{app}-1", "expected": "a0."},
         "Review.DismissItem": {"trace_id": f"{app}-2"},
         "Review.ReopenItem": {"trace_id": f"{app}-2"},
@@ -159,7 +161,10 @@ async def test_lists_hold_only_a_tokens_own_instances(server, ask, rpc_client):
     for app in ("shop", "bank"):
         await aimed_at(app, rpc_client(server))
     token = await token_for(server, *SCOPES, instances=["shop-*"])
-    assert {name for name in METHODS if ".List" in name} - set(LISTS) == {"Runs.ListRows"}
+    assert {name for name in METHODS if ".List" in name} - set(LISTS) == {
+        "Runs.ListRows",
+        "Review.ListScoredTraces",
+    }
 
     for name, fields in LISTS.items():
         (_, everything), (_, limited) = await ask(name, fields, server.token), await ask(name, fields, token)

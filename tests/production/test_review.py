@@ -7,7 +7,7 @@ from evals_api.v1.review_pb2 import REVIEW_STATE_ACCEPTED, REVIEW_STATE_OPEN
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound, PermissionDenied, Unavailable
 from evals_server.core.rows import Message
-from evals_server.integrations.mlflow.spans import QUESTION_CHARS, Exchange
+from evals_server.integrations.spans import QUESTION_CHARS, Exchange
 from evals_server.jobs import retention
 from evals_server.production.feedback import new_item
 from evals_server.store import review as store

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evals_server.core.rows import Message, ToolCall
-from evals_server.integrations.mlflow.spans import QUESTION_CHARS, UnreadableTrace, read_exchange
+from evals_server.integrations.spans import QUESTION_CHARS, UnreadableTrace, read_exchange
 
 
 def span(inputs, outputs, kind="CHAIN", **fields):

@@ -4,7 +4,7 @@ from playwright.async_api import expect
 from evals_api.v1.review_pb2 import SubmitFeedbackRequest
 from evals_server.core.caller import LOCAL
 from evals_server.core.rows import Message
-from evals_server.integrations.mlflow.spans import Exchange
+from evals_server.integrations.spans import Exchange
 from evals_server.production.feedback import new_item
 from evals_server.services import rpcs
 from evals_server.store import review

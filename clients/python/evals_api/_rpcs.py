@@ -107,3 +107,5 @@ class Rpcs:
     dismiss_item = Unary(review.DismissItemRequest, review.DismissItemResponse)
     reopen_item = Unary(review.ReopenItemRequest, review.ReopenItemResponse)
     submit_feedback = Unary(review.SubmitFeedbackRequest, review.SubmitFeedbackResponse)
+    get_online_scores = Unary(review.GetOnlineScoresRequest, review.GetOnlineScoresResponse)
+    list_scored_traces = Unary(review.ListScoredTracesRequest, review.ListScoredTracesResponse)

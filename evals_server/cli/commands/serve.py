@@ -14,6 +14,7 @@ from evals_server.api.listening import allow_many_connections
 from evals_server.api.server import Server, ServerOptions, running_server
 from evals_server.cli.terminal import safe_lines
 from evals_server.config.loading import empty_config, load_config
+from evals_server.config.suites import Config
 from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition
 from evals_server.core.logs import log_as_json
@@ -51,10 +52,7 @@ async def run(args: argparse.Namespace) -> int:
     # Ark's requests bring their own answers, so they need no suite.
     only_ark = args.ark_port is not None and not args.suites and not os.environ.get("TARGET_URL", "").strip()
     config = empty_config() if only_ark else load_config(args.suites)
-    for suite in config.suites:
-        for scorer in suite.scorers:
-            if missing := scorer.missing_dependency():
-                raise FailedPrecondition(f"Suite {suite.name!r} cannot run: {missing}")
+    _check_can_run(config)
     allow_many_connections()
     stop = _stop_on_signal()
     async with running_server(config, options) as server:
@@ -65,6 +63,21 @@ async def run(args: argparse.Namespace) -> int:
         await stop.wait()
         log.info("Stopping. Unfinished work is kept, and goes on when a server runs again.")
     return 0
+
+
+def _check_can_run(config: Config) -> None:
+    """Refuse to start without a package or a key, which would otherwise show only when a gate fails."""
+    keys = {config.judge.api_key_env: "The judge"} if config.judge else {}
+    for suite in config.suites:
+        keys |= {call.filled.get("api_key_env"): f"Suite {suite.name!r}" for call in suite.calls.values()}
+        for scorer in suite.scorers:
+            if missing := scorer.missing_dependency():
+                raise FailedPrecondition(f"Suite {suite.name!r} cannot run: {missing}")
+    for name, user in keys.items():
+        if name and not os.environ.get(name, "").strip():
+            raise FailedPrecondition(
+                f"{user} takes its key from {name} (api_key_env), which is not set. Set it."
+            )
 
 
 def _stop_on_signal() -> asyncio.Event:

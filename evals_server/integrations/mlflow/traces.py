@@ -13,7 +13,7 @@ from evals_server.core.text import fingerprint
 from evals_server.http.failures import TryAgain
 from evals_server.http.rest import Refused, Reply, segment
 from evals_server.integrations.mlflow.client import V3, Mlflow, has_code
-from evals_server.integrations.mlflow.spans import Exchange, UnreadableTrace, read_exchange
+from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace, read_exchange
 
 PAGE_SIZE = 500
 SOURCE_PREFIX = "evals/"
@@ -36,15 +36,11 @@ class TraceUnderWay(Unavailable):
 
 
 @dataclass(frozen=True, slots=True)
-class Trace:
+class Trace(TraceInfo):
     """What a listing tells of a trace. Its texts are left out, since a listing cuts them."""
 
-    id: str
     experiment_id: str
-    started_ms: int
-    latency_ms: float | None
     state: str
-    tags: Mapping[str, str]
     metadata: Mapping[str, str]
     assessments: list[dict[str, Any]]
 

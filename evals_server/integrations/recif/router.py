@@ -24,12 +24,18 @@ from evals_server.integrations.inbound import (
     validated,
 )
 from evals_server.integrations.mlflow.client import tracking_uri
-from evals_server.integrations.mlflow.spans import UnreadableTrace
 from evals_server.integrations.recif import agents, control, evaluations, releases, wire
 from evals_server.integrations.recif.wire import Feedback
+from evals_server.integrations.spans import UnreadableTrace
 from evals_server.jobs.context import Services
 from evals_server.jobs.watching import admit_watcher, outcome
-from evals_server.production.feedback import TracedAnswer, is_negative, look_up_once_sent, record_rating
+from evals_server.production.feedback import (
+    TracedAnswer,
+    has_traces,
+    is_negative,
+    look_up_once_sent,
+    record_rating,
+)
 from evals_server.scorers.catalog import PROFILE_MEMBERS, PROFILE_MINIMUM
 from evals_server.store import agents as tables
 from evals_server.store.releases import of_instance
@@ -190,7 +196,7 @@ async def _traced_answer(
     svc: Services, caller: Caller, rating: pb.SubmitFeedbackRequest
 ) -> TracedAnswer | None:
     """Read the rated trace, if there is one. If MLflow is down this raises, so the caller tries again."""
-    if tracking_uri():
+    if has_traces(svc, rating.trace_id):
         with suppress(NotFound, UnreadableTrace):
             traced = await look_up_once_sent(svc, caller, rating)
             if rating.instance not in ("", traced.instance):

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ReviewStub:
-    """Queues answers that users rated down, until a person accepts or dismisses each.
+    """Queues answers that users rated down, until a person accepts or dismisses each. Reads online scores.
     """
 
     def __init__(self, channel):
@@ -60,10 +60,20 @@ class ReviewStub:
                 request_serializer=evals__api_dot_v1_dot_review__pb2.SubmitFeedbackRequest.SerializeToString,
                 response_deserializer=evals__api_dot_v1_dot_review__pb2.SubmitFeedbackResponse.FromString,
                 _registered_method=True)
+        self.GetOnlineScores = channel.unary_unary(
+                '/evals_api.v1.Review/GetOnlineScores',
+                request_serializer=evals__api_dot_v1_dot_review__pb2.GetOnlineScoresRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_review__pb2.GetOnlineScoresResponse.FromString,
+                _registered_method=True)
+        self.ListScoredTraces = channel.unary_unary(
+                '/evals_api.v1.Review/ListScoredTraces',
+                request_serializer=evals__api_dot_v1_dot_review__pb2.ListScoredTracesRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_review__pb2.ListScoredTracesResponse.FromString,
+                _registered_method=True)
 
 
 class ReviewServicer:
-    """Queues answers that users rated down, until a person accepts or dismisses each.
+    """Queues answers that users rated down, until a person accepts or dismisses each. Reads online scores.
     """
 
     def ListItems(self, request, context):
@@ -101,6 +111,20 @@ class ReviewServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetOnlineScores(self, request, context):
+        """Returns a suite's online scores over time, by when each trace started.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListScoredTraces(self, request, context):
+        """Lists the traces that were scored in the last 7 days, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ReviewServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +153,16 @@ def add_ReviewServicer_to_server(servicer, server):
                     request_deserializer=evals__api_dot_v1_dot_review__pb2.SubmitFeedbackRequest.FromString,
                     response_serializer=evals__api_dot_v1_dot_review__pb2.SubmitFeedbackResponse.SerializeToString,
             ),
+            'GetOnlineScores': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOnlineScores,
+                    request_deserializer=evals__api_dot_v1_dot_review__pb2.GetOnlineScoresRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_review__pb2.GetOnlineScoresResponse.SerializeToString,
+            ),
+            'ListScoredTraces': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListScoredTraces,
+                    request_deserializer=evals__api_dot_v1_dot_review__pb2.ListScoredTracesRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_review__pb2.ListScoredTracesResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'evals_api.v1.Review', rpc_method_handlers)
@@ -138,7 +172,7 @@ def add_ReviewServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Review:
-    """Queues answers that users rated down, until a person accepts or dismisses each.
+    """Queues answers that users rated down, until a person accepts or dismisses each. Reads online scores.
     """
 
     @staticmethod
@@ -266,6 +300,60 @@ class Review:
             '/evals_api.v1.Review/SubmitFeedback',
             evals__api_dot_v1_dot_review__pb2.SubmitFeedbackRequest.SerializeToString,
             evals__api_dot_v1_dot_review__pb2.SubmitFeedbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOnlineScores(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Review/GetOnlineScores',
+            evals__api_dot_v1_dot_review__pb2.GetOnlineScoresRequest.SerializeToString,
+            evals__api_dot_v1_dot_review__pb2.GetOnlineScoresResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListScoredTraces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Review/ListScoredTraces',
+            evals__api_dot_v1_dot_review__pb2.ListScoredTracesRequest.SerializeToString,
+            evals__api_dot_v1_dot_review__pb2.ListScoredTracesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evals_server.core.errors import FailedPrecondition
 from evals_server.core.limits import ROW_BYTES
@@ -16,7 +16,7 @@ QUESTION_CHARS = ROW_BYTES // 10
 
 _QUESTION_KEYS = (
     *("messages", "question", "query", "input", "user_input", "user_message", "message", "prompt"),
-    *("q", "query_str", "text", "contents", "inputs", "request", "body", "payload"),
+    *("q", "query_str", "text", "contents", "inputs", "request", "body", "payload", "kwargs", "args"),
 )
 _ANSWER_KEYS = (
     *("choices", "candidates", "answer", "output_text", "response", "output", "result", "reply"),
@@ -24,6 +24,7 @@ _ANSWER_KEYS = (
 )
 _PASSAGE_KEYS = ("page_content", "content", "text")
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "model": "assistant"}
+_NOT_SAID = ("reasoning", "thinking", "tool_call_response", "tool_result", "blob")
 _DEEPEST = 8
 _TURNS = 100
 
@@ -46,12 +47,45 @@ class Exchange:
     """The app raised an error in place of answering."""
 
 
+@dataclass(frozen=True, slots=True)
+class TraceInfo:
+    """What is known of a trace apart from its texts."""
+
+    id: str
+    started_ms: int
+    latency_ms: float | None
+    tags: Mapping[str, str]
+
+
+class Span(NamedTuple):
+    name: str
+    kind: str
+    """Only "RETRIEVER" and "TOOL" have a meaning here."""
+    inputs: Any
+    outputs: Any
+
+
 def read_exchange(spans: Sequence[Any], *, failed: bool = False) -> Exchange:
+    """Read the spans of a trace as MLflow stores them."""
     spans = [span for span in spans if isinstance(span, dict) and isinstance(span.get("attributes"), dict)]
-    root = next((span for span in spans if not (span.get("parent_span_id") or span.get("parent_id"))), None)
-    if root is None:
+    roots = (at for at, span in enumerate(spans) if not (span.get("parent_span_id") or span.get("parent_id")))
+    if (root := next(roots, None)) is None:
         raise UnreadableTrace("The trace has no root span.")
-    turns = _turns(_attribute(root, "mlflow.spanInputs"))
+    keys = ("mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs")
+    read = [
+        Span(str(span.get("name")), *(parse_if_json(span["attributes"].get(key)) for key in keys))
+        for span in spans
+    ]
+    return exchange_in(read[root], read, failed=failed)
+
+
+def shows_a_question(inputs: Any) -> bool:
+    return any(turn.role == "user" for turn in _turns(inputs))
+
+
+def exchange_in(root: Span, spans: Sequence[Span], *, failed: bool) -> Exchange:
+    """Take the question and the answer from `root`, and the passages and tool calls from all the spans."""
+    turns = _turns(root.inputs)
     while turns and turns[-1].role != "user":
         turns.pop()
     if not turns:
@@ -63,7 +97,7 @@ def read_exchange(spans: Sequence[Any], *, failed: bool = False) -> Exchange:
     turns = turns[-_TURNS:]
     while sum(len(turn.content) for turn in turns) > QUESTION_CHARS:
         del turns[0]
-    outputs = _attribute(root, "mlflow.spanOutputs")
+    outputs = root.outputs
     if outputs is None and not failed:
         raise UnreadableTrace("The trace's root span has no outputs. Return the answer from it.")
     answer = "" if outputs is None else _text(outputs, _ANSWER_KEYS)
@@ -71,26 +105,22 @@ def read_exchange(spans: Sequence[Any], *, failed: bool = False) -> Exchange:
         question=turns[-1].content,
         # An app that answers with data is scored on its JSON.
         answer=_json(outputs) if answer is None else answer,
-        passages=tuple(dict.fromkeys(p for span in _of_type(spans, "RETRIEVER") for p in _passages(span))),
+        passages=tuple(
+            dict.fromkeys(p for span in spans if span.kind == "RETRIEVER" for p in _passages(span))
+        ),
         messages=tuple(turns) if len(turns) > 1 else (),
         tool_calls=tuple(
-            ToolCall(_clean(str(span.get("name"))), _json(_attribute(span, "mlflow.spanInputs") or {}))
-            for span in _of_type(spans, "TOOL")
+            ToolCall(_clean(span.name), _json(span.inputs or {})) for span in spans if span.kind == "TOOL"
         ),
         failed=failed,
     )
 
 
-def _attribute(span: Mapping[str, Any], name: str) -> Any:
-    value = span["attributes"].get(name)
+def parse_if_json(value: Any) -> Any:
     try:
         return json.loads(value)
     except (ValueError, TypeError, RecursionError):
         return value
-
-
-def _of_type(spans: Sequence[Mapping[str, Any]], kind: str) -> list[Mapping[str, Any]]:
-    return [span for span in spans if _attribute(span, "mlflow.spanType") == kind]
 
 
 def _turns(inputs: Any, depth: int = 0) -> list[Message]:
@@ -135,7 +165,7 @@ def _text(value: Any, keys: Sequence[str], depth: int = 0) -> str | None:
         # Parts of one message, or a stream's chunks, are joined.
         parts = [text for item in value if (text := _text(item, keys, depth + 1)) is not None]
         return redact_keys("".join(parts)) if parts else None
-    if isinstance(value, dict) and value.get("type") not in ("reasoning", "thinking"):
+    if isinstance(value, dict) and value.get("type") not in _NOT_SAID:
         for key in keys:
             inner = value.get(key)
             if isinstance(inner, list) and key in ("choices", "candidates", "messages"):
@@ -145,8 +175,8 @@ def _text(value: Any, keys: Sequence[str], depth: int = 0) -> str | None:
     return None
 
 
-def _passages(span: Mapping[str, Any]) -> list[str]:
-    found = _attribute(span, "mlflow.spanOutputs")
+def _passages(span: Span) -> list[str]:
+    found = span.outputs
     if isinstance(found, dict):
         found = found.get("documents", found)
     documents = found if isinstance(found, list) else [found]
