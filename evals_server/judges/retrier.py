@@ -16,7 +16,7 @@ DOUBTFUL_AFTER = 8
 DOWN_AFTER = 20
 """After this many calls in a row have been given up, none is sent for PAUSE seconds."""
 PATIENCE = 60.0
-"""Calls also pause after this many seconds of only failures. A quota per minute has renewed by then."""
+"""Calls also pause after this many seconds of only failures, unless they are waiting for a quota."""
 PAUSE = 15.0
 
 _FEWEST_FAILURES = 5
@@ -25,8 +25,6 @@ _ABOUT_THE_PROMPT = (400, 413, 422)
 
 RETRIES = 3
 TIMEOUT_RETRIES = 1
-_QUOTA_WAIT = 12.0
-"""The first wait in seconds for a quota to renew. With its doublings, the waits outlast a minute."""
 
 
 class JudgeRetrier:
@@ -67,12 +65,12 @@ class JudgeRetrier:
     def _wait(self, failure: CallFailed, failures: int) -> float | None:
         """Return the seconds until the next try, or None to give up."""
         allowed = TIMEOUT_RETRIES if isinstance(failure, TimedOut) else RETRIES
-        if not failure.transient or failures > allowed or (failure.after or 0) > LONGEST_WAIT:
+        # The limiter has already waited out a 429 for as long as that is of use.
+        if not failure.transient or failure.status == 429:
             return None
-        if failure.status != 429:
-            return max(failure.after or 0, backoff(failures))
-        # The limiter has retried it for seconds. A judge that answered before has spent this minute's quota.
-        return max(failure.after or 0, backoff(failures, _QUOTA_WAIT)) if self._breaker.has_answered else None
+        if failures > allowed or (failure.after or 0) > LONGEST_WAIT:
+            return None
+        return max(failure.after or 0, backoff(failures))
 
     async def _attempt(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
         self._breaker.check()
@@ -91,7 +89,6 @@ class _CircuitBreaker:
     """Counts a judge's failures during one job, and refuses calls for a while once it seems to be down."""
 
     def __init__(self) -> None:
-        self.has_answered = False
         self._given_up = 0
         self._failures = 0
         self._failing_since = 0.0
@@ -103,7 +100,6 @@ class _CircuitBreaker:
             raise CallFailed(f"it keeps failing, so it was not asked. The last failure: {self._last_failure}")
 
     def answered(self) -> None:
-        self.has_answered = True
         self._given_up = self._failures = 0
         self._paused_until = 0.0
 
@@ -117,7 +113,7 @@ class _CircuitBreaker:
         self._failures += 1
         self._last_failure = str(failure)
         exhausted = self._failures >= _FEWEST_FAILURES and monotonic() - self._failing_since >= PATIENCE
-        if exhausted or self._given_up >= DOWN_AFTER:
+        if (exhausted and failure.status != 429) or self._given_up >= DOWN_AFTER:
             self._paused_until = monotonic() + PAUSE
             return False
         return self._given_up < DOUBTFUL_AFTER
