@@ -1,7 +1,4 @@
-"""The protos' comments. Descriptors drop them, but the generated type stubs keep them as docstrings.
-
-The OpenAPI document, generated from the contract.
-"""
+"""The OpenAPI document, generated from the protos' descriptors and the comments in their type stubs."""
 
 import ast
 import re
@@ -16,37 +13,6 @@ from evals_server import __version__
 from evals_server.api.transcoder import MEDIA_TYPE, RULES, HttpRule
 from evals_server.integrations.inbound import is_object
 from evals_server.services.rpcs import RPCS
-
-_STUBS = files("evals_api.v1")
-
-
-def comment(descriptor: Any) -> str:
-    """Of a service, an RPC, a message, a field or an enum."""
-    return " ".join(_comments().get(descriptor.full_name.removeprefix("evals_api.v1."), "").split())
-
-
-@cache
-def _comments() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for stub in _STUBS.iterdir():
-        if stub.name.endswith(".pyi"):
-            for node in ast.parse(stub.read_bytes()).body:
-                if isinstance(node, ast.ClassDef):
-                    found |= _of_class(node)
-    return found
-
-
-def _of_class(node: ast.ClassDef) -> dict[str, str]:
-    name = node.name.removesuffix("Servicer")
-    found = {name: ast.get_docstring(node) or ""}
-    for member, following in pairwise([*node.body, None]):
-        match member, following:
-            case ast.FunctionDef() as function, _:
-                found[f"{name}.{function.name}"] = ast.get_docstring(function) or ""
-            case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
-                found[f"{name}.{field}"] = text
-    return found
-
 
 Json = dict[str, Any]
 
@@ -77,6 +43,7 @@ _LAST_EVENT_ID = {
     "description": "The number of the last event handled. A start needs its `request_id` too.",
     "schema": {"type": "integer", "minimum": 0},
 }
+_STUBS = files("evals_api.v1")
 
 
 @cache
@@ -166,3 +133,31 @@ def _named(descriptor: Any, schemas: Json) -> Json:
             }
             schema |= {"type": "object", "properties": properties}
     return _reference(descriptor.name)
+
+
+def comment(descriptor: Any) -> str:
+    """Returns the comment on a service, an RPC, a message, a field or an enum. Descriptors drop comments."""
+    return " ".join(_comments().get(descriptor.full_name.removeprefix("evals_api.v1."), "").split())
+
+
+@cache
+def _comments() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for stub in _STUBS.iterdir():
+        if stub.name.endswith(".pyi"):
+            for node in ast.parse(stub.read_bytes()).body:
+                if isinstance(node, ast.ClassDef):
+                    found |= _class_comments(node)
+    return found
+
+
+def _class_comments(node: ast.ClassDef) -> dict[str, str]:
+    name = node.name.removesuffix("Servicer")
+    found = {name: ast.get_docstring(node) or ""}
+    for member, following in pairwise([*node.body, None]):
+        match member, following:
+            case ast.FunctionDef() as function, _:
+                found[f"{name}.{function.name}"] = ast.get_docstring(function) or ""
+            case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[f"{name}.{field}"] = text
+    return found
