@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from evals_server.api.listening import number_setting
+from evals_server.core import environment
 from evals_server.core.errors import EvalsError
 from evals_server.core.logs import about_job
 from evals_server.jobs import retention
@@ -28,18 +28,18 @@ _HOUSEKEEPING_SECONDS = 3600.0
 
 @asynccontextmanager
 async def run_workers(svc: Services) -> AsyncIterator[None]:
-    capacity = number_setting("EVALS_MAX_QUEUED", 1000)
-    retention_days = number_setting("EVALS_RETENTION_DAYS", 0, lowest=0)
+    capacity = environment.max_queued()
+    retention_days = environment.retention_days()
     await online.check_online(svc)
 
-    async def keep_house(_: str) -> None:
+    async def prune(_: str) -> None:
         if retention_days:
             await retention.prune(svc, retention_days)
 
     workers = {
-        "jobs": Worker(partial(_logged, partial(execute, svc)), number_setting("EVALS_MAX_RUNNING", 16)),
+        "jobs": Worker(partial(_logged, partial(execute, svc)), environment.max_running()),
         "online": Worker(partial(_logged, partial(online.scan, svc)), 8),
-        "housekeeping": Worker(partial(_logged, keep_house), 1),
+        "housekeeping": Worker(partial(_logged, prune), 1),
     }
     held: list[jobs.Job] = []
     async with open_queues(svc.db, workers) as queues:

@@ -15,7 +15,7 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 from starlette.responses import JSONResponse
 
-from evals_server.api.metrics import Metrics
+from evals_server.api.monitoring import Metrics
 from evals_server.core.caller import Caller
 from evals_server.core.errors import EvalsError, Unauthenticated, Unavailable
 from evals_server.core.secrets import redact, secret_scope

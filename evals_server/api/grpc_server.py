@@ -16,7 +16,7 @@ from grpc_status import rpc_status
 from evals_api.methods import METHODS, Method
 from evals_server.api.calls import Abandoned, Calls, status_of
 from evals_server.api.listening import Tls, join
-from evals_server.api.probes import Health
+from evals_server.api.monitoring import Health
 from evals_server.core import limits
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput

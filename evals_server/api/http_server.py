@@ -1,25 +1,44 @@
-"""The HTTP server: an ASGI app with JSON errors, CORS and a record of each call, run under uvicorn."""
+"""The HTTP server under uvicorn, with its errors and CORS, and the routes for probes, metrics and pages."""
 
 import asyncio
 import math
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import uvicorn
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import BaseRoute, Match, Router
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Match, Route, Router
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evals_api.methods import METHODS
 from evals_server.api.calls import Calls, error_response, status_of
 from evals_server.api.listening import Tls
+from evals_server.api.monitoring import METRICS_CONTENT_TYPE, Health
+from evals_server.api.openapi import openapi_document
 from evals_server.api.transcoder import MEDIA_TYPE, error_event
 from evals_server.core import environment
-from evals_server.core.errors import EvalsError, NotFound, Unsupported
-from evals_server.integrations.inbound import REFUSAL_FORMAT, RefusalFormat
+from evals_server.core.errors import EvalsError, NotFound, Unavailable, Unsupported
+from evals_server.integrations.inbound import REFUSAL_FORMAT, RefusalFormat, token_of
+
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; font-src data:; img-src data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types lit-html"
+)
+_PAGE_HEADERS = {
+    "Content-Security-Policy": _PAGE_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    # Names carry no hash, so a browser must ask before it reuses a file from before an upgrade.
+    "Cache-Control": "no-cache",
+}
 
 
 class WrongMethod(Unsupported):
@@ -124,3 +143,53 @@ async def serving_http(
     finally:
         ticking.cancel()
         await server.shutdown([listener])
+
+
+def monitoring_routes(calls: Calls, health: Health) -> list[Route]:
+    async def alive(request: Request) -> Response:
+        return JSONResponse({"status": "SERVING"})
+
+    async def ready(request: Request) -> Response:
+        if not health.ready:
+            raise Unavailable(
+                "The database does not answer or is full, or this server is starting or stopping."
+            )
+        return await alive(request)
+
+    async def metrics(request: Request) -> Response:
+        (await calls.authenticate(token_of(request))).require("read")
+        return Response(await calls.metrics.render(ready=health.ready), media_type=METRICS_CONTENT_TYPE)
+
+    async def openapi(request: Request) -> Response:
+        await calls.authenticate(token_of(request))
+        return JSONResponse(await asyncio.to_thread(openapi_document))
+
+    endpoints = {"/healthz": alive, "/readyz": ready, "/metrics": metrics, "/openapi.json": openapi}
+    return [Route(path, endpoint) for path, endpoint in endpoints.items()]
+
+
+def page_routes() -> list[BaseRoute]:
+    """Serves the web pages, which hold no data and need no token: a page calls the API with its own."""
+    files = StaticFiles(directory=Path(__file__).parents[1] / "web")
+
+    async def send(request: Request, name: str) -> Response:
+        response = await files.get_response(name, request.scope)
+        response.headers.update(_PAGE_HEADERS)
+        return response
+
+    async def home(request: Request) -> Response:
+        return RedirectResponse("/ui/evaluations")
+
+    async def asset(request: Request) -> Response:
+        return await send(request, request.path_params["name"])
+
+    async def shell(request: Request) -> Response:
+        return await send(request, "index.html")
+
+    return [
+        Route("/", home),
+        Route("/ui", home),
+        Route("/ui/", home),
+        Route("/ui/assets/{name}", asset),
+        Route("/ui/{page:path}", shell),
+    ]

@@ -1,6 +1,5 @@
 """Ports and certificates, with a clear refusal when either is wrong."""
 
-import os
 import socket
 import ssl
 from contextlib import suppress
@@ -39,7 +38,7 @@ def check_tls(cert: Path | None, key: Path | None) -> Tls | None:
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
-    """`flag` is the option that sets this port."""
+    """Binds a port. `flag` is the option that sets it, to name in a refusal."""
     if not 0 <= port <= 65535:
         raise InvalidInput(f"{flag} must be between 1 and 65535, or 0 for any free port.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -58,7 +57,7 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
 
 
 def allow_many_connections() -> None:
-    """The usual limit of 1,024 open files is less than the watchers alone may need."""
+    """Raises the limit on open files, whose usual 1,024 is less than the watchers alone may need."""
     with suppress(ImportError, OSError, ValueError):
         import resource
 
@@ -73,15 +72,5 @@ def join(host: str, port: int) -> str:
 
 
 def reachable(host: str, port: int) -> str:
-    """The address at which this machine reaches a listener."""
+    """Returns the address at which this machine reaches a listener."""
     return join(_LOOPBACK_OF.get(host, host), port)
-
-
-def number_setting(name: str, default: int, *, lowest: int = 1) -> int:
-    """Read a whole number from the environment."""
-    text = os.environ.get(name, "").strip() or str(default)
-    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) >= lowest):
-        raise InvalidInput(
-            f"{name} is {text!r}. Set it to a whole number from {lowest} to 999999, or unset it."
-        )
-    return int(text)

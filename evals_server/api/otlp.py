@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from evals_server.api.calls import status_of
-from evals_server.api.listening import number_setting
+from evals_server.core import environment
 from evals_server.core.caller import Caller
 from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
 from evals_server.core.limits import MB
@@ -48,8 +48,8 @@ class Receiver:
     def __init__(self, svc: Services, authenticate: Authenticate) -> None:
         self._svc = svc
         self._authenticate = authenticate
-        self._rate = number_setting("EVALS_OTLP_SPANS_PER_SECOND", 10_000)
-        self._most_waiting = number_setting("EVALS_OTLP_BACKLOG", 100_000)
+        self._rate = environment.otlp_spans_per_second()
+        self._most_waiting = environment.otlp_backlog()
         self._paid_until: dict[str, float] = {}
         """For each token, the time at which the spans that it has sent are within its rate."""
         self._in_flight = 0

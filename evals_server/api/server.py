@@ -8,12 +8,12 @@ from pathlib import Path
 
 from starlette.routing import BaseRoute
 
-from evals_server.api import otlp, pages, probes, transcoder
+from evals_server.api import otlp, transcoder
 from evals_server.api.calls import Calls
 from evals_server.api.grpc_server import serving_grpc
-from evals_server.api.http_server import http_app, serving_http
+from evals_server.api.http_server import http_app, monitoring_routes, page_routes, serving_http
 from evals_server.api.listening import check_tls, listen, reachable
-from evals_server.api.probes import Health
+from evals_server.api.monitoring import Health
 from evals_server.config.suites import Config
 from evals_server.integrations import rollouts
 from evals_server.integrations.ark import router as ark
@@ -98,8 +98,8 @@ async def running_server(
 
 def _routes(calls: Calls, health: Health) -> list[BaseRoute]:
     return [
-        *probes.routes(calls, health),
+        *monitoring_routes(calls, health),
         *transcoder.routes(calls),
         *(route for module in INTEGRATIONS for route in module.routes(calls.svc, calls.authenticate)),
-        *pages.routes(),
+        *page_routes(),
     ]

@@ -12,7 +12,7 @@ SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
 def matches(instance: str, patterns: tuple[str, ...]) -> bool:
-    """Whether a pattern covers the instance. Only `*` is special, so that SQL can apply the same rule."""
+    """Says whether a pattern covers the instance. Only `*` is special, so that SQL can do the same."""
     return any(fnmatchcase(instance, p.replace("[", "[[]").replace("?", "[?]")) for p in patterns)
 
 

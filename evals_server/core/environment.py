@@ -46,6 +46,14 @@ def retention_days() -> int:
     return _number("EVALS_RETENTION_DAYS", 0, lowest=0)
 
 
+def otlp_spans_per_second() -> int:
+    return _number("EVALS_OTLP_SPANS_PER_SECOND", 10_000)
+
+
+def otlp_backlog() -> int:
+    return _number("EVALS_OTLP_BACKLOG", 100_000)
+
+
 def log_level() -> str:
     level = _text("EVALS_LOG_LEVEL").lower() or "info"
     if level not in _LOG_LEVELS:

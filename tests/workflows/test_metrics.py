@@ -1,4 +1,4 @@
-from evals_server.api.metrics import Metrics
+from evals_server.api.monitoring import Metrics
 from tests.support.gates import quiz_suite
 
 

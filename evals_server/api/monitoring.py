@@ -1,22 +1,36 @@
-"""What Prometheus reads at /metrics."""
+"""What a server tells its operators: Prometheus metrics, and whether it is ready for work."""
 
+import asyncio
+import logging
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
+from grpc_health.v1 import health
+from grpc_health.v1.health_pb2 import HealthCheckResponse
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from evals_api.methods import METHODS
 from evals_server import __version__
 from evals_server.core.errors import Unavailable
 from evals_server.jobs.context import Services
 from evals_server.store import online as store
-from evals_server.store.database import Where
+from evals_server.store.database import Database, Where
 from evals_server.store.jobs import count_active
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+log = logging.getLogger(__name__)
+
+CHECK_SECONDS = 1.0
+LIVENESS = "liveness"
+"""This health service is always up, since restarting a replica would not bring a database back."""
+
+_READINESS_SERVICES = {"", "readiness", *(method.service for method in METHODS.values())}
+
+METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # Streams last as long as a gate.
 _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
@@ -52,7 +66,7 @@ class Metrics:
         self._seconds.labels(transport, name).observe(seconds)
 
     async def render(self, *, ready: bool) -> bytes:
-        """Works without the database too, since that is when it is needed most."""
+        """Returns the text of /metrics. It works without the database, since that is when it is needed most."""
         jobs = GaugeMetricFamily(
             "evals_jobs", "Unfinished gates and runs, on all replicas.", labels=["state"]
         )
@@ -107,3 +121,38 @@ class Metrics:
                 families[name] = CounterMetricFamily(f"evals_{name}", about, labels=["kind"])
             families[name].add_metric([label], number)
         yield from families.values()
+
+
+class Health:
+    """Checks the database each second. Probes read the last result, so they always answer at once."""
+
+    def __init__(self) -> None:
+        self.servicer: Any = health.aio.HealthServicer()
+        self.ready = False
+
+    @asynccontextmanager
+    async def following(self, db: Database) -> AsyncIterator[None]:
+        await self.servicer.set(LIVENESS, HealthCheckResponse.SERVING)
+        await self._set(True)
+        checks = asyncio.create_task(self._check(db))
+        try:
+            yield
+        finally:
+            checks.cancel()
+            self.ready = False
+            await self.servicer.enter_graceful_shutdown()
+
+    async def _check(self, db: Database) -> None:
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            if (ready := await db.ping()) != self.ready:
+                log.warning(
+                    "The database answers again." if ready else "The database does not answer, or is full."
+                )
+                await self._set(ready)
+
+    async def _set(self, ready: bool) -> None:
+        self.ready = ready
+        status = HealthCheckResponse.SERVING if ready else HealthCheckResponse.NOT_SERVING
+        for service in _READINESS_SERVICES:
+            await self.servicer.set(service, status)
