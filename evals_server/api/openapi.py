@@ -142,7 +142,8 @@ def comment(descriptor: Any) -> str:
 
 @cache
 def _comments() -> dict[str, str]:
-    found: dict[str, str] = {}
+    # The stubs leave out a field whose name is a Python keyword.
+    found = {"Row.assert": "Checks on this row's answer, each written as in a dataset file."}
     for stub in _STUBS.iterdir():
         if stub.name.endswith(".pyi"):
             for node in ast.parse(stub.read_bytes()).body:

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from contextlib import aclosing
 
 import pytest
 
@@ -99,3 +100,15 @@ async def test_judge_replies_outlive_the_process(db):
     replies = await asyncio.gather(*(later.get(f"k{number}") for number in range(1201)))
 
     assert replies == [f"reply \x00 \ud800 {number}" for number in range(1200)] + [None]
+
+
+@pytest.mark.slow
+async def test_a_read_only_postgres_is_not_ready(postgres_url, monkeypatch, tmp_path):
+    monkeypatch.setenv("EVALS_DATABASE_URL", postgres_url)
+    async with aclosing(await open_database(tmp_path)) as db:
+        assert await db.ping()
+
+        await db.write(lambda tx: tx.execute("SET default_transaction_read_only = on"))
+
+        # The second check is made on a new connection, as after a failover.
+        assert [await db.ping(), await db.ping()] == [False, True]
