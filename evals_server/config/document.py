@@ -11,11 +11,11 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from evals_server.config.yaml_tree import Map, Plain, Seq, json_value, parse_yaml
 from evals_server.core.errors import EvalsError, InvalidInput, suggest
 from evals_server.core.secrets import redact, register_secret
 from evals_server.core.text import one_line
 from evals_server.datasets.decoding import decode
+from evals_server.datasets.yaml_tree import Map, Plain, Seq, json_value, parse_yaml
 
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""

@@ -38,7 +38,7 @@ from evals_server.verdict.thresholds import Threshold
 
 _BLOCKS = ("target", "candidate", "main", "dataset", "scorers", "assert", "thresholds", "online")
 _JUDGE_KEY = "JUDGE_API_KEY"
-_DATASET_ONLY = frozenset(ENDINGS) - {".json"}
+_DATASET_ONLY = frozenset(ENDINGS) - {".json", ".yaml", ".yml"}
 
 
 def load_config(path: Path | None, environ: Mapping[str, str] = os.environ) -> Config:
@@ -261,8 +261,10 @@ class _SuiteReader:
             return Dataset()
         with document.at((*place, "columns")):
             check_columns(options.columns)
+        if options.sheet and not options.path.lower().endswith(".xlsx"):
+            document.add((*place, "sheet"), "only an .xlsx file has sheets. Remove it.")
         if bool(options.path) == (rows is not None):
-            if isinstance(written, Mapping) and written.keys() <= {"path", "rows", "columns"}:
+            if isinstance(written, Mapping) and written.keys() <= {*DatasetOptions.model_fields, "rows"}:
                 document.add(place, "give either `path` or `rows`.")
             return Dataset()
         if options.path:
@@ -271,7 +273,8 @@ class _SuiteReader:
             remote = options.path.startswith("s3://")
             if "://" in options.path and not remote:
                 document.add((*place, "path"), "only files and s3:// addresses are read. Download it first.")
-            return Dataset(options.path if remote else locate(options.path, self._folder), options.columns)
+            path = options.path if remote else locate(options.path, self._folder)
+            return Dataset(path, options.columns, sheet=options.sheet)
         if not isinstance(rows, list) or not rows:
             document.add((*place, "rows"), "write a list of at least one row, such as [{input: Hello}].")
             return Dataset()

@@ -52,7 +52,12 @@ def _read_path(suite: Suite) -> list[Row]:
     else:
         data = read_capped(Path(path), limits.DATASET_BYTES)
     return parse_dataset(
-        data, path, columns=suite.dataset.columns, personal=is_personal(path), check=_check_for(suite)
+        data,
+        path,
+        columns=suite.dataset.columns,
+        sheet=suite.dataset.sheet,
+        personal=is_personal(path),
+        check=_check_for(suite),
     )
 
 

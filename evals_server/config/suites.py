@@ -52,7 +52,10 @@ class DatasetOptions(Settings):
     """The keys of `dataset` that hold plain values."""
 
     path: str = Field(default="", description="A file, relative to the suite file, or s3://BUCKET/KEY.")
-    columns: dict[str, str] = Field(default={}, description="For a field of a row, its name in the file.")
+    columns: dict[str, str] = Field(
+        default={}, description="For a field of a row, its name or path in the file."
+    )
+    sheet: str = Field(default="", description="The sheet of an .xlsx file that holds the rows.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +76,7 @@ class Dataset:
     """The rows written in the suite file, or the starters to write to `starter_file` if it is absent."""
     starter_file: str = ""
     """The file in the dataset folder that holds the smoke suite's rows."""
+    sheet: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,10 +47,17 @@ class Row:
     """The row's `assert`: the JSON text of each, from `scorers.assertions.read_assertions`."""
     expects_no_tool_calls: bool = False
     """The row says `expected_tool_calls: []`, which differs from saying nothing."""
+    output_contexts: tuple[str, ...] | None = None
+    """The passages that were retrieved for `output`, where they are kept apart from the reference ones."""
 
     @property
     def conversation(self) -> tuple[Message, ...]:
         return self.messages or (Message("user", self.input),)
+
+    @property
+    def recorded_answer(self) -> "Answer":
+        retrieved = self.contexts if self.output_contexts is None else self.output_contexts
+        return Answer(self.output or "", retrieved, self.tool_calls)
 
 
 @dataclass(frozen=True, slots=True)

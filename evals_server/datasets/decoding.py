@@ -30,10 +30,14 @@ def size_text(size: int) -> str:
     return f"{size // limits.MB} MB" if size >= limits.MB else f"{size // limits.KB} KB"
 
 
-def decode(data: bytes, name: str, limit: int) -> str:
-    """Return text whose lines end in a line feed. Code pages are refused, as a guess can change rows."""
+def check_size(data: bytes, name: str, limit: int) -> None:
     if len(data) > limit:
         raise InvalidInput(f"{name}: is larger than the limit of {size_text(limit)}. Make it smaller.")
+
+
+def decode(data: bytes, name: str, limit: int) -> str:
+    """Return text whose lines end in a line feed. Code pages are refused, as a guess can change rows."""
+    check_size(data, name, limit)
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

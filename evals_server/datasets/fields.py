@@ -5,7 +5,6 @@ Errors never quote a value, since it may be personal.
 
 import json
 import re
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -28,6 +27,7 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "contexts": ("context", "reference_contexts", "retrieved_contexts", "retrieval_context"),
     "tags": ("metadata",),
     "output": ("actual_output",),
+    "output_contexts": (),
     "tool_calls": (),
     "guidelines": (),
     "expected_facts": (),
@@ -37,29 +37,38 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
 }
 _AMBIGUOUS = frozenset({"answer", "answers", "response", "completion", "target"})
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"} | {
-    "assistant": "assistant",
-    "ai": "assistant",
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
 }
-_LIST = re.compile(r"""\[\s*(["'{].*)?\]""", re.DOTALL)
+_LIST = re.compile(r"""\[\s*(["'{].*|np\.str_\(.*)?\]""", re.DOTALL)
 _MAPPING = re.compile(r"""\{\s*(["'].*)?\}""", re.DOTALL)
-_TURNS = re.compile(r"""\[\s*\{\s*["'](role|content)["'].*\]""", re.DOTALL)
+_TURNS = re.compile(r"""\[\s*\{\s*["'](role|content|type["']:\s*["'](human|system|ai))["'].*\]""", re.DOTALL)
 _CALLS = re.compile(f"{_LIST.pattern}|{_MAPPING.pattern}", re.DOTALL)
 
 
-def _fold(name: str) -> str:
+class Ambiguous(ValueError):
+    """A record cannot be read until `dataset.columns` says which value is which field."""
+
+
+def fold(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-_MEANINGS = {_fold(name): (field, name) for field, others in OTHER_NAMES.items() for name in (field, *others)}
+_MEANINGS = {fold(name): (field, name) for field, others in OTHER_NAMES.items() for name in (field, *others)}
 
 
-def names_input(name: str) -> bool:
-    return _MEANINGS.get(_fold(name), ("",))[0] == "input"
+def meaning_of(name: str) -> str:
+    """Return the field that a name is known to stand for, or ""."""
+    return _MEANINGS.get(fold(name), ("",))[0]
 
 
 def check_columns(columns: Mapping[str, str]) -> None:
     """Check `dataset.columns`, which maps a field, or `tags.NAME`, to the file's name for it."""
+    if len({name.lower() for name in columns.values()}) < len(columns):
+        raise ValueError("two fields are mapped to the same column. Keep one.")
     for field in columns:
         if field not in OTHER_NAMES and not field.startswith(TAG):
             raise ValueError(
@@ -79,14 +88,14 @@ def fields_of(names: tuple[str, ...], columns: tuple[tuple[str, str], ...] = ())
     fields = tuple(mapped.get(name.lower()) or _field_of(name, chosen) for name in names)
     for name, field in zip(names, fields, strict=True):
         if field in found and field != "tags":
-            raise ValueError(
+            raise Ambiguous(
                 f"{found[field]!r:.60} and {name!r:.60} both mean {field!r:.60}. "
                 "Keep one, or choose with `dataset.columns`."
             )
         found[field] = name
     if "input" not in found:
         wanted = dict(columns).get("input", "input")
-        raise ValueError(
+        raise Ambiguous(
             f"there is no {wanted!r} among the names {', '.join(f'{name!r:.30}' for name in names[:10])}. "
             "Name the question so, or map it with `dataset.columns: {input: NAME}`. "
             "A table needs a header, with no title above it."
@@ -99,17 +108,17 @@ def fields_of(names: tuple[str, ...], columns: tuple[tuple[str, str], ...] = ())
 def _field_of(name: str, chosen: set[str]) -> str:
     if name.startswith(TAG):
         return well_formed(name)
-    folded = _fold(name)
+    folded = fold(name)
     if folded in _MEANINGS:
         if (field := _MEANINGS[folded][0]) not in chosen:
             return field
-    elif folded in _AMBIGUOUS:
-        raise ValueError(
+    elif folded in _AMBIGUOUS and "expected" not in chosen:
+        raise Ambiguous(
             f"{name!r:.60} may be the right answer or a recorded one. Rename it to 'expected' or 'output', "
             f"or say which with `dataset.columns`: {{expected: {folded}}} or {{output: {folded}}}."
         )
-    elif nearest := _near_miss(folded):
-        raise ValueError(
+    elif (nearest := _near_miss(folded)) and meaning_of(nearest) not in chosen:
+        raise Ambiguous(
             f"unknown field {name!r:.60}. Did you mean {nearest!r}? "
             f"To keep it as a tag, name it {TAG + name!r:.66}."
         )
@@ -130,8 +139,8 @@ def _near_miss(folded: str) -> str:
 def _refuse_lost_expected(names: tuple[str, ...], fields: tuple[str, ...], mapped: Mapping[str, str]) -> None:
     """Refuse a name such as `expected_result`, which as a tag would leave every row unscored."""
     for name, field in zip(names, fields, strict=True):
-        if field.startswith(TAG) and _fold(name).startswith("expected") and name.lower() not in mapped:
-            raise ValueError(
+        if field.startswith(TAG) and fold(name).startswith("expected") and name.lower() not in mapped:
+            raise Ambiguous(
                 f"unknown field {name!r:.60}. Did you mean 'expected'? Rename it, or map it with "
                 f"`dataset.columns`. To keep it as a tag, name it {TAG + name!r:.66}."
             )
@@ -147,7 +156,7 @@ def text(value: object, field: str) -> str:
         return value.text
     if isinstance(value, bool | int | float):
         return json.dumps(value)
-    raise ValueError(f"{field!r} must be text, not {'a list' if isinstance(value, list) else 'a mapping'}.")
+    raise Ambiguous(f"{field!r} must be text, not {'a list' if isinstance(value, list) else 'a mapping'}.")
 
 
 def texts(value: object, field: str) -> tuple[str, ...]:
@@ -166,27 +175,61 @@ def question(value: object) -> tuple[str, tuple[Message, ...]]:
     if not isinstance(value, list | tuple):
         asked = text(value, "input")
     else:
-        conversation = tuple(_message(turn) for turn in value)
+        conversation = tuple(message(turn) for turn in value)
         if not conversation or conversation[-1].role != "user":
-            raise ValueError("a conversation must end with a message from 'user', for the app to answer.")
+            raise Ambiguous("a conversation must end with a message from 'user', for the app to answer.")
         asked, turns = conversation[-1].content, conversation if len(conversation) > 1 else ()
     if not asked.strip():
         raise ValueError("'input' is blank. Write the question, or remove the row.")
     return asked, turns
 
 
-def _message(turn: object) -> Message:
-    if not isinstance(turn, Mapping) or "content" not in turn:
-        raise ValueError('a list in \'input\' must hold messages, such as {"role": "user", "content": "Hi"}.')
-    role = _ROLES.get(text(turn.get("role"), "role").lower())
+def message(turn: object) -> Message:
+    """Read a chat message in OpenAI's, Anthropic's, LangChain's or Ragas's form.
+
+    Earlier tool calls and their results are written out as text, which every kind of target can be sent.
+    """
+    if isinstance(turn, Mapping) and isinstance(turn.get("data"), Mapping):
+        turn = {"type": turn.get("type"), **turn["data"]}
+    if not isinstance(turn, Mapping) or not ("content" in turn or turn.get("tool_calls")):
+        raise Ambiguous('a list in \'input\' must hold messages, such as {"role": "user", "content": "Hi"}.')
+    role = _ROLES.get(text(turn.get("role") or turn.get("type"), "role").lower())
     if role is None:
-        raise ValueError("a message's 'role' must be system, user or assistant.")
-    content = turn["content"]
-    if not isinstance(content, list):
-        return Message(role, text(content, "content"))
-    if not all(isinstance(part, Mapping) and "text" in part for part in content):
-        raise ValueError("a message can hold only text. Remove its other parts.")
-    return Message(role, "\n".join(text(part["text"], "content") for part in content))
+        raise ValueError("a message's 'role' must be system, user, assistant or tool.")
+    content, calls = turn.get("content"), turn.get("tool_calls") or []
+    parts = [_part(part) for part in content] if isinstance(content, list) else [text(content, "content")]
+    if role == "tool":
+        return Message("user", "Tool result: " + "\n".join(parts))
+    if calls:
+        parts = [*filter(None, parts), *map(_called, calls if isinstance(calls, list) else [calls])]
+    return Message(role, "\n".join(parts))
+
+
+def _part(part: object) -> str:
+    if isinstance(part, Mapping):
+        if "text" in part:
+            return text(part["text"], "content")
+        kind = str(part.get("type")).replace("-", "_")
+        if kind in ("tool_use", "tool_call"):
+            return _called(part)
+        if kind == "tool_result":
+            result = _first_of(part, "content", "result", "output")
+            items = result if isinstance(result, list) else [result]
+            shown = (item["text"] if isinstance(item, Mapping) and "text" in item else item for item in items)
+            return "Tool result: " + "\n".join(map(tag, shown))
+    raise ValueError("a message can hold only text, tool calls and their results. Remove its other parts.")
+
+
+def _called(call: object) -> str:
+    if isinstance(call, Mapping) and isinstance(call.get("function"), Mapping):
+        call = call["function"]
+    if not isinstance(call, Mapping) or not (name := tag(_first_of(call, "name", "toolName"))):
+        raise ValueError("a tool call in a message needs a name.")
+    return f"Tool call: {name}({tag(_first_of(call, 'arguments', 'args', 'input'))})"
+
+
+def _first_of(data: Mapping[str, object], *keys: str) -> object:
+    return next((data[key] for key in keys if key in data), None)
 
 
 def tags(value: object) -> dict[str, str]:
@@ -194,6 +237,8 @@ def tags(value: object) -> dict[str, str]:
     value = _parse_cell(value, "tags", _CALLS)
     if isinstance(value, Mapping):
         return {text(name, "tags"): found for name, item in value.items() if (found := tag(item))}
+    if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        return {"metadata": tag(value)}
     if isinstance(value, list):
         return dict.fromkeys(texts(value, "tags"), "true")
     return {"tags": found} if (found := tag(value)) else {}
@@ -282,18 +327,6 @@ def _parse_cell(value: object, field: str, shape: re.Pattern[str]) -> object:
     if not isinstance(value, BracketedCell) or not shape.fullmatch(value):
         return value
     try:
-        return json.loads(value, parse_float=WrittenNumber)
-    except (ValueError, RecursionError):
-        pass
-    from ast import literal_eval
-
-    try:
-        # Python would join the items of NumPy's ['a' 'b'] into one.
-        if not re.search(r"""['"]\s+['"]""", value):
-            with warnings.catch_warnings(action="ignore"):
-                return literal_eval(value)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        pass
-    raise ValueError(
-        f'{field!r} looks like a list or mapping but is not valid JSON. Write it as in ["a", "b"].'
-    )
+        return value.parse()
+    except ValueError as error:
+        raise ValueError(f"{field!r} {error}") from None

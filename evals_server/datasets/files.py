@@ -3,6 +3,8 @@
 A labels file is a dataset whose rows also hold a recorded answer and a person's mark for it.
 """
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,14 +14,17 @@ from pathlib import PurePosixPath
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.rows import Row, Source
-from evals_server.datasets.decoding import decode
-from evals_server.datasets.fields import fraction, names_input
-from evals_server.datasets.json_records import json_records
+from evals_server.datasets.columns import suggest_columns
+from evals_server.datasets.decoding import check_size, decode, size_text
+from evals_server.datasets.fields import Ambiguous, fraction, meaning_of
+from evals_server.datasets.json_records import TOO_LONG, json_records
 from evals_server.datasets.rows import row_fields
+from evals_server.datasets.shapes import reshape
 from evals_server.datasets.tables import table_records
+from evals_server.datasets.yaml_tree import yaml_records
 
 LINE_ENDINGS = (".jsonl", ".ndjson")
-ENDINGS = (*LINE_ENDINGS, ".json", ".csv", ".tsv")
+ENDINGS = (*LINE_ENDINGS, ".json", ".csv", ".tsv", ".yaml", ".yml", ".xlsx", ".parquet")
 
 _PROBLEMS_SHOWN = 20
 _LABEL_WORDS = {
@@ -32,30 +37,91 @@ def ending_of(name: str) -> str:
     """Return the ending that gives a file's format. Raises ValueError for a format that is not read."""
     ending = PurePosixPath(name).suffix.lower()
     if ending not in ENDINGS:
-        advice = ' In Excel, save it as "CSV UTF-8".' if ending.startswith(".xls") else ""
+        advice = (
+            ' In Excel, save it as .xlsx or as "CSV UTF-8".' if ending.startswith((".xls", ".ods")) else ""
+        )
         raise ValueError(f"a dataset's name must end in one of {', '.join(ENDINGS)}.{advice}")
     return ending
 
 
 def read_records(
-    data: bytes, name: str, headers: Collection[str] = (), largest: int = limits.DATASET_BYTES
+    data: bytes,
+    name: str,
+    headers: Collection[str] = (),
+    largest: int = limits.DATASET_BYTES,
+    *,
+    sheet: str = "",
+    lower: bool = True,
 ) -> Iterator[tuple[int, dict[str, object]]]:
-    """Yields each record with its line. The ending of `name` gives the format. Raises InvalidInput.
+    """Yield each record with its line. The ending of `name` gives the format. Raises InvalidInput.
 
-    `headers` are columns that the caller knows of, beyond the usual names of the question.
+    `headers` are columns that the caller knows of, beyond the usual names of the question. `lower` puts a
+    table's headers in lower case.
     """
     try:
         ending = ending_of(name)
     except ValueError as error:
         raise InvalidInput(f"{name}: {error}") from None
+    known = {form for header in headers for form in (header.lower(), re.split(r"[.[]", header.lower())[0])}
+
+    def is_column(cell: str) -> bool:
+        return meaning_of(cell) == "input" or cell.strip().lower() in known
+
+    check_size(data, name, largest)
+    if ending == ".parquet":
+        return _parquet_records(data, name, largest)
+    if ending == ".xlsx":
+        from evals_server.datasets.workbooks import workbook_records
+
+        return workbook_records(data, name, sheet, is_column, largest, lower=lower)
     text = decode(data, name, largest)
-    if ending not in (".csv", ".tsv"):
-        return json_records(text, name, lines=ending in LINE_ENDINGS)
-    known = {header.lower() for header in headers}
-    delimiter = "," if ending == ".csv" else "\t"
-    return table_records(
-        text, name, delimiter, lambda cell: names_input(cell) or cell.strip().lower() in known
-    )
+    if ending in (".yaml", ".yml"):
+        return yaml_records(text, name)
+    if ending in (".csv", ".tsv"):
+        return table_records(text, name, "," if ending == ".csv" else "\t", is_column, lower=lower)
+    return json_records(text, name, lines=ending in LINE_ENDINGS)
+
+
+def _parquet_records(data: bytes, name: str, largest: int) -> Iterator[tuple[int, dict[str, object]]]:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError:
+        raise InvalidInput(f"{name}: Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
+    too_large = InvalidInput(f"{name}: unpacks to more than the limit of {size_text(largest)}. Split it.")
+    try:
+        file = parquet.ParquetFile(pyarrow.BufferReader(data))
+        sizes = [file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)]
+        if sum(sizes) > largest:
+            raise too_large
+        number, room = 0, largest
+        # Each row may repeat one stored value that is as large as its whole group.
+        for batch in file.iter_batches(batch_size=min(1024, largest // max(1, *sizes, 1))):
+            if (room := room - batch.nbytes) < 0:
+                raise too_large
+            for record in batch.to_pylist(maps_as_pydicts="strict"):
+                number += 1
+                record.pop("__index_level_0__", None)
+                if len(str(record)) > limits.ROW_BYTES:
+                    raise InvalidInput(f"{name}:{number}: {TOO_LONG}")
+                yield number, {key: _from_arrow(value, f"{name}:{number}") for key, value in record.items()}
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError, RecursionError):
+        raise InvalidInput(f"{name}: is not a Parquet file, or it is damaged. Save it again.") from None
+
+
+def _from_arrow(value: object, where: str) -> object:
+    """Return JSON's types. A column of mappings gives each the keys of all, so the null ones are dropped."""
+    if isinstance(value, dict):
+        return {str(key): _from_arrow(item, where) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_from_arrow(item, where) for item in value]
+    if isinstance(value, bytes):
+        raise InvalidInput(
+            f"{where}: holds binary data, such as an image. Save the file without that column."
+        )
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def parse_dataset(
@@ -63,6 +129,7 @@ def parse_dataset(
     name: str,
     *,
     columns: Mapping[str, str] | None = None,
+    sheet: str = "",
     source: Source = "shared",
     personal: bool = False,
     most: int = limits.DATASET_ROWS,
@@ -71,7 +138,7 @@ def parse_dataset(
     check: Callable[[Row], None] | None = None,
 ) -> list[Row]:
     """Read a file's rows, in the format of its ending. Raises InvalidInput, naming each line at fault."""
-    records = read_records(data, name, (columns or {}).values(), largest)
+    records = read_records(data, name, (columns or {}).values(), largest, sheet=sheet)
     rows = build_rows(
         records, name, columns=columns, source=source, personal=personal, most=most, check=check
     )
@@ -102,10 +169,11 @@ def build_rows(
         for line, record in records:
             if len(rows) == most:
                 raise InvalidInput(f"{name}:{line}: has more than the limit of {most:,} rows. Remove some.")
-            if mapping:
-                seen.update(record)
             try:
-                fields, given = row_fields(record, mapping, source, personal)
+                plain = reshape(record, mapping)
+                if mapping:
+                    seen.update(record, plain)
+                fields, given = row_fields(plain, mapping, source, personal)
                 stem = fields["id"]
                 if given and stem in first_seen:
                     raise ValueError(
@@ -119,7 +187,8 @@ def build_rows(
                 if check:
                     check(row)
             except ValueError as error:
-                problems.setdefault(str(error), []).append(line)
+                advice = suggest_columns(record, mapping) if isinstance(error, Ambiguous) else ""
+                problems.setdefault(f"{error}{advice}", []).append(line)
                 if (faults := faults + 1) == _PROBLEMS_SHOWN:
                     raise InvalidInput(f"{name}: was not read past line {line}.") from None
     except InvalidInput as error:

@@ -4,6 +4,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
@@ -14,9 +16,10 @@ TOO_DEEP = f"values are nested more than {limits.NESTING} deep. Flatten them."
 
 # A byte-order mark stays in the middle when files are joined end to end.
 _SPACE = re.compile(r"[\s\ufeff]*")
-_PAIR = r'"\w+"\s*:\s*(?:"[^"\\]*"|\d+|null)\s*'
-# Recif keeps its list under "cases", beside a few plain facts about the dataset.
-_OPEN_WRAPPER = re.compile(rf'\{{\s*(?:{_PAIR},\s*){{0,20}}"(?:cases|rows|examples)"\s*:\s*(?=\[)')
+_PAIR = r'"\w+"\s*:\s*(?:"[^"\\]*"|\d+|null|\{[^{}]*\})\s*'
+# Exports keep their list under a key, beside a few plain facts about the dataset.
+_LIST_KEY = r'"(?:cases|rows|examples)"\s*:\s*(?=\[)|"(?:data|events|items|goldens|tests)"\s*:\s*(?=\[\s*\{)'
+_OPEN_WRAPPER = re.compile(rf"\{{\s*(?:{_PAIR},\s*){{0,20}}(?:{_LIST_KEY})")
 _CLOSE_WRAPPER = re.compile(rf"(?:,\s*{_PAIR}){{0,20}}\}}")
 
 
@@ -117,10 +120,14 @@ class _Cursor:
 def json_records(text: str, name: str, *, lines: bool) -> Iterator[tuple[int, dict[str, object]]]:
     """Yield each object with its line. The first character tells a list from JSON Lines."""
     cursor = _Cursor(text, name)
+    start = cursor.position
     wrapped = not lines and cursor.take(_OPEN_WRAPPER)
     if not cursor.take("["):
         while cursor.position < len(text):
-            yield cursor.record()
+            first = cursor.position == start
+            line, record = cursor.record()
+            whole = first and not lines and cursor.position == len(text)
+            yield from ((line, row) for row in (whole and _frame_rows(record)) or [record])
         return
     while not cursor.take("]"):
         yield cursor.record()
@@ -128,3 +135,18 @@ def json_records(text: str, name: str, *, lines: bool) -> Iterator[tuple[int, di
             raise cursor.refuse("a comma or the list's closing ] is missing. Add it.")
     if (wrapped and not cursor.take(_CLOSE_WRAPPER)) or cursor.position < len(text):
         raise cursor.refuse("the file does not end properly after its list of rows. Keep only the list.")
+
+
+def _frame_rows(frame: dict[str, Any]) -> list[dict[str, object]]:
+    """Return the rows of a table that is one object, as `DataFrame.to_json` writes it, or none."""
+    values = list(frame.values())
+    if frame.keys() == {"schema", "data"} or frame.keys() - {"index"} == {"columns", "data"}:
+        with suppress(TypeError, ValueError):
+            names = frame.get("columns")
+            return [dict(zip(map(str, names), row, strict=True) if names else row) for row in frame["data"]]
+    elif all(isinstance(value, dict) for value in values):
+        if all(map(str.isdecimal, frame)):
+            return values
+        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdecimal, values[0])):
+            return [{name: column[index] for name, column in frame.items()} for index in values[0]]
+    return []

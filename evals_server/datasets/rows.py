@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evals_api.v1 import rows_pb2 as pb
@@ -12,13 +12,14 @@ from evals_server.core.wire import chat_messages, to_json, tool_call_messages
 from evals_server.datasets import fields as values
 from evals_server.datasets.fields import TAG, fields_of
 
-_OTHER_READERS = {
+_OTHER_READERS: dict[str, Callable[[object, str], object]] = {
     "output": lambda value, field: None if value is None else values.text(value, field),
     "tool_calls": values.tool_calls,
     "guidelines": values.texts,
     "expected_facts": values.texts,
     "expected_tool_calls": values.tool_calls,
     "min_score": values.fraction,
+    "output_contexts": lambda value, field: None if value in (None, "") else values.texts(value, field),
 }
 
 
@@ -120,6 +121,8 @@ def row_to_json(row: Row) -> dict[str, object]:
         record["expected_tool_calls"] = [_call_to_json(call) for call in row.expected_tool_calls]
     if row.min_score is not None:
         record["min_score"] = row.min_score
+    if row.output_contexts is not None:
+        record["output_contexts"] = list(row.output_contexts)
     if row.assertions:
         record["assert"] = [json.loads(text) for text in row.assertions]
     return record
@@ -150,6 +153,8 @@ def row_from_message(message: pb.Row) -> Row:
         record[field] = [{"name": call.name, "arguments": call.arguments} for call in getattr(message, field)]
     if not (message.expected_tool_calls or message.expects_no_tool_calls):
         del record["expected_tool_calls"]
+    if message.HasField("output_contexts"):
+        record["output_contexts"] = list(message.output_contexts.texts)
     record["assert"] = [to_json(assertion) for assertion in getattr(message, "assert")]
     row = parse_row(record)
     if turns and message.input and message.input != row.input:
@@ -172,6 +177,7 @@ def row_to_message(row: Row) -> pb.Row:
         tool_calls=tool_call_messages(row.tool_calls),
         min_score=row.min_score,
         expects_no_tool_calls=row.expects_no_tool_calls,
+        output_contexts=None if row.output_contexts is None else pb.Passages(texts=row.output_contexts),
     )
     for text in row.assertions:
         getattr(message, "assert").add().update(json.loads(text))

@@ -1,21 +1,33 @@
-"""Reads CSV and TSV as spreadsheets save them."""
+"""Reads tables as spreadsheets and pandas save them: CSV and TSV, and the rows of a workbook's sheet."""
 
 import csv
+import json
 import re
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
-from evals_server.datasets.json_records import TOO_LONG
+from evals_server.datasets.json_records import TOO_LONG, WrittenNumber
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
+HEADER_WITHIN = 20
 """Lines."""
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
+_PYTHON_TOKEN = re.compile(
+    r"""(?P<value>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d[\d.]*+(?:e[-+]?\d+)?|True|False|None)"""
+    r"|(?P<null>nan|<NA>)|(?P<open>[\[{(]|(?:array|list|np\.\w{1,12})\()|(?P<close>[\]})])"
+    r"|(?P<skip>\s+|,\s*+dtype=[^()]{1,20}(?=\)))|(?P<mark>[,:])|(?P<cut>\.\.\.)|(?P<other>.)",
+    re.DOTALL,
+)
+
 _Lines = Iterator[str]
+Grid = Iterator[tuple[int, list[str]]]
+"""Each row's line, and the text of its cells."""
 
 
 class BracketedCell(str):
@@ -23,27 +35,77 @@ class BracketedCell(str):
 
     __slots__ = ()
 
+    def parse(self) -> object:
+        """Read it as JSON, or as Python and NumPy print their values. Raises ValueError."""
+        with suppress(ValueError, RecursionError):
+            return json.loads(self, parse_float=WrittenNumber)
+        from ast import literal_eval
+
+        source, after_value = [], False
+        for token in _PYTHON_TOKEN.finditer(self):
+            kind = token.lastgroup
+            if kind == "cut":
+                raise ValueError("was cut short with ... when it was saved. Save the table as JSON Lines.")
+            if kind == "other":
+                break
+            if kind != "skip":
+                # NumPy puts no commas between items, and Python would join such texts into one.
+                comma = "," if after_value and kind in ("value", "null", "open") else ""
+                source.append(
+                    comma + ("None" if kind == "null" else token[0][-1] if kind == "open" else token[0])
+                )
+                after_value = kind in ("value", "null", "close")
+        else:
+            faults = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+            with suppress(*faults), warnings.catch_warnings(action="ignore"):
+                return json.loads(json.dumps(literal_eval("".join(source))))
+        raise ValueError('looks like a list or mapping but is not valid JSON. Write it as in ["a", "b"].')
+
 
 def table_records(
-    text: str, name: str, delimiter: str, is_column: Callable[[str], bool]
+    text: str, name: str, delimiter: str, is_column: Callable[[str], bool], *, lower: bool = True
 ) -> Iterator[tuple[int, dict[str, object]]]:
-    """Yield each row with its line, keyed in lower case. `is_column` tells a lone header from a title."""
+    """Yield each row of a CSV or TSV file with its line, as `grid_records` does."""
+    return grid_records(_csv_rows(text, name, delimiter, is_column), name, is_column, lower=lower)
+
+
+def grid_records(
+    rows: Grid, name: str, is_column: Callable[[str], bool], *, lower: bool = True
+) -> Iterator[tuple[int, dict[str, object]]]:
+    """Yield each row under its header, which `lower` puts in lower case. Titles above it are passed over.
+
+    A title fills one cell at most, and `is_column` tells it from the header of a single column.
+    """
+    header: list[str] = []
+    keys, titles, after_gap = header, 0, False
+    for line, cells in rows:
+        cells = [cell.strip() for cell in cells]
+        if not any(cells):
+            after_gap = bool(header)
+        elif not header:
+            filled = list(filter(None, cells))
+            if len(filled) > 1 or is_column(filled[0]):
+                header = _header(cells, f"{name}:{line}")
+                keys = header if lower else cells[: len(header)]
+            elif (titles := titles + 1) > HEADER_WITHIN:
+                break
+        # Files that were joined end to end repeat their header.
+        elif not cells[0].lower().endswith(header[0]) or _names(cells) != header:
+            yield line, _record(keys, cells, after_gap, name, line)
+            after_gap = False
+    if titles and not header:
+        raise _no_header(name)
+
+
+def _csv_rows(text: str, name: str, delimiter: str, is_column: Callable[[str], bool]) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
     skipped, delimiter, lines = _from_header(_lines(text, name), name, delimiter, is_column)
     quote = None if delimiter == "\t" and _is_unquoted(text, name) else '"'
     reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
-    line, header, after_gap = skipped + 1, None, False
+    line = skipped + 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if header is None:
-                header = _header(cells, f"{name}:{line}")
-            elif not any(cells):
-                after_gap = True
-            # Files that were joined end to end repeat their header.
-            elif not cells[0].lower().endswith(header[0]) or _names(cells) != header:
-                yield line, _record(header, cells, after_gap, name, line)
-                after_gap = False
+            yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         cause = (
@@ -77,7 +139,7 @@ def _lines(text: str, name: str) -> _Lines:
 def _from_header(
     lines: _Lines, name: str, default: str, is_column: Callable[[str], bool]
 ) -> tuple[int, str, _Lines]:
-    """Passes over titles, which fill one cell at most. Returns their number, the delimiter and the rest."""
+    """Find the header and its delimiter. Return the number of lines above it, and the lines from it on."""
     titled = False
     for skipped, line in enumerate(lines):
         # The header is the one line without prose, whose punctuation would mislead the sniffer.
@@ -90,12 +152,16 @@ def _from_header(
         if len(filled) > 1 or any(map(is_column, filled)):
             return skipped, delimiter, chain([line], lines)
         titled = titled or bool(filled)
-        if skipped == _HEADER_WITHIN:
+        if skipped == HEADER_WITHIN:
             break
     else:
         if not titled:
             return 0, default, lines
-    raise InvalidInput(
+    raise _no_header(name)
+
+
+def _no_header(name: str) -> InvalidInput:
+    return InvalidInput(
         f"{name}:1: there is no header. Add a first line that names the columns: input,expected"
     )
 

@@ -10,7 +10,6 @@ from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, Score
 from evals_server.config.suites import Suite
 from evals_server.core.errors import InvalidInput, NotFound, suggest
 from evals_server.core.metric import Metric
-from evals_server.core.rows import Answer
 from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
 from evals_server.datasets.files import Labelled
@@ -150,7 +149,7 @@ async def calibrate_scorers(
     answered = [labelled.row for labelled in rows if labelled.row.output is not None]
     if not answered:
         raise InvalidInput("No labelled row has an `output` to score. Name its column: --column output=NAME.")
-    pairs = [(row, Answer(row.output or "", row.contexts, row.tool_calls)) for row in answered]
+    pairs = [(row, row.recorded_answer) for row in answered]
     async with open_panel(svc, scorers) as panel:
         results = {
             row.id: result for row, result in zip(answered, await score_answers(panel, pairs), strict=True)

@@ -172,7 +172,7 @@ class PassageRecall(Scorer):
 
 def _references(row: Row) -> tuple[str, ...]:
     """Return the row's reference passages. Those of a recorded answer are what the app retrieved."""
-    return row.contexts if row.output is None else ()
+    return row.contexts if row.output is None or row.output_contexts is not None else ()
 
 
 def _words(text: str) -> list[str]:

@@ -18,6 +18,8 @@ def _encode(row: Row) -> list[object]:
     """A stored format: add to the end, and never reorder."""
     # Later fields go in one mapping, only when they are set, so that older rows keep their stored form.
     later = {name: value for name in _LATER_FIELDS if (value := getattr(row, name))}
+    if row.output_contexts is not None:
+        later["output_contexts"] = row.output_contexts
     return [
         *(row.id, row.input, row.expected, row.contexts, dict(row.tags), row.output, row.guidelines),
         *(row.expected_facts, row.min_score, row.source, row.personal),
@@ -47,6 +49,7 @@ def _decode(values: list[Any]) -> Row:
         expected_tool_calls=tuple(ToolCall(*call) for call in values[13]),
         assertions=tuple(later.get("assertions", ())),
         expects_no_tool_calls=later.get("expects_no_tool_calls", False),
+        output_contexts=tuple(later["output_contexts"]) if "output_contexts" in later else None,
     )
 
 

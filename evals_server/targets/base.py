@@ -27,7 +27,7 @@ class RecordedTarget:
     async def ask(self, row: Row) -> Answer:
         if row.output is None and not row.tool_calls:
             return Answer(error="the row has no recorded `output`")
-        return Answer(row.output or "", row.contexts, row.tool_calls)
+        return row.recorded_answer
 
     async def wait_ready(self, commit: str, sample: Row) -> None:
         """There is no app to wait for."""

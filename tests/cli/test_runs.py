@@ -108,3 +108,23 @@ async def test_a_commit_without_a_result_is_offered_a_gate(evals, suite_source, 
 
     assert (before.code, "`evals gate`" in before.out) == (1, True)
     assert (after.code, after.out.split()[0]) == (0, "ALLOWED")
+
+
+@pytest.mark.parametrize("name", ["answers.csv", "answers.jsonl"])
+async def test_an_export_loads_as_a_recorded_dataset(evals, name):
+    rows = [
+        {"input": "=1+1", "expected": ["two\nlines", "2"], "output": "-2 or 2", "contexts": ["a\n\nb", "c"]},
+        {"input": "Why?", "expected": "So", "output": "No.", "area": "tax"},
+    ]
+    suite = {"name": "old", "target": {"type": "recorded"}, "scorers": ["contains"]}
+    Path("first.yaml").write_text(json.dumps({"suites": [suite | {"dataset": {"rows": rows}}]}))
+    Path("again.yaml").write_text(json.dumps({"suites": [suite | {"dataset": name}]}))
+    first = (await evals("run", "first.yaml", "--json")).json
+    await evals("runs", "export", "--output", name)
+
+    again = (await evals("run", "again.yaml", "--json")).json
+
+    for before, after in zip(first["results"], again["results"], strict=True):
+        assert after["tags"].pop("role") == "adhoc"
+        for field in ("row_id", "input", "expected", "answer", "contexts", "tags", "scores"):
+            assert after[field] == before[field]

@@ -68,7 +68,7 @@ def is_of_a_suite(text):
 
 def test_the_published_schema_is_current():
     assert json.loads(json.dumps(suite_schema())) == SCHEMA, (
-        "Run: python -m evals_server.suites.schema > docs/suites.schema.json"
+        "Run: python -m evals_server.config.schema > docs/suites.schema.json"
     )
 
 

@@ -84,7 +84,7 @@ def test_files_as_people_save_them_give_the_same_rows(name, data):
         pytest.param("d.csv", "input,Input\na,b\n", "'input' twice", id="column-twice"),
         pytest.param("d.csv", "input,,x\na,b,c\n", "column 2 has a value", id="unnamed-column"),
         pytest.param("d.csv", CSV + "\nExported today\n", ":6: .*like a note", id="footer"),
-        pytest.param("d.csv", "input,expected\na,['b' 'c']\n", "not valid JSON", id="numpys-list"),
+        pytest.param("d.csv", "input,expected\na,['b' c]\n", "not valid JSON", id="broken-list"),
     ],
 )
 def test_a_file_is_refused_with_its_line_and_cause(name, data, message):

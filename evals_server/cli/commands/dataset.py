@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for action in (show, append):
         action.add_argument("name", metavar="NAME", help="such as support-bot/reviewed.jsonl")
     add_personal_argument(show)
-    append.add_argument("--file", type=Path, required=True, help="the rows, as JSON Lines, JSON, CSV or TSV")
+    append.add_argument("--file", type=Path, required=True, help="the rows, in any format of dataset")
 
     starter = add_action(
         actions, "from-traces", "write a golden.jsonl of distinct real questions", _from_traces

@@ -223,12 +223,26 @@ async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displa
     writer.writerow(map(cell, [*_COLUMNS, *(name + end for name in metrics for end in ("", " reason"))]))
     async for role, row in rows:
         tags = json.dumps(dict(row.tags), ensure_ascii=False, sort_keys=True) if row.tags else ""
-        cells: list[object] = [role, row.row_id, row.round, row.source, row.input, "\n".join(row.expected)]
-        cells += [row.answer, "\n\n".join(row.contexts), row.error, tags]
+        cells: list[object] = [
+            role,
+            row.row_id,
+            row.round,
+            row.source,
+            row.input,
+            _joined(row.expected, "\n"),
+        ]
+        cells += [row.answer, _joined(row.contexts, "\n\n"), row.error, tags]
         for name in metrics:
             score = row.scores.get(name)
             cells += [score.value if score.HasField("value") else "", score.reason] if score else ["", ""]
         writer.writerow(map(cell, cells))
+
+
+def _joined(texts: Sequence[str], separator: str) -> str:
+    """Put several texts in one cell: as a JSON list, if they could not be told apart again otherwise."""
+    joined = separator.join(texts)
+    plain = not texts or (joined.split(separator) == list(texts) and not joined.startswith(("[", "{")))
+    return joined if plain else json.dumps(list(texts), ensure_ascii=False)
 
 
 def spreadsheet_text(text: str) -> str:

@@ -140,6 +140,7 @@ class Row(_message.Message):
     MIN_SCORE_FIELD_NUMBER: _builtins.int
     ASSERT_FIELD_NUMBER: _builtins.int
     EXPECTS_NO_TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    OUTPUT_CONTEXTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in its dataset. Derived from the content when empty."""
     input: _builtins.str
@@ -182,6 +183,10 @@ class Row(_message.Message):
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
         """The calls that came with `output`."""
 
+    @_builtins.property
+    def output_contexts(self) -> Global___Passages:
+        """The passages that were retrieved for `output`. When it is unset, `contexts` stand for them."""
+
     def __init__(
         self,
         *,
@@ -198,10 +203,11 @@ class Row(_message.Message):
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
         min_score: _builtins.float | None = ...,
         expects_no_tool_calls: _builtins.bool = ...,
+        output_contexts: Global___Passages | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "min_score", b"min_score", "output", b"output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "min_score", b"min_score", "output", b"output", "output_contexts", b"output_contexts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "assert", b"assert", "contexts", b"contexts", "expected", b"expected", "expected_facts", b"expected_facts", "expected_tool_calls", b"expected_tool_calls", "expects_no_tool_calls", b"expects_no_tool_calls", "guidelines", b"guidelines", "id", b"id", "input", b"input", "messages", b"messages", "min_score", b"min_score", "output", b"output", "tags", b"tags", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "assert", b"assert", "contexts", b"contexts", "expected", b"expected", "expected_facts", b"expected_facts", "expected_tool_calls", b"expected_tool_calls", "expects_no_tool_calls", b"expects_no_tool_calls", "guidelines", b"guidelines", "id", b"id", "input", b"input", "messages", b"messages", "min_score", b"min_score", "output", b"output", "output_contexts", b"output_contexts", "tags", b"tags", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_score: _TypeAlias = _typing.Literal["min_score"]  # noqa: Y015
     _WhichOneofArgType__min_score: _TypeAlias = _typing.Literal["_min_score", b"_min_score"]  # noqa: Y015
@@ -213,6 +219,30 @@ class Row(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__output) -> _WhichOneofReturnType__output | None: ...
 
 Global___Row: _TypeAlias = Row  # noqa: Y015
+
+@_typing.final
+class Passages(_message.Message):
+    """A list of passages, which may be empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The text of each, the best first."""
+
+    def __init__(
+        self,
+        *,
+        texts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["texts", b"texts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Passages: _TypeAlias = Passages  # noqa: Y015
 
 @_typing.final
 class Score(_message.Message):

@@ -45,6 +45,20 @@ def json_value(text: str) -> object:
     return WrittenNumber(text) if _DECIMAL.fullmatch(text) else _BOOLEANS.get(text.lower(), text)
 
 
+def json_data(node: object) -> Any:
+    """Turn a tree into JSON's types, such that each scalar can still be read back as it was written."""
+    if isinstance(node, dict):
+        return {key: json_data(item) for key, item in node.items()}
+    if isinstance(node, list):
+        return [json_data(item) for item in node]
+    if not isinstance(node, Plain):
+        return node
+    value = json_value(node)
+    if isinstance(value, float):
+        return WrittenNumber(str(node))
+    return value if not isinstance(value, str) and str(value).lower() == node else str(node)
+
+
 class _Builder:
     def __init__(self, events: Iterator[Any], name: str, report: Callable[[int, str], None]) -> None:
         self._events, self._name, self._report = events, name, report
@@ -171,3 +185,22 @@ def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> InvalidInput:
     opened = error.context_mark
     context = f" {error.context} from line {opened.line + 1}" if opened and opened.line != line else ""
     return InvalidInput(f"{name}:{line + 1}: not valid YAML: {error.problem}{context}. {advice}")
+
+
+def yaml_records(text: str, name: str) -> Iterator[tuple[int, dict[str, object]]]:
+    """Yield each row of a YAML list with its line."""
+
+    def refuse(line: int, cause: str) -> None:
+        raise InvalidInput(f"{name}:{line}: {cause}")
+
+    rows = parse_yaml(text, name, refuse)
+    if isinstance(rows, Seq):
+        for index, row in enumerate(rows):
+            if not isinstance(row, Map):
+                refuse(rows.lines[index], "a row is a mapping, such as {input: Hello}.")
+            yield rows.lines[index], json_data(row)
+    elif rows is not None:
+        refuse(
+            1,
+            "a dataset is a list of rows. If this is promptfoo's config, use `evals import`.",
+        )
