@@ -4,14 +4,14 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from urllib.parse import quote
 
 from yarl import URL
 
 from evals_server import __version__
 from evals_server.core.errors import FailedPrecondition, InvalidInput, Unavailable
-from evals_server.core.limits import REPLY_BYTES
+from evals_server.core.limits import KB, REPLY_BYTES
 from evals_server.core.secrets import public_url, redact
 from evals_server.core.text import one_line, well_formed
 from evals_server.http.failures import TryAgain, retry_after, retrying
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504})
 _ERROR_BYTES = 8192
+_CHUNK_BYTES = 256 * KB
 _FIRST_WAIT = 0.1
 
 
@@ -112,16 +113,19 @@ class Rest:
         """Make a request with retries. Use it only for calls that are safe to repeat."""
         return await self.persist(lambda: self.attempt(method, path, **options))
 
-    async def upload(self, path: str, chunks: Callable[[], AsyncIterator[bytes]]) -> None:
-        """PUTs a body of any size. Patience counts from the last chunk that the service took."""
+    async def upload(self, path: str, file: IO[bytes], size: int) -> None:
+        """PUT a file of any size. Patience counts from the last chunk that the service took."""
 
         async def paced() -> AsyncIterator[bytes]:
-            async for chunk in chunks():
+            file.seek(0)
+            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
                 deadline.reschedule(asyncio.get_running_loop().time() + self.patience)
                 yield chunk
 
         deadline = asyncio.timeout(self.patience)
-        await self._persist(lambda: self.attempt("PUT", path, content=paced()), deadline)
+        # Without a length the body is sent in chunks, which some servers take for an empty one.
+        headers = {"Content-Length": str(size)}
+        await self._persist(lambda: self.attempt("PUT", path, content=paced(), headers=headers), deadline)
 
     async def persist(self, call: Callable[[], Awaitable[T]]) -> T:
         """Retries `call` three times while it raises TryAgain and patience lasts."""

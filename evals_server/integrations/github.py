@@ -104,7 +104,12 @@ class GitHub(Rest):
 
     async def post_status(self, sha: str, status: Mapping[str, str]) -> None:
         """Post a status without retrying, since GitHub keeps at most 1,000 for a commit and context."""
-        await self.attempt("POST", f"{self._root}/statuses/{sha}", json=status)
+        reply = await self.attempt("POST", f"{self._root}/statuses/{sha}", json=status)
+        # A redirect can turn the POST into a GET, which succeeds and sets nothing.
+        if reply.status != 201:
+            raise Refused(
+                f"{self.where} answered {reply.status} and set no status. Check GITHUB_API_URL.", reply
+            )
 
     def failure(self, reply: Reply) -> TryAgain | Refused:
         if reply.status in (403, 429) and (wait := _rate_limit_wait(reply)) is not None:

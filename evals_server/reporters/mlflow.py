@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterator, Mapping
-from functools import cache, partial
+from functools import cache
 
 from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.rows_pb2 import RowResult
@@ -12,7 +12,7 @@ from evals_server.core.limits import KB
 from evals_server.core.text import fingerprint
 from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.integrations.mlflow import runs
-from evals_server.integrations.mlflow.client import Mlflow
+from evals_server.integrations.mlflow.client import OLDEST_FOR_REPORTS, Mlflow
 from evals_server.reporters.base import ReportContent
 from evals_server.reporters.wording import verdict_word
 
@@ -43,7 +43,7 @@ class MlflowReporter:
             experiment = await mlflow.find_experiment(name)
             mlflow.patience = LATER_ANSWER_SECONDS
             experiment = experiment or await runs.create_experiment(mlflow, name)
-            version = await runs.server_version(mlflow)
+            version = await mlflow.require(OLDEST_FOR_REPORTS, "Reports")
             records = []
             for run in runs_of(subject):
                 tags = _tags(subject, run) | {"sg.mlflow_version": version}
@@ -67,7 +67,7 @@ class MlflowReporter:
                     )
             # Tables go last: an artifact store that is down must not leave a run open.
             for run, record in records if has_ended(subject) else ():
-                await runs.log_table(mlflow, record, TABLE, partial(_table, content, run))
+                await runs.log_table(mlflow, record, TABLE, _table(content, run))
         return f"{mlflow.url.rstrip('/')}/#/experiments/{experiment}/runs/{records[0][1].id}"
 
 

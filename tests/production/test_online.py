@@ -7,7 +7,6 @@ import pytest
 from evals_server.config.loading import load_config
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, NotFound, PermissionDenied
-from evals_server.integrations.mlflow import traces as mlflow_batches
 from evals_server.integrations.mlflow import traces as mlflow_traces
 from evals_server.production import feedback, online
 from evals_server.production.online import is_sampled
@@ -287,9 +286,21 @@ async def test_a_complaint_goes_to_the_suite_that_gates_its_app(services, experi
     assert {item.instance: item.suite for item in await queue(svc)} == {"shop-eu": "shops", "wiki": "quiz"}
 
 
+async def test_scores_from_mlflow_are_in_the_api_too(watch, experiment):
+    ids = experiment.add_many([("Why?", "Because."), ("How?", "no idea")])
+    svc = await watch()
+
+    await scan(svc)
+    await scan(svc)
+
+    totals = {series.metric: series.overall for series in (await review(svc, "GetOnlineScores")).series}
+    assert (totals["regex"].mean, totals["regex"].scored) == (0.5, 2)
+    assert [each.trace_id for each in (await review(svc, "ListScoredTraces", flagged=True)).traces] == ids[1:]
+
+
 async def test_a_failed_batch_of_traces_is_read_singly(watch, experiment, monkeypatch):
     traces = experiment.add_many([("Q?", "A.")] * 3)
-    monkeypatch.setattr(mlflow_batches, "V3", "/api/of-an-older-release")
+    monkeypatch.setattr(mlflow_traces, "BATCH_PATH", "/api/of-an-older-release")
 
     await scan(await watch())
 
@@ -300,6 +311,6 @@ def test_the_example_in_the_docs_loads(tmp_path):
     page = (REPOSITORY / "docs" / "production.md").read_text("utf-8")
     (tmp_path / "suites.yaml").write_text(re.search(r"```yaml\n(suites:.*?)```", page, re.DOTALL)[1])
 
-    [(_, settings)] = load_config(tmp_path / "suites.yaml").online()
+    [(_, settings)] = load_config(tmp_path / "suites.yaml").online("otlp")
 
     assert (settings.sample, settings.selector.matches({"env": "prod"})) == (0.1, True)

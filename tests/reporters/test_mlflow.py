@@ -1,8 +1,10 @@
 import asyncio
 import json
+import os
 import secrets
 from importlib.metadata import version
 
+import aiohttp
 import pytest
 from aiohttp import web
 from hypothesis import given
@@ -12,6 +14,7 @@ from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server import __version__
 from evals_server.core.errors import EvalsError
 from evals_server.integrations.mlflow.client import Mlflow
+from evals_server.integrations.mlflow.traces import pages
 from evals_server.jobs.reporting import report_again, reports_of
 from evals_server.reporters import mlflow as reporter
 from tests.support.gates import QuizApp, call, gate, quiz_suite, run
@@ -151,6 +154,33 @@ async def test_first_runs_at_once_share_one_experiment(client, services, http_ap
 
     assert [report.error for each in results for report in await reports_of(svc, each.id)] == [""] * 3
     assert len(runs(client, name)) == 3
+
+
+async def test_a_table_that_the_server_lost_is_not_delivered(client, mlflow_url, services, http_app, name):
+    async def gateway(request):
+        body = b"" if request.method == "PUT" else await request.read()
+        headers = {"Content-Type": "application/json"}
+        url = mlflow_url + request.path_qs
+        async with aiohttp.request(request.method, url, data=body, headers=headers) as reply:
+            return web.Response(status=reply.status, body=await reply.read())
+
+    os.environ["MLFLOW_TRACKING_URI"] = await http_app(gateway)
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), name=name))
+
+    [report] = await reports_of(svc, (await run(svc)).id)
+
+    assert not report.delivered
+    assert "kept 0 of the" in report.error
+
+
+async def test_a_server_that_is_too_old_is_refused_by_its_version(http_app):
+    async def version(request):
+        return web.Response(text="3.1.4")
+
+    async with Mlflow({"MLFLOW_TRACKING_URI": await http_app(version)}) as mlflow:
+        assert await mlflow.require((2, 4), "Reports") == "3.1.4"
+        with pytest.raises(EvalsError, match=r"is version 3\.1\.4\. Traces need MLflow 3\.2 or later"):
+            await anext(pages(mlflow, "1"))
 
 
 async def test_a_hanging_mlflow_delays_no_verdict_and_is_given_up_on(services, http_app, monkeypatch):

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from tests.support.programs import unavailable
 
 
 @contextmanager
-def run_mlflow() -> Iterator[str]:
+def run_mlflow(command: Sequence[str | Path] = (sys.executable, "-m", "mlflow")) -> Iterator[str]:
     """Yields the URL of an empty server on SQLite that also serves artifacts."""
     if importlib.util.find_spec("mlflow") is None:
         unavailable("The mlflow package is not installed. Run 'make install'.")
@@ -31,11 +31,12 @@ def run_mlflow() -> Iterator[str]:
             f"--artifacts-destination={folder}/artifacts",
         ]
         environment = isolated_environment(os.environ) | {
+            "PATH": f"{Path(command[0]).parent}{os.pathsep}{os.environ['PATH']}",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
             "MLFLOW_MODEL_CATALOG_URI": "",  # Otherwise it fetches model prices from the internet.
         }
         with running(
-            [sys.executable, "-m", "mlflow", "server", *options],
+            [*command, "server", *options],
             log=Path(folder, "mlflow.log"),
             ready=lambda: responds(f"{url}/api/2.0/mlflow/experiments/get?experiment_id=0"),
             timeout=240,

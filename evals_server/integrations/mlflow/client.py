@@ -11,11 +11,14 @@ from urllib.parse import unquote, urlsplit
 
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
 from evals_server.core.secrets import public_url, register_secret
+from evals_server.core.text import one_line
 from evals_server.http.failures import TryAgain
 from evals_server.http.rest import Refused, Reply, Rest
 
 V2 = "/api/2.0/mlflow"
 V3 = "/api/3.0/mlflow"
+OLDEST_FOR_REPORTS = (2, 4)
+OLDEST_FOR_TRACES = (3, 2)
 _REFERENCE = re.compile(r"prompts:/([^/@]+)/([0-9]{1,9})")
 _VARIABLE = re.compile(r"\{\{\s*[A-Za-z_][\w.]*\s*\}\}|\{%")
 
@@ -57,6 +60,26 @@ class Mlflow(Rest):
         if "experiment_id" not in experiment:
             raise FailedPrecondition(f"{self.where} does not answer as MLflow. Check MLFLOW_TRACKING_URI.")
         return str(experiment["experiment_id"])
+
+    async def require(self, oldest: tuple[int, int], feature: str) -> str:
+        """Return the server's version, and refuse one that is too old for a feature.
+
+        Behind a gateway that passes on only the API, the version is unknown and empty.
+        """
+        try:
+            version = one_line(
+                (await self.request("GET", "/version", limit=40)).body.decode(errors="replace"), 40
+            )
+        except Refused:
+            return ""
+        if not (numbers := re.match(r"([0-9]+)\.([0-9]+)", version)):
+            return ""
+        if (int(numbers[1]), int(numbers[2])) < oldest:
+            raise FailedPrecondition(
+                f"{self.where} is version {version}. {feature} need MLflow {oldest[0]}.{oldest[1]} or later. "
+                "Upgrade that server."
+            )
+        return version
 
     def failure(self, reply: Reply) -> TryAgain | Refused:
         if reply.status == 403 and "host header" in reply.message.lower():

@@ -1,21 +1,23 @@
 """Writes runs, with their metrics and tables, to MLflow."""
 
+import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 from urllib.parse import quote, unquote, urlsplit
 
-from evals_server.core.errors import Exhausted
+from evals_server.core.errors import Exhausted, Unavailable
 from evals_server.core.limits import MB
-from evals_server.core.text import one_line, shorten
+from evals_server.core.text import shorten
 from evals_server.http.rest import Refused
 from evals_server.integrations.mlflow.client import V2, Mlflow, has_code
 
 _METRICS_PER_BATCH = 900
 _TAG_CHARS = 5000
+_IN_MEMORY_BYTES = 1 * MB
 _UNPROXIED_BYTES = 10 * MB
 
 
@@ -40,13 +42,6 @@ async def create_experiment(mlflow: Mlflow, name: str) -> str:
             return found
         raise
     return str(created["experiment_id"])
-
-
-async def server_version(mlflow: Mlflow) -> str:
-    """Return the server's version, or an empty string behind a gateway that passes on only the API."""
-    with suppress(Refused):
-        return one_line((await mlflow.request("GET", "/version", limit=40)).body.decode(errors="replace"), 40)
-    return ""
 
 
 async def ensure_run(
@@ -91,41 +86,52 @@ async def end_run(
     for start in range(0, len(points) or 1, _METRICS_PER_BATCH):
         await _log(mlflow, run, metrics=points[start : start + _METRICS_PER_BATCH], tags=_pairs(tags))
     update = {"run_id": run.id, "status": status, "end_time": end_ms}
-    await mlflow.request("POST", f"{V2}/runs/update", json=update)
+    await mlflow.json("POST", f"{V2}/runs/update", json=update)
 
 
-async def log_table(
-    mlflow: Mlflow, run: MlflowRun, name: str, chunks: Callable[[], AsyncIterator[bytes]]
-) -> None:
+async def log_table(mlflow: Mlflow, run: MlflowRun, name: str, chunks: AsyncIterator[bytes]) -> None:
     """Store `{"columns": [...], "data": [[...]]}` where `load_table` and MLflow's UI find it."""
-    address = urlsplit(run.artifact_uri)
-    if address.scheme in ("mlflow-artifacts", "http", "https"):
-        folder = unquote(address.path).rpartition("/mlflow-artifacts/artifacts")[2].strip("/")
-        await mlflow.upload(f"/api/2.0/mlflow-artifacts/artifacts/{quote(folder)}/{name}", chunks)
-    else:
-        await _upload_unproxied(mlflow, run, name, chunks())
+    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as table:
+        async for chunk in chunks:
+            await asyncio.to_thread(table.write, chunk)
+        size, address = table.tell(), urlsplit(run.artifact_uri)
+        if address.scheme in ("mlflow-artifacts", "http", "https"):
+            folder = unquote(address.path).rpartition("/mlflow-artifacts/artifacts")[2].strip("/")
+            await mlflow.upload(f"/api/2.0/mlflow-artifacts/artifacts/{quote(folder)}/{name}", table, size)
+        else:
+            await _upload_unproxied(mlflow, run, name, table, size)
+    await _check_stored(mlflow, run, name, size)
     entry = {"path": name, "type": "table"}
     logged = json.loads(run.tags.get("mlflow.loggedArtifacts") or "[]")
     if entry not in logged:
         await _log(mlflow, run, tags=_pairs({"mlflow.loggedArtifacts": json.dumps([*logged, entry])}))
 
 
-async def _upload_unproxied(mlflow: Mlflow, run: MlflowRun, name: str, chunks: AsyncIterator[bytes]) -> None:
+async def _upload_unproxied(mlflow: Mlflow, run: MlflowRun, name: str, table: IO[bytes], size: int) -> None:
     """Upload as MLflow's UI does: the server writes to its artifact store, so we need no key for it."""
-    body = bytearray()
-    async for chunk in chunks:
-        body += chunk
-        if len(body) > _UNPROXIED_BYTES:
-            raise Exhausted(
-                f"The table of rows is over 10 MB, the most that {mlflow.where} takes for an experiment "
-                "whose artifacts it does not serve. Use one made under `mlflow server --serve-artifacts`."
-            )
-    query = {"run_uuid": run.id, "path": name}
-    await mlflow.request("POST", "/ajax-api/2.0/mlflow/upload-artifact", params=query, content=bytes(body))
+    if size > _UNPROXIED_BYTES:
+        raise Exhausted(
+            f"The table of rows is over 10 MB, the most that {mlflow.where} takes for an experiment "
+            "whose artifacts it does not serve. Use one made under `mlflow server --serve-artifacts`."
+        )
+    table.seek(0)
+    query, body = {"run_uuid": run.id, "path": name}, await asyncio.to_thread(table.read)
+    await mlflow.request("POST", "/ajax-api/2.0/mlflow/upload-artifact", params=query, content=body)
+
+
+async def _check_stored(mlflow: Mlflow, run: MlflowRun, name: str, size: int) -> None:
+    """Ask what the server has, since it or a gateway can answer 200 to an upload and keep less."""
+    listed = await mlflow.json("GET", f"{V2}/artifacts/list", params={"run_id": run.id})
+    sizes = {file.get("path"): int(file.get("file_size", 0)) for file in listed.get("files", [])}
+    if (stored := sizes.get(name, 0)) != size:
+        raise Unavailable(
+            f"{mlflow.where} kept {stored:,} of the {size:,} bytes of {name}. "
+            "Check its artifact store, and any gateway in front of it."
+        )
 
 
 async def _log(mlflow: Mlflow, run: MlflowRun, **batch: object) -> None:
-    await mlflow.request("POST", f"{V2}/runs/log-batch", json={"run_id": run.id, **batch})
+    await mlflow.json("POST", f"{V2}/runs/log-batch", json={"run_id": run.id, **batch})
 
 
 def _pairs(tags: Mapping[str, str]) -> list[dict[str, str]]:

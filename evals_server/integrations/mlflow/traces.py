@@ -12,7 +12,7 @@ from evals_server.core.limits import KB, MB, REPLY_BYTES
 from evals_server.core.text import fingerprint
 from evals_server.http.failures import TryAgain
 from evals_server.http.rest import Refused, Reply, segment
-from evals_server.integrations.mlflow.client import V3, Mlflow, has_code
+from evals_server.integrations.mlflow.client import OLDEST_FOR_TRACES, V3, Mlflow, has_code
 from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace, read_exchange
 
 PAGE_SIZE = 500
@@ -21,6 +21,7 @@ SOURCE_PREFIX = "evals/"
 
 # A listed trace carries its feedback and the start of its texts.
 _PAGE_BYTES = 64 * MB
+BATCH_PATH = f"{V3}/traces/batchGet"
 BATCH = 50
 """Traces read in one call. Their ids go in the address, which some servers limit to 4 KB."""
 
@@ -87,6 +88,7 @@ async def pages(
     mlflow: Mlflow, experiment_id: str, *, since_ms: int = 0, until_ms: int | None = None
 ) -> AsyncGenerator[list[Trace], None]:
     """Yield pages of the traces that started between two times, newest first. A few may come twice."""
+    await mlflow.require(OLDEST_FOR_TRACES, "Traces")
     location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": experiment_id}}
     token = ""
     while True:
@@ -117,6 +119,7 @@ async def get_trace(mlflow: Mlflow, trace_id: str) -> Trace:
         # An id with a slash, or one such as "search", meets another route or none.
         if refusal.reply.status not in (400, 404, 405):
             raise
+    await mlflow.require(OLDEST_FOR_TRACES, "Traces")
     raise NotFound(f"{mlflow.where} has no trace {trace_id!r}. An app may take a few seconds to send one.")
 
 
@@ -193,7 +196,7 @@ class BatchReader:
         if len(ids) < 2 or not self._worthwhile:
             return
         try:
-            reply = await self._mlflow.request("GET", f"{V3}/traces/batchGet", params={"trace_ids": ids})
+            reply = await self._mlflow.request("GET", BATCH_PATH, params={"trace_ids": ids})
             self._spans = await asyncio.to_thread(self._parse, reply)
             # Only MLflow's own client states a trace's size beforehand.
             self._worthwhile = len(reply.body) <= len(ids) * _SMALL_BYTES
