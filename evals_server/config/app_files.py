@@ -40,9 +40,14 @@ def _path(path: str) -> str:
     return path
 
 
+# Not `recorded`: an app could then supply the answers along with the questions.
+_AppType = Literal[
+    "seagit-rag", "openai-chat", "http-json", "openai-responses", "anthropic", "vercel-ai", "langgraph", "a2a"
+]
+
+
 class AppSettings(Settings):
-    # Not `recorded`: an app could then supply the answers along with the questions.
-    type: Literal["seagit-rag", "openai-chat", "http-json"] | None = None
+    type: _AppType | None = None
     model: str | None = Field(default=None, min_length=1, max_length=limits.NAME_CHARS)
     path: Annotated[str, AfterValidator(_path)] | None = None
     include_shared: bool = True

@@ -3,6 +3,7 @@
 A suite file and an app's own file share these readers. Problems are added to the `Document`.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ from evals_server.targets.settings import TARGET_TYPES, TargetSettings, parse_ta
 from evals_server.verdict.thresholds import Threshold, check_threshold
 
 _MERGED_BY_KEY = ("headers", "params", "price")
-_CREDENTIALS = ("api_key_env", "api_key_file", "headers")
+_KEYS = ("api_key_env", "api_key_file", "auth")
+_CREDENTIALS = (*_KEYS, "headers")
 _PROBE_PATHS = ("ready_path", "version_path")
 # Listing what stays here, rather than what is sent, keeps a new setting from leaking by default.
 _NEVER_SENT = (
@@ -45,6 +47,7 @@ _NEVER_SENT = (
     "contexts_path",
     "tool_calls_path",
     "usage_path",
+    "session_path",
     "stream_end",
 )
 
@@ -59,9 +62,8 @@ def merge_target(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
         merged = {key: value for key, value in base.items() if key in TargetSettings.model_fields}
         if isinstance(merged.get("url"), str):
             merged["url"] = urlsplit(merged["url"])._replace(path="").geturl()
-    for key, other in (("api_key_env", "api_key_file"), ("api_key_file", "api_key_env")):
-        if changes.get(key):
-            merged.pop(other, None)
+    if any(changes.get(key) for key in _KEYS):
+        merged = {key: value for key, value in merged.items() if key not in _KEYS}
     for key, value in changes.items():
         if value is None:
             merged.pop(key, None)
@@ -133,7 +135,9 @@ def _public_address(written: str, filled: str) -> str:
     marked = public_url(VARIABLE.sub("\0", written))
     plain = marked.rfind("\0") <= 0 or marked.endswith(address.path)
     kept = plain and redact(address.path) == address.path
-    return address._replace(path=address.path if kept else "").geturl()
+    # A parameter that is only a placeholder carries the row, and no secret.
+    query = "&".join(re.findall(r"(?<=[?&])[\w.-]+=\{\{[\w.-]+\}\}(?=&|$)", written))
+    return address._replace(path=address.path if kept else "", query=query).geturl()
 
 
 def read_scorers(

@@ -139,7 +139,9 @@ class _Loader:
             return written
         block = self._block("judge")
         keyless = (
-            block and block.get("type") != "bedrock" and not block.keys() & {"api_key_env", "api_key_file"}
+            block
+            and block.get("type") != "bedrock"
+            and not block.keys() & {"api_key_env", "api_key_file", "auth"}
         )
         return block | {"api_key_env": _JUDGE_KEY} if keyless and self._environ.get(_JUDGE_KEY) else block
 

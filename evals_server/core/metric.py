@@ -22,5 +22,8 @@ class Metric:
 
 
 LATENCY = Metric.cost("latency_ms")
+FIRST_TOKEN = Metric.cost("first_token_ms")
 TOKENS = Metric.cost("tokens")
 COST = Metric.cost("cost_usd")
+MEASURED = (LATENCY, FIRST_TOKEN, TOKENS, COST)
+"""The metrics that come from the call itself rather than from a scorer."""

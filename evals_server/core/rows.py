@@ -21,6 +21,15 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class SimulatedUser:
+    """The person whom the judge's model plays in a conversation."""
+
+    goal: str
+    persona: str = ""
+    max_turns: int = 10
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     """A validated question. `input` is always text: of a conversation, its last user message."""
 
@@ -49,6 +58,10 @@ class Row:
     """The row says `expected_tool_calls: []`, which differs from saying nothing."""
     output_contexts: tuple[str, ...] | None = None
     """The passages that were retrieved for `output`, where they are kept apart from the reference ones."""
+    turns: "tuple[Row, ...]" = ()
+    """Messages to send one after another, each with what is expected of its reply. `input` is the last."""
+    user: SimulatedUser | None = None
+    """Who carries the conversation on after `turns`. `input` is then that user's goal."""
 
     @property
     def conversation(self) -> tuple[Message, ...]:
@@ -78,6 +91,19 @@ class Answer:
     """The reply said that it came from a cache, so it may not be this side's own answer."""
     cut: bool = False
     """The model stopped at its limit on tokens."""
+    first_token_ms: float | None = None
+    transcript: "tuple[Turn, ...]" = ()
+    """Each turn that was played, for a row with `turns` or a `user`."""
+    interrupted: str = ""
+    """Why the conversation could not go on, through no fault of the app. Its scores are then errored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A user's message in a conversation, and the app's answer to it."""
+
+    input: str
+    answer: Answer
 
 
 def with_minimum(rows: Sequence[Row], minimum: float) -> list[Row]:

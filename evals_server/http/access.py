@@ -41,22 +41,63 @@ def names_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None and not _DESCRIBES_A_SECRET.search(name)
 
 
+def is_jwt(token: str) -> bool:
+    return token.startswith("eyJ") and token.count(".") == 2
+
+
+def _variable_name(name: str) -> str:
+    if name and not (name.isascii() and name.isidentifier()):
+        register_scoped_secret(name)
+        raise ValueError("write the name of an environment variable, such as MY_API_KEY, not the key.")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+
+
+class OAuth2(Settings):
+    token_url: Address = Field(description="The authorization server's token endpoint.")
+    client_id: str = Field(min_length=1)
+    client_secret_env: VariableName = Field(description="The environment variable that holds the secret.")
+    scope: str | None = Field(None, description="The scopes to ask for, with spaces between them.")
+    params: dict[str, str] = Field(default_factory=dict, description="Further fields, such as audience.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _secret_is_not_in_the_file(cls, data: object) -> object:
+        if isinstance(data, dict) and "client_secret" in data:
+            register_scoped_secret(str(data["client_secret"]))
+            raise ValueError("a secret does not belong in this file. Name its variable in client_secret_env.")
+        return data
+
+    def read_secret(self) -> str:
+        source = f"The variable {self.client_secret_env} (client_secret_env)"
+        register_secret(secret := usable_key(os.getenv(self.client_secret_env, ""), source))
+        return secret
+
+
+class Auth(Settings):
+    oauth2: OAuth2 | None = Field(None, description="OAuth 2 client credentials.")
+    command: tuple[str, ...] | None = Field(
+        None, min_length=1, description="A program that prints a token, and its arguments. No shell is used."
+    )
+
+    @model_validator(mode="after")
+    def _one_way(self) -> "Auth":
+        if (self.oauth2 is None) == (self.command is None):
+            raise ValueError("give either `oauth2` or `command`.")
+        return self
+
+
 class Access(Settings):
     url: str = ""
-    api_key_env: str | None = Field(None, description="The environment variable that holds the key.")
+    api_key_env: VariableName | None = Field(None, description="The environment variable that holds the key.")
     api_key_file: str | None = Field(None, description="A file that holds the key, reread on each call.")
+    auth: Auth | None = Field(None, description="How to get a short-lived token, in place of a key.")
     headers: dict[str, str] = Field(default_factory=dict, description="Sent with each call.")
     concurrency: int = Field(8, ge=1, le=1024, description="The most calls at once.")
     timeout: float = Field(60, gt=0, le=86_400, description="Seconds for a whole call.")
     price: Price | None = None
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_a_name(cls, name: str | None) -> str | None:
-        if name and not (name.isascii() and name.isidentifier()):
-            register_scoped_secret(name)
-            raise ValueError("write the name of an environment variable, such as MY_API_KEY, not the key.")
-        return name
 
     @field_validator("headers")
     @classmethod
@@ -74,6 +115,9 @@ class Access(Settings):
     def _one_key(self) -> "Access":
         if self.api_key_env and self.api_key_file:
             raise ValueError("api_key_env and api_key_file are both set. Keep one.")
+        has_header = any(name.lower() == "authorization" for name in self.headers)
+        if self.auth and (self.api_key_env or self.api_key_file or has_header):
+            raise ValueError("`auth` is set beside a key or an Authorization header. Keep one.")
         return self
 
     def read_key(self) -> str:

@@ -7,11 +7,12 @@ import os
 import re
 import socket
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from http.cookies import BaseCookie
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import aiohttp
@@ -24,7 +25,7 @@ from evals_server import __version__
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.secrets import public_url, register_scoped_secret
-from evals_server.http.access import Access, names_secret
+from evals_server.http.access import Access, is_jwt, names_secret
 from evals_server.http.addresses import LINK_LOCAL, is_link_local
 from evals_server.http.event_stream import DONE, EventStream
 from evals_server.http.failures import (
@@ -64,6 +65,9 @@ class Reply:
     latency_ms: float
     cached: bool = False
     """The reply's headers say that it came from a cache."""
+    chunks: Sequence[tuple[int, float]] = ()
+    """For a body that was sent piece by piece, its size so far and the milliseconds at each piece."""
+    cookies: BaseCookie[str] | None = None
 
     @property
     def is_large(self) -> bool:
@@ -78,10 +82,35 @@ class Tally:
     requests: int = 0
 
 
+class _Request(NamedTuple):
+    method: str
+    url: URL
+    body: bytes | None
+    cookies: BaseCookie[str] | None
+
+
 class Endpoint:
     """An address with its credentials. Creating one raises InvalidInput if the key cannot be read."""
 
-    def __init__(self, pool: Pool, access: Access, url: URL, *, stream_end: str = DONE) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        access: Access,
+        url: URL,
+        *,
+        stream_end: str = DONE,
+        headers: Mapping[str, str] | None = None,
+        key_header: str = "",
+    ) -> None:
+        """`headers` are those that the API demands, and `key_header` is one in which it looks for a key."""
+        self._api_headers = headers or {}
+        self._key_header = key_header
+        self._tokens = None
+        if access.auth:
+            # That module sends its own requests through this one.
+            from evals_server.http.auth import TokenSource
+
+            self._tokens = TokenSource.shared(access.auth, pool)
         self._pool = pool
         self._access = access
         self._url = url.with_user(None)
@@ -101,6 +130,11 @@ class Endpoint:
                 # An app may echo the token without its scheme.
                 register_scoped_secret(value.rpartition(" ")[2])
 
+    async def sign_in(self) -> None:
+        """Get the first token, if the settings have `auth`. Raises CallFailed."""
+        if self._tokens:
+            await self._tokens.get()
+
     async def send(
         self,
         body: bytes | None,
@@ -108,19 +142,40 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
         *,
         fresh: bool = False,
+        method: str = "",
+        url: URL | None = None,
+        cookies: BaseCookie[str] | None = None,
     ) -> Reply:
-        """POSTs `body`, or GETs without one. Raises CallFailed for all but a whole 2xx reply."""
+        """POST `body`, or GET without one. Raises CallFailed for all but a whole 2xx reply.
+
+        `url` is another address on the same origin. With `auth`, a 401 is retried once with a new token.
+        """
+        request = _Request(method or ("GET" if body is None else "POST"), url or self._url, body, cookies)
         sent = self._headers_with(headers)
+        if self._tokens is None:
+            return await self._send(request, sent, tally, fresh)
+        sent = sent.copy()
+        sent["Authorization"] = f"Bearer {(token := await self._tokens.get())}"
+        try:
+            return await self._send(request, sent, tally, fresh)
+        except CallFailed as failure:
+            if failure.status != 401:
+                raise
+        sent["Authorization"] = f"Bearer {await self._tokens.get(refused=token)}"
+        return await self._send(request, sent, tally, fresh)
+
+    async def _send(self, request: _Request, headers: CIMultiDict[str], tally: Tally, fresh: bool) -> Reply:
         session = self._pool.session(fresh=fresh)
         tally.requests += 1
         response = None
         start = perf_counter()
         try:
             response = await session.request(
-                "GET" if body is None else "POST",
-                self._url,
-                data=body,
-                headers=sent,
+                request.method,
+                request.url,
+                data=request.body,
+                headers=headers,
+                cookies=request.cookies,
                 proxy=self._proxy,
                 ssl=self._tls or True,
                 timeout=self._timeout,
@@ -135,7 +190,7 @@ class Endpoint:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
             if response is None and _went_stale(error, perf_counter() - start):
                 # The other idle connections are as old, so this one goes over a new one.
-                return await self.send(body, tally, headers, fresh=True)
+                return await self._send(request, headers, tally, True)
             raise CallFailed(self._describe(error), transient=True) from None
 
     async def _read(self, response: aiohttp.ClientResponse, start: float) -> Reply:
@@ -144,21 +199,32 @@ class Endpoint:
         streamed = response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
         stream = EventStream(self._stream_end) if streamed else None
         content, chunks, size = response.content, [], 0
+        arrivals = []
         while chunk := await content.readany():
             size += len(chunk)
             if size > limits.REPLY_BYTES:
                 raise TooLarge
+            ms = (perf_counter() - start) * 1000
             if stream is None:
                 chunks.append(chunk)
+                arrivals.append((size, ms))
             else:
-                await _feed(stream, chunk)
+                await _feed(stream, chunk, ms)
                 if stream.done:
                     break
         if stream is not None:
             stream.close()
         body, seconds = b"".join(chunks), perf_counter() - start
         raise_if_throttled(body)
-        return Reply(body, stream, seconds * 1000, _came_from_a_cache(response.headers, seconds))
+        headers = response.headers
+        return Reply(
+            body,
+            stream,
+            seconds * 1000,
+            _came_from_a_cache(headers, seconds),
+            () if "Content-Length" in headers else arrivals,
+            response.cookies if "Set-Cookie" in headers else None,
+        )
 
     def _headers_with(self, more: Mapping[str, str] | None) -> CIMultiDict[str]:
         headers = self._headers
@@ -174,10 +240,15 @@ class Endpoint:
 
     def _current_headers(self) -> CIMultiDict[str]:
         headers = CIMultiDict({"Content-Type": "application/json", "Cache-Control": "no-cache"})
-        if key := self._access.read_key():
+        headers.update(self._api_headers)
+        key = self._access.read_key()
+        # Azure takes a key only in its own header, and an Entra token only as Bearer.
+        if key and self._azure and not is_jwt(key):
+            headers[self._key_header or "api-key"] = key
+        elif key:
             headers["Authorization"] = f"Bearer {key}"
-            if self._azure:
-                headers["api-key"] = key
+            if self._key_header and not self._azure:
+                headers[self._key_header] = key
         elif self._basic:
             headers["Authorization"] = f"Basic {self._basic}"
         headers.update(self._fixed)
@@ -208,12 +279,12 @@ class Endpoint:
         return f"{where} closed the connection before it had replied"
 
 
-async def _feed(stream: EventStream, chunk: bytes) -> None:
+async def _feed(stream: EventStream, chunk: bytes, ms: float) -> None:
     """Parse in slices, since a compressed stream arrives all at once and would hold up other calls."""
     for start in range(0, len(chunk), _SLICE_BYTES):
         if start:
             await asyncio.sleep(0)
-        stream.feed(chunk[start : start + _SLICE_BYTES])
+        stream.feed(chunk[start : start + _SLICE_BYTES], ms)
 
 
 def _went_stale(error: Exception, seconds: float) -> bool:

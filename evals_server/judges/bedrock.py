@@ -20,9 +20,8 @@ from evals_server.core.secrets import register_secret
 from evals_server.core.text import well_formed
 from evals_server.http.failures import CallFailed, TimedOut, TooLarge, excerpt, is_transient, retry_after
 from evals_server.http.pool import Pool
-from evals_server.judges.requests import ChatRequest
 from evals_server.judges.settings import JudgeSettings
-from evals_server.models.openai_chat import Completion, Tokens, read_tokens
+from evals_server.models.completions import ChatRequest, Completion, Tokens, read_finish_reason, read_tokens
 
 if TYPE_CHECKING:
     from mypy_boto3_bedrock_runtime import BedrockRuntimeClient
@@ -36,19 +35,15 @@ _INFERENCE = {
     **{name: name for name in ("maxTokens", "temperature", "topP", "stopSequences")},
     **{"max_tokens": "maxTokens", "top_p": "topP", "stop": "stopSequences"},
 }
-_TOP_LEVEL = ("guardrailConfig", "performanceConfig", "requestMetadata", "serviceTier")
-_FINISH_REASONS = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "guardrail_intervened": "content_filter",
-    "content_filtered": "content_filter",
-    "malformed_model_output": "error",
-    "malformed_tool_use": "error",
-}
+_TOP_LEVEL = (
+    *("guardrailConfig", "performanceConfig", "requestMetadata", "serviceTier", "outputConfig"),
+    *("toolConfig", "projectIdentifier", "promptVariables", "additionalModelResponseFieldPaths"),
+)
 
 
 class BedrockBackend:
     embedding_batch = 1
+    max_tokens: int | None = MAX_TOKENS
 
     def __init__(self, settings: JudgeSettings, pool: Pool, threads: Executor) -> None:
         self._settings = settings
@@ -125,20 +120,23 @@ def converse_arguments(request: ChatRequest) -> dict[str, Any]:
         elif name in _TOP_LEVEL:
             arguments[name] = value
         else:
-            arguments.setdefault("additionalModelRequestFields", {})[name] = value
+            fields = (
+                value if name == "additionalModelRequestFields" and isinstance(value, dict) else {name: value}
+            )
+            arguments.setdefault("additionalModelRequestFields", {}).update(fields)
     if request.schema is not None:
         structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(request.schema)}}
-        arguments["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
+        text_format = {"type": "json_schema", "structure": structure}
+        arguments["outputConfig"] = {"textFormat": text_format, **arguments.get("outputConfig", {})}
     return arguments
 
 
 def _read_reply(reply: Any) -> Completion:
     blocks = reply["output"]["message"]["content"]
-    usage = reply.get("usage", {})
     return Completion(
         well_formed("".join(block.get("text", "") for block in blocks)),
-        _FINISH_REASONS.get(reply.get("stopReason"), "stop"),
-        read_tokens({"input_tokens": usage.get("inputTokens"), "output_tokens": usage.get("outputTokens")}),
+        read_finish_reason(reply.get("stopReason")),
+        read_tokens(reply.get("usage")),
     )
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,10 +21,10 @@ from evals_server.http.failures import CallFailed, excerpt
 from evals_server.http.pool import Pool
 from evals_server.judges.base import Judge, JudgeCache, JudgeFailed, Prompt
 from evals_server.judges.replies import Reader, find_verdict
-from evals_server.judges.requests import Backend, ChatRequest, Quirks, with_instruction
+from evals_server.judges.requests import Backend, Quirks, with_instruction
 from evals_server.judges.retrier import JudgeRetrier
 from evals_server.judges.settings import JudgeSettings
-from evals_server.models.openai_chat import Completion, without_thinking
+from evals_server.models.completions import ChatRequest, Completion, without_thinking
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ T = TypeVar("T")
 _Outcome = str | JudgeFailed | None
 
 TRIES = 3
+MOST_TOKENS = 32_768
 
 # At temperature 0, the same prompt would only earn the same reply.
 _REMINDER = "Your last reply could not be used. Reply briefly, with exactly one JSON object as described."
@@ -64,10 +66,10 @@ def open_judge(
 
 @contextmanager
 def _backend(settings: JudgeSettings, pool: Pool) -> Iterator[Backend]:
-    if settings.type == "openai-chat":
-        from evals_server.judges.openai_chat import OpenAIBackend
+    if settings.type != "bedrock":
+        from evals_server.judges.chat import ChatBackend
 
-        yield OpenAIBackend(settings, pool)
+        yield ChatBackend(settings, pool)
         return
 
     from evals_server.judges.bedrock import BedrockBackend
@@ -135,6 +137,8 @@ class ModelJudge:
         for messages in (first, *[with_instruction(first, _REMINDER)] * (TRIES - 1)):
             completion = await self._complete(model, messages, prompt, usage)
             if problem := _CUT_SHORT.get(completion.finish_reason, ""):
+                if completion.finish_reason == "length":
+                    break
                 continue
             try:
                 return find_verdict(completion.text or "", read, prompt.user)
@@ -145,9 +149,25 @@ class ModelJudge:
     async def _complete(
         self, model: str, messages: tuple[Message, ...], prompt: Prompt | None, usage: ModelUsage
     ) -> Completion:
-        request = ChatRequest(model, messages, self._settings.params, prompt.schema if prompt else None)
+        """Get one reply. If a limit on tokens that the user did not set cuts it off, ask with more room."""
+        params, quirks = self._settings.params, self._quirks[self._fingerprint, model]
+        request = ChatRequest(model, messages, params, prompt.schema if prompt else None)
+        if not self._backend.max_tokens or params.keys() & {"max_tokens", "maxTokens"}:
+            return await self._send(request, quirks, usage)
+        room = max(self._backend.max_tokens, quirks.max_tokens)
+        while True:
+            completion = await self._send(
+                replace(request, params=params | {"max_tokens": room}), quirks, usage
+            )
+            if completion.finish_reason != "length":
+                quirks.max_tokens = max(quirks.max_tokens, room)
+                return completion
+            if (room := room * 4) > MOST_TOKENS:
+                return completion
+
+    async def _send(self, request: ChatRequest, quirks: Quirks, usage: ModelUsage) -> Completion:
         try:
-            completion = await self._quirks[self._fingerprint, model].send(
+            completion = await quirks.send(
                 request, lambda adapted: self._retrier.send(partial(self._backend.complete, adapted), usage)
             )
         except CallFailed as failure:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from evals_server.models.openai_chat import END_THINK, THINK, without_thinking
+from evals_server.models.completions import END_THINK, THINK, without_thinking
 
 Reader = Callable[[dict[str, Any]], object]
 

@@ -9,19 +9,13 @@ from typing import Any, Protocol
 from evals_server.core.rows import Message
 from evals_server.core.text import fingerprint
 from evals_server.http.failures import CallFailed
-from evals_server.models.openai_chat import Completion, Tokens
+from evals_server.models.completions import ChatRequest, Completion, Tokens
 
 # Bedrock refuses bounds, and OpenAI defaults. Bounds would also force a reply into range.
 _UNPORTABLE = re.compile(r"(min|max)(imum|Length|Items)|exclusiveM(in|ax)imum|multipleOf|default")
+# Google advises the default temperature from Gemini 3 on, since a lower one can make the model loop.
+_KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|[1-9]\d|(flash|pro|flash-lite)-latest)", re.IGNORECASE)
 _FILTERED = ("content_filter", "content management policy", "contentpolicyviolation")
-
-
-@dataclass(frozen=True, slots=True)
-class ChatRequest:
-    model: str
-    messages: tuple[Message, ...]
-    params: Mapping[str, Any]
-    schema: Mapping[str, Any] | None = None
 
 
 class Backend(Protocol):
@@ -29,6 +23,8 @@ class Backend(Protocol):
 
     embedding_batch: int
     """The most texts in one request."""
+    max_tokens: int | None
+    """The limit on a reply's tokens to start with, for an API that needs one."""
 
     async def complete(self, request: ChatRequest) -> Completion: ...
 
@@ -63,6 +59,8 @@ class Quirks:
     """Remembers which parts of a request one model's server refuses, and sends requests without them."""
 
     known: set[str] = field(default_factory=set)
+    max_tokens: int = 0
+    """The highest limit on tokens that one of the model's replies has needed."""
 
     async def send(
         self, request: ChatRequest, complete: Callable[[ChatRequest], Awaitable[Completion]]
@@ -86,7 +84,9 @@ def _suspects(request: ChatRequest, failure: CallFailed) -> list[str]:
     """List the parts of the request that may have caused the failure, the likeliest first."""
     message = str(failure).lower()
     # llama.cpp and some gateways report an unusable schema as their own fault.
-    names_schema = any(word in message for word in ("response_format", "json_schema", "grammar"))
+    names_schema = any(
+        word in message for word in ("response_format", "json_schema", "output_config", "grammar")
+    )
     refused = failure.status in (400, 422) or (failure.status in (500, 501) and names_schema)
     if not refused or any(word in message for word in _FILTERED):
         return []
@@ -106,7 +106,7 @@ def _schema_quirk(request: ChatRequest) -> str:
 
 def _adapted(request: ChatRequest, quirks: set[str]) -> ChatRequest:
     params = dict(request.params)
-    if "temperature" not in quirks:
+    if "temperature" not in quirks and not _KEEPS_ITS_TEMPERATURE.search(request.model):
         params.setdefault("temperature", 0)
     if "max_tokens" in quirks and "max_tokens" in params:
         params["max_completion_tokens"] = params.pop("max_tokens")

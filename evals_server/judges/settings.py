@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from evals_server.core.errors import suggest
 from evals_server.core.text import fingerprint
 from evals_server.http.access import Access, names_secret, usable_key
 from evals_server.http.addresses import check_url
-from evals_server.models.openai_chat import check_params
+from evals_server.models import CHAT_APIS
+from evals_server.models.completions import check_params
 
 
 class _Provider(NamedTuple):
@@ -58,17 +59,17 @@ def spell_out(settings: Mapping[str, Any], environ: Mapping[str, str] = os.envir
         )
     provider = _PROVIDERS[name]
     spelt["url"] = next((environ[each] for each in provider.url_variables if environ.get(each)), provider.url)
-    if not settings.keys() & {"api_key_env", "api_key_file"}:
+    if not settings.keys() & {"api_key_env", "api_key_file", "auth"}:
         spelt["api_key_env"] = next((key for key in provider.keys if environ.get(key)), provider.keys[0])
     return spelt
 
 
 class JudgeSettings(Access):
-    type: Literal["openai-chat", "bedrock"] = "openai-chat"
+    type: Literal["openai-chat", "openai-responses", "anthropic", "bedrock"] = "openai-chat"
     url: str = Field("", description="The API's base. For Bedrock, an optional endpoint of your own.")
     model: str = Field(min_length=1)
     embedding_model: str | None = Field(None, description="For scorers that compare meanings.")
-    params: Annotated[dict[str, Any], AfterValidator(check_params)] = Field(
+    params: dict[str, Any] = Field(
         default_factory=dict, description="Further fields of the request. A null removes a default."
     )
     region: str | None = Field(None, description="Bedrock's region. Default: the AWS environment's.")
@@ -82,6 +83,12 @@ class JudgeSettings(Access):
             check_url(url)
         return url
 
+    @field_validator("params")
+    @classmethod
+    def _can_be_added(cls, params: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        check_params(params, CHAT_APIS.get(info.data.get("type", ""), CHAT_APIS["openai-chat"]).own_params)
+        return params
+
     @field_validator("api_key", mode="before")
     @classmethod
     def _is_not_from_a_file(cls, key: object) -> object:
@@ -92,13 +99,16 @@ class JudgeSettings(Access):
     @model_validator(mode="after")
     def _fits_its_type(self) -> "JudgeSettings":
         if self.type == "bedrock":
-            if self.api_key_env or self.api_key_file or self.api_key or self.headers:
+            if self.api_key_env or self.api_key_file or self.api_key or self.auth or self.headers:
                 raise ValueError(
                     "a bedrock judge signs in with the AWS environment's credentials, or with "
                     "AWS_BEARER_TOKEN_BEDROCK. Remove its key and headers."
                 )
         elif not self.url:
-            raise ValueError("an openai-chat judge needs a `url`, such as https://api.openai.com/v1.")
+            example = _PROVIDERS["anthropic" if self.type == "anthropic" else "openai"].url
+            raise ValueError(f"an {self.type} judge needs a `url`, such as {example}.")
+        elif self.type == "anthropic" and self.embedding_model:
+            raise ValueError("Anthropic's API has no embeddings. Remove `embedding_model`.")
         elif self.region:
             raise ValueError("`region` is for a bedrock judge. Remove it, or set `type: bedrock`.")
         if any("{{" in value for value in self.headers.values()):

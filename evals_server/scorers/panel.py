@@ -18,7 +18,7 @@ from evals_api.v1.rows_pb2 import (
 from evals_server import __version__
 from evals_server.core import limits
 from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput
-from evals_server.core.metric import COST, LATENCY, TOKENS, Metric
+from evals_server.core.metric import COST, FIRST_TOKEN, LATENCY, MEASURED, TOKENS, Metric
 from evals_server.core.rows import Answer, Row
 from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint, shorten, well_formed
@@ -70,7 +70,7 @@ def metrics_of(scorers: Iterable[Scorer], *, profile: Profile | None = None) -> 
             if metric.name in metrics:
                 raise ValueError(f"Two scorers are called {metric.name!r}. Give one of them another `name`.")
             metrics[metric.name] = metric
-    derived = [*([PROFILE] if profile else []), PASS_RATE, ASSERT, LATENCY, TOKENS, COST]
+    derived = [*([PROFILE] if profile else []), PASS_RATE, ASSERT, *MEASURED]
     return metrics | {metric.name: metric for metric in derived}
 
 
@@ -113,6 +113,8 @@ class Panel:
         await self._run(self._members, row, answer, result)
         if answer.input_tokens is not None or answer.output_tokens is not None:
             _write(result, TOKENS.name, Score((answer.input_tokens or 0) + (answer.output_tokens or 0)))
+        if answer.first_token_ms is not None:
+            _write(result, FIRST_TOKEN.name, Score(answer.first_token_ms))
         if answer.cost_usd is not None:
             _write(result, COST.name, Score(answer.cost_usd))
 

@@ -1,18 +1,52 @@
 """The interface that every target has, and the function that opens a target from its settings."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+from uuid import uuid4
 
 from evals_server.core.rows import Answer, Row
 from evals_server.http.addresses import origin
 from evals_server.http.pool import Pool
-from evals_server.targets.settings import HttpJsonSettings, OpenAIChatSettings, TargetSettings
+from evals_server.targets.settings import (
+    A2ASettings,
+    ArkSettings,
+    ChatSettings,
+    HttpJsonSettings,
+    LangGraphSettings,
+    RecordedSettings,
+    TargetSettings,
+)
+
+if TYPE_CHECKING:
+    from aiohttp import CookieJar
+
+    from evals_server.targets.live import Dialect
+
+
+@dataclass(slots=True)
+class Session:
+    """What links the turns of one conversation. Each row, side and attempt has its own."""
+
+    id: str = field(default_factory=lambda: str(uuid4()))
+    turns: int = 0
+    """How many turns the app has answered."""
+    issued: str = ""
+    """The id that the app gave the conversation, if it gave one."""
+    cookies: CookieJar | None = None
+    state: dict[str, object] = field(default_factory=dict)
+    """Whatever else the target's protocol carries from one turn to the next."""
 
 
 class Target(Protocol):
-    async def ask(self, row: Row) -> Answer:
-        """Ask the row once. A failure is an `Answer` with `error` set, never an exception."""
+    async def ask(self, row: Row, session: Session | None = None) -> Answer:
+        """Ask the row's question, in a new session unless one is given.
+
+        A failure is an `Answer` with `error` set, never an exception.
+        """
 
     async def wait_ready(self, commit: str, sample: Row) -> None:
         """Wait until the app is up and runs `commit`, if its settings ask for that. Raises Unavailable."""
@@ -24,7 +58,7 @@ class Target(Protocol):
 class RecordedTarget:
     """Gives the answers that the dataset already holds, without calling an app."""
 
-    async def ask(self, row: Row) -> Answer:
+    async def ask(self, row: Row, session: Session | None = None) -> Answer:
         if row.output is None and not row.tool_calls:
             return Answer(error="the row has no recorded `output`")
         return row.recorded_answer
@@ -43,15 +77,31 @@ def open_target(settings: TargetSettings, pool: Pool, *, withheld: bool = False)
     `withheld` says that the key was taken out of `settings`, so that a 401 can say why.
     Raises InvalidInput if the key cannot be read.
     """
-    if not isinstance(settings, HttpJsonSettings | OpenAIChatSettings):
+    if isinstance(settings, RecordedSettings):
         yield RecordedTarget()
         return
 
-    # These import aiohttp, which commands that call no app do without.
-    from evals_server.targets.http_json import HttpJson
+    # This imports aiohttp, which commands that call no app do without.
     from evals_server.targets.live import LiveTarget
-    from evals_server.targets.openai_chat import OpenAIChat
 
-    dialect = HttpJson(settings) if isinstance(settings, HttpJsonSettings) else OpenAIChat(settings)
     with pool.limiter(origin(settings.url), settings.concurrency) as limiter:
-        yield LiveTarget(settings, dialect, pool, limiter, withheld=withheld)
+        yield LiveTarget(settings, _dialect(settings), pool, limiter, withheld=withheld)
+
+
+def _dialect(settings: TargetSettings) -> Dialect:
+    if isinstance(settings, HttpJsonSettings):
+        from evals_server.targets.http_json import HttpJson
+
+        return HttpJson(settings)
+    if isinstance(settings, ChatSettings):
+        from evals_server.targets.chat import Chat
+
+        return Chat(settings)
+    from evals_server.targets import agents
+
+    if isinstance(settings, LangGraphSettings):
+        return agents.LangGraph(settings)
+    if isinstance(settings, A2ASettings):
+        return agents.A2A(settings)
+    assert isinstance(settings, ArkSettings)
+    return agents.Ark(settings)

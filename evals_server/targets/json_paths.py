@@ -9,7 +9,8 @@ from evals_server.http.failures import CallFailed
 
 Finder = Callable[[object], list[Any]]
 
-_STEP = r"\.([^\W\d][\w-]*)|\[(0|-?[1-9][0-9]{0,8})\]|\[\*\]"
+_STEP = r"\.([^\W\d][\w-]*)|\[(0|-?[1-9][0-9]{0,8})\]|\[\*\]|\[\?@\.([^\W\d]\w*) ?== ?'([\w .-]*)'\]"
+_Step = str | int | tuple[str, str] | None
 
 
 def compile_path(path: str) -> Finder:
@@ -17,18 +18,41 @@ def compile_path(path: str) -> Finder:
     if not path.startswith("$"):
         raise ValueError(f"a JSONPath starts with $. Did you mean '$.{path.lstrip('.') or 'answer'}'?")
     if re.fullmatch(rf"\$(?:{_STEP})*", path):
-        steps = [name or (int(index) if index else None) for name, index in re.findall(_STEP, path)]
+        steps: list[_Step] = [
+            (key, wanted) if key else name or (int(index) if index else None)
+            for name, index, key, wanted in re.findall(_STEP, path)
+        ]
         return partial(_walk, steps)
     return library_path(path)
 
 
-def _walk(steps: list[str | int | None], document: object) -> list[Any]:
-    """Follow the steps, each of which is a member's name, an index, or None for every child."""
+def find_items(find: Finder | None, documents: list[object]) -> list[Any]:
+    """Return the matches in all documents as one flat list, whether the path names a list or its items."""
+    if find is None:
+        return []
+    matches = [match for document in documents for match in find(document)]
+    items = [item for match in matches for item in (match if isinstance(match, list) else (match,))]
+    return [item for item in items if item is not None]
+
+
+def _walk(steps: list[_Step], document: object) -> list[Any]:
+    """Follow the steps: a name, an index, None for every child, or a key and a text to filter children by."""
     found = [document]
     for step in steps:
         parents, found = found, []
         for parent in parents:
-            if isinstance(parent, dict):
+            if isinstance(step, tuple):
+                children = (
+                    parent.values()
+                    if isinstance(parent, dict)
+                    else parent
+                    if isinstance(parent, list)
+                    else ()
+                )
+                found += [
+                    child for child in children if isinstance(child, dict) and child.get(step[0]) == step[1]
+                ]
+            elif isinstance(parent, dict):
                 if step is None:
                     found.extend(parent.values())
                 elif step in parent:

@@ -94,7 +94,8 @@ class Readiness:
         base = URL(self._settings.url)
         page = base.join(URL(path))
         # The target's query may be what lets a caller in.
-        endpoint = Endpoint(self._pool, self._settings, page if page.query else page.with_query(base.query))
+        query = [(name, value) for name, value in base.query.items() if "{{" not in value]
+        endpoint = Endpoint(self._pool, self._settings, page if page.query else page.with_query(query))
         try:
             # A connection that is kept would stay with the old pod, and the questions would follow it.
             reply = await endpoint.send(None, Tally(), fresh=True)

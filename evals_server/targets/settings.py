@@ -1,24 +1,36 @@
 """The settings of each type of target, as a suite file gives them."""
 
-import json
+import re
 from collections.abc import Mapping
-from functools import lru_cache
-from typing import Annotated, Any, Literal
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 from yarl import URL
 
 from evals_server.core.errors import suggest
 from evals_server.core.rows import Row
+from evals_server.core.settings import Settings
 from evals_server.core.text import fingerprint
 from evals_server.http.access import Access, Address, fits_header
 from evals_server.http.addresses import origin
 from evals_server.http.event_stream import DONE
-from evals_server.models.openai_chat import COMPLETIONS, api_url, check_params
+from evals_server.http.failures import CallFailed
+from evals_server.models import CHAT_APIS
+from evals_server.models.completions import api_url, check_params
 from evals_server.targets.json_paths import compile_path
-from evals_server.targets.templates import Template, request_template
+from evals_server.targets.templates import (
+    Template,
+    UrlTemplate,
+    refuse_shared_session,
+    request_data,
+    request_template,
+)
 
 _NOT_OF_THE_CALL = {"url", "concurrency", "ready_timeout", "ready_path", "version_path"}
+# Stored jobs are checked against their fingerprints, which these settings change only when they are used.
+_ADDED_AFTER_0_1 = {"auth": None, "prompt": None, "session_path": None, "method": "POST"}
 
 
 def _json_path(path: str) -> str:
@@ -29,11 +41,34 @@ def _json_path(path: str) -> str:
 def _page_path(path: str) -> str:
     if not path.startswith("/") or path.startswith("//") or not path.isprintable():
         raise ValueError("write a path on the target's own address, such as /healthz.")
+    if "{{" in path:
+        raise ValueError(
+            "this page is not asked about a row, so it takes no placeholder. Remove the {{...}}."
+        )
     return path
+
+
+def _target_address(url: str) -> str:
+    if "{{" in url:
+        parsed = URL(url)
+        if "{{" in f"{parsed.authority}{parsed.fragment}":
+            raise ValueError("a placeholder can stand only in the address's path or query.")
+        UrlTemplate(parsed)
+        for name, value in (*pairwise(parsed.parts), *parsed.query.items()):
+            refuse_shared_session(value, name=name)
+    return url
+
+
+def _fixed(text: str) -> str:
+    if "{{" in text:
+        raise ValueError("this setting takes no placeholder. Remove the {{...}}.")
+    return text
 
 
 JsonPath = Annotated[str, AfterValidator(_json_path)]
 PagePath = Annotated[str, AfterValidator(_page_path)]
+TargetAddress = Annotated[Address, AfterValidator(_target_address)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_fixed)]
 
 
 class TargetSettings(Access):
@@ -47,58 +82,137 @@ class TargetSettings(Access):
     def _headers_are_text(cls, headers: dict[str, str]) -> dict[str, str]:
         if Template(headers).takes_conversation:
             raise ValueError("a header cannot hold a conversation. Use {{input}}, {{id}} or {{tags.NAME}}.")
+        refuse_shared_session(headers)
         return headers
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        # The copy may have other settings than those that the templates were compiled from.
+        copy.__dict__.pop("templates", None)
+        return copy
 
     @property
     def call_url(self) -> URL:
         return URL(self.url)
 
-    def header_template(self) -> Template:
-        """Return the template of those headers that hold a placeholder."""
-        return _header_template(tuple(self.headers.items()))
+    @cached_property
+    def templates(self) -> dict[str, Template]:
+        """The compiled template of each setting that is filled in for a row, by the setting's name."""
+        found = self._own_templates()
+        if "{{" in self.url:
+            found["url"] = UrlTemplate(self.call_url)
+        if headers := {name: value for name, value in self.headers.items() if "{{" in value}:
+            found["headers"] = Template(headers)
+        return found
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {name for template in self.templates.values() for name in template.names}
+
+    def _own_templates(self) -> dict[str, Template]:
+        return {}
 
     def call_fingerprint(self) -> str:
         """Hash every setting that affects the request or how its reply is read."""
         url = self.call_url
         address = [origin(self.url), url.raw_user, url.raw_password, url.raw_path_qs] if self.url else []
-        return fingerprint([address, self.model_dump(mode="json", exclude=_NOT_OF_THE_CALL)])
+        unused = {
+            name for name, default in _ADDED_AFTER_0_1.items() if getattr(self, name, default) == default
+        }
+        return fingerprint([address, self.model_dump(mode="json", exclude=_NOT_OF_THE_CALL | unused)])
 
     def check_row(self, row: Row) -> None:
         """Raise ValueError if this target cannot be asked the row."""
-        if not self.headers:
-            return
-        template = self.header_template()
-        template.check_row(row)
-        for name, value in template.fill(row).items():
-            if not fits_header(value):
-                raise ValueError(
-                    f"the row would put a line break or control character in the header {name}. "
-                    "Send that value in the request's body instead."
-                )
+        for setting, template in self.templates.items():
+            template.check_row(row)
+            if setting == "url":
+                try:
+                    template.fill(row, "session")
+                except CallFailed as failure:
+                    raise ValueError(f"{failure}. Send that value in the request's body instead.") from None
+            for name, value in template.fill(row).items() if setting == "headers" else ():
+                if not fits_header(value):
+                    raise ValueError(
+                        f"the row would put a line break or control character in the header {name}. "
+                        "Send that value in the request's body instead."
+                    )
 
 
-@lru_cache(maxsize=64)
-def _header_template(headers: tuple[tuple[str, str], ...]) -> Template:
-    return Template({name: value for name, value in headers if "{{" in value})
+class _WithParams(TargetSettings):
+    """A target whose request has a fixed shape, to which `params` adds fields."""
+
+    url: TargetAddress
+    params: dict[str, Any] = Field(default_factory=dict, description="Further fields of the request.")
+
+    @classmethod
+    def _own_params(cls, kind: str) -> tuple[str, ...]:
+        return ()
+
+    @field_validator("params")
+    @classmethod
+    def _can_be_added(cls, params: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        check_params(params, cls._own_params(info.data.get("type", "")))
+        Template(params, prose=True)
+        refuse_shared_session(params, also_fixed=True)
+        return params
+
+    def _own_templates(self) -> dict[str, Template]:
+        return {"params": Template(self.params, prose=True)}
 
 
-class OpenAIChatSettings(TargetSettings):
-    type: Literal["openai-chat"] = "openai-chat"
-    url: Address = Field(description="The API's base, or the full completions address.")
-    model: str = Field(min_length=1)
+class PromptMessage(Settings):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class ChatSettings(_WithParams):
+    type: Literal["openai-chat", "openai-responses", "anthropic"] = "openai-chat"
+    url: TargetAddress = Field(description="The API's base, or the full address to call.")
+    model: Name
     system: str | None = Field(None, description="A system prompt, sent before the row's messages.")
-    params: Annotated[dict[str, Any], AfterValidator(check_params)] = Field(
-        default_factory=dict, description="Further fields of the request, such as temperature or tools."
+    prompt: str | list[PromptMessage] | None = Field(
+        None, description="A text or a list of messages, with placeholders, to send in place of the question."
     )
+
+    @classmethod
+    def _own_params(cls, kind: str) -> tuple[str, ...]:
+        return CHAT_APIS[kind].own_params if kind in CHAT_APIS else ()
+
+    @field_validator("system", "prompt")
+    @classmethod
+    def _is_a_template(cls, value: str | list[PromptMessage] | None, info: ValidationInfo) -> object:
+        is_prompt = info.field_name == "prompt"
+        template = Template(_as_messages(value), prose=not is_prompt)
+        if template.takes_conversation:
+            raise ValueError("a row's earlier messages are sent without a placeholder. Use {{input}}.")
+        if is_prompt and value is not None and not template.names - {"session"}:
+            raise ValueError("every row would send the same prompt. Put {{input}} where the question goes.")
+        return value
 
     @property
     def call_url(self) -> URL:
-        return api_url(self.url, COMPLETIONS)
+        return CHAT_APIS[self.type].address(self.url)
+
+    def _own_templates(self) -> dict[str, Template]:
+        found = super()._own_templates()
+        if self.system:
+            found["system"] = Template(self.system, prose=True)
+        if self.prompt:
+            found["prompt"] = Template(_as_messages(self.prompt))
+        return found
+
+
+def _as_messages(prompt: str | list[PromptMessage] | None) -> list[list[str]]:
+    """Return each message as a role and a text."""
+    if isinstance(prompt, str):
+        return [["user", prompt]]
+    return [[message.role, message.content] for message in prompt or ()]
 
 
 class HttpJsonSettings(TargetSettings):
-    type: Literal["http-json", "seagit-rag"] = "http-json"
-    url: Address
+    type: Literal["http-json", "seagit-rag", "vercel-ai"] = "http-json"
+    url: TargetAddress
+    method: Literal["GET", "POST", "PUT", "PATCH"] = Field("POST", description="GET sends no body.")
     request: str | dict[str, Any] | list[Any] = Field(
         '{"input": "{{input}}"}', description="The body, as JSON text or a mapping, with placeholders."
     )
@@ -106,39 +220,130 @@ class HttpJsonSettings(TargetSettings):
     contexts_path: JsonPath | None = Field(None, description="Picks the retrieved passages.")
     tool_calls_path: JsonPath | None = Field(None, description="Picks the tool calls.")
     usage_path: JsonPath | None = Field("$.usage", description="Picks the object with the token counts.")
+    session_path: JsonPath | None = Field(None, description="Picks the session id that the app issues.")
     stream_end: str = Field(DONE, description='The data or name of a stream\'s last event; "" for none.')
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _in_capitals(cls, method: object) -> object:
+        return method.upper() if isinstance(method, str) else method
 
     @field_validator("request")
     @classmethod
-    def _asks_the_row(cls, request: object) -> object:
-        if not request_template(request).names:
+    def _asks_the_row(cls, request: object, info: ValidationInfo) -> object:
+        names = request_template(request).names
+        refuse_shared_session(request_data(request), also_fixed=True)
+        if info.data.get("method") == "GET" and request != cls.model_fields["request"].default:
+            raise ValueError("a GET has no body. Put the placeholders in `url`, as in /ask?q={{input}}.")
+        if not names - {"session"} and not _asks_in(info.data.get("url", "")):
             raise ValueError(
                 'every row would send the same request. Put "{{input}}" where the question goes.'
             )
         return request
 
-    def body_template(self) -> Template:
-        # Each row is checked against it. A cached property would outlive a `model_copy` of the request.
-        return _text_template(self.request if isinstance(self.request, str) else json.dumps(self.request))
+    @model_validator(mode="after")
+    def _placeholders_fit(self) -> Self:
+        if self.method == "GET" and not _asks_in(self.url):
+            raise ValueError(
+                "every row would send the same GET. Put {{input}} in `url`, as in /ask?q={{input}}."
+            )
+        if self.session_path and "session" not in self.placeholders:
+            raise ValueError(
+                "the id at `session_path` is never sent back. Put {{session}} where the app takes it."
+            )
+        if self.session_path and "{{session}}" in URL(self.url).path:
+            raise ValueError(
+                "with `session_path`, the first request has no {{session}} to put in the address's path. "
+                "Remove `session_path` if the app accepts an id that it did not issue."
+            )
+        return self
+
+    def _own_templates(self) -> dict[str, Template]:
+        return {} if self.method == "GET" else {"request": request_template(self.request)}
+
+    @property
+    def sends_history(self) -> bool:
+        return any(template.takes_conversation for template in self.templates.values())
 
     def check_row(self, row: Row) -> None:
         super().check_row(row)
-        template = self.body_template()
-        template.check_row(row)
-        if len(row.messages) > 1 and not template.takes_conversation:
+        if len(row.messages) > 1 and not self.sends_history:
             raise ValueError(
                 "the row is a conversation, but the target's request has no place for its earlier turns. "
-                'Add "{{messages}}" or "{{history}}" to `request`.'
+                'Add "{{messages}}" or "{{history}}" to `request`, or give the user\'s messages as `turns`.'
             )
 
 
-_text_template = lru_cache(maxsize=64)(request_template)
+def _asks_in(url: str) -> bool:
+    return re.search(r"\{\{(?!session\})", url) is not None
 
 
 class SeagitRagSettings(HttpJsonSettings):
     type: Literal["seagit-rag"] = "seagit-rag"
     request: str | dict[str, Any] | list[Any] = '{"question": "{{input}}"}'
     contexts_path: JsonPath | None = "$.sources[*].text"
+
+
+class VercelAISettings(HttpJsonSettings):
+    type: Literal["vercel-ai"] = "vercel-ai"
+    request: str | dict[str, Any] | list[Any] = (
+        '{"id": "{{session}}", "messages": "{{ui_messages}}", "trigger": "submit-message"}'
+    )
+    answer_path: JsonPath = "$[?@.type == 'text-delta'].delta"
+    tool_calls_path: JsonPath | None = "$[?@.type == 'tool-input-available']"
+    usage_path: JsonPath | None = "$.messageMetadata"
+
+
+class LangGraphSettings(_WithParams):
+    type: Literal["langgraph"] = "langgraph"
+    assistant: Name = Field("agent", description="The graph's name in langgraph.json, or an assistant's id.")
+    stream: bool = Field(False, description="Stream the run, which gives the metric first_token_ms.")
+    contexts_path: JsonPath | None = Field(None, description="Picks the passages out of the graph's state.")
+
+    @classmethod
+    def _own_params(cls, kind: str) -> tuple[str, ...]:
+        return ("assistant_id", "if_not_exists", "stream_mode")
+
+
+class _AgentSettings(_WithParams):
+    """An agent that keeps its own history and cannot be handed one."""
+
+    def check_row(self, row: Row) -> None:
+        super().check_row(row)
+        if len(row.messages) > 1:
+            raise ValueError(
+                f"the row is a conversation, but an {self.type} agent cannot be handed earlier messages. "
+                "Give the user's messages as `turns`."
+            )
+
+
+class A2ASettings(_AgentSettings):
+    type: Literal["a2a"] = "a2a"
+    version: Literal["1.0", "0.3"] = Field("1.0", description="The version of the protocol.")
+    stream: bool = Field(False, description="Stream the reply, which gives the metric first_token_ms.")
+
+    @classmethod
+    def _own_params(cls, kind: str) -> tuple[str, ...]:
+        return ("message",)
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _as_text(cls, version: object) -> object:
+        return str(version)
+
+
+class ArkSettings(_AgentSettings):
+    type: Literal["ark"] = "ark"
+    agent: Name = Field(pattern=r"^((agent|team|model|tool)/)?[^/]+$", description="A name, or team/NAME.")
+
+    @classmethod
+    def _own_params(cls, kind: str) -> tuple[str, ...]:
+        return ("name", "input", "target", "sessionId", "conversationId")
+
+    @property
+    def call_url(self) -> URL:
+        has_version = URL(self.url).path.rstrip("/").endswith("/v1")
+        return api_url(self.url, "/queries" if has_version else "/v1/queries")
 
 
 class RecordedSettings(TargetSettings):
@@ -157,9 +362,13 @@ class RecordedSettings(TargetSettings):
 
 
 TARGET_TYPES: dict[str, type[TargetSettings]] = {
-    "seagit-rag": SeagitRagSettings,
-    "openai-chat": OpenAIChatSettings,
+    **dict.fromkeys(CHAT_APIS, ChatSettings),
     "http-json": HttpJsonSettings,
+    "seagit-rag": SeagitRagSettings,
+    "vercel-ai": VercelAISettings,
+    "langgraph": LangGraphSettings,
+    "a2a": A2ASettings,
+    "ark": ArkSettings,
     "recorded": RecordedSettings,
 }
 

@@ -3,38 +3,72 @@
 import json
 import re
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import Any
+from urllib.parse import quote, unquote
+
+from yarl import URL
 
 from evals_server.core import limits
 from evals_server.core.errors import suggest
 from evals_server.core.rows import Row
-from evals_server.models.openai_chat import turns
+from evals_server.http.failures import CallFailed
+from evals_server.models.completions import turns
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\"]*+)\}\}")
-_Fill = Callable[[Row], Any]
+_ENCODED_PLACEHOLDER = re.compile(r"%7B%7B(.+?)%7D%7D")
+_NAMES_A_SESSION = re.compile(
+    r"(thread|session|conversation|chat|context)s?([-_.]?(id|key))?$", re.IGNORECASE
+)
+_NAMES_A_SESSION_ID = re.compile(r"(thread|session|conversation)[-_]?id", re.IGNORECASE)
 
-_TEXTS: dict[str, _Fill] = {"input": lambda row: row.input, "id": lambda row: row.id}
+_Fill = Callable[[Row, str], Any]
+"""Gives a value from a row and the id of its session."""
+
+_TEXTS: dict[str, _Fill] = {
+    "input": lambda row, _: row.input,
+    "id": lambda row, _: row.id,
+    "session": lambda _, session: session,
+}
 _LISTS: dict[str, _Fill] = {
-    "messages": lambda row: turns(row.conversation),
-    "history": lambda row: turns(row.conversation[:-1]),
+    "messages": lambda row, _: turns(row.conversation),
+    "history": lambda row, _: turns(row.conversation[:-1]),
+    "ui_messages": lambda row, _: [
+        {"id": f"m{place}", "role": message.role, "parts": [{"type": "text", "text": message.content}]}
+        for place, message in enumerate(row.conversation)
+    ],
 }
 
 
 class Template:
-    """JSON data with placeholders in its strings. Raises ValueError if one is unknown or misplaced."""
+    """JSON data with placeholders in its strings. Raises ValueError if one is unknown or misplaced.
 
-    def __init__(self, data: object) -> None:
+    In `prose`, such as a system prompt, double braces that resemble no placeholder are ordinary text.
+    """
+
+    def __init__(self, data: object, *, prose: bool = False) -> None:
         self.names: set[str] = set()
-        self.fill = self._compile(data, 0)
+        self._prose = prose
+        self._literal: set[str] = set()
+        self._fill = self._compile(data, 0)
 
     @property
     def takes_conversation(self) -> bool:
         return not self.names.isdisjoint(_LISTS)
 
+    def fill(self, row: Row, session: str = "") -> Any:
+        """Without a `session`, keys whose whole value is {{session}} are left out. Raises CallFailed."""
+        try:
+            return self._fill(row, session)
+        except KeyError as tag:
+            raise CallFailed(f"the row has no tag {tag}, which the target's request uses") from None
+
     def check_row(self, row: Row) -> None:
         for name in self.names:
             if name.startswith("tags.") and (tag := name.removeprefix("tags.")) not in row.tags:
                 raise ValueError(f"the target uses {{{{{name}}}}}, but the row has no tag {tag!r}. Add it.")
+        for name in self._literal & row.tags.keys():
+            raise ValueError(f"the target has {{{{{name}}}}}. For the row's tag, write {{{{tags.{name}}}}}.")
 
     def _compile(self, data: object, depth: int) -> _Fill:
         if depth > limits.NESTING:
@@ -42,11 +76,16 @@ class Template:
         if isinstance(data, dict):
             if any(_PLACEHOLDER.search(str(key)) for key in data):
                 raise ValueError("a placeholder stands in a key. Only values are filled in.")
-            fields = [(key, self._compile(value, depth + 1)) for key, value in data.items()]
-            return lambda row: {key: fill(row) for key, fill in fields}
+            fields = [
+                (key, self._compile(value, depth + 1), _is_only(value, "session"))
+                for key, value in data.items()
+            ]
+            return lambda row, session: {
+                key: fill(row, session) for key, fill, is_session in fields if session or not is_session
+            }
         if isinstance(data, list):
             items = [self._compile(item, depth + 1) for item in data]
-            return lambda row: [fill(row) for fill in items]
+            return lambda row, session: [fill(row, session) for fill in items]
         if isinstance(data, str):
             return self._compile_text(data)
         try:
@@ -56,17 +95,53 @@ class Template:
         return _constant(data)
 
     def _compile_text(self, text: str) -> _Fill:
-        pieces = _PLACEHOLDER.split(text)
-        names = [name.strip() for name in pieces[1::2]]
-        self.names.update(names)
-        if len(names) == 1 and not pieces[0] and not pieces[2]:
-            return _LISTS.get(names[0]) or _text_of(names[0])
-        fills = [_text_of(piece.strip()) if at % 2 else _constant(piece) for at, piece in enumerate(pieces)]
-        return lambda row: "".join([fill(row) for fill in fills])
+        fills, end = [], 0
+        for match in _PLACEHOLDER.finditer(text):
+            name = match[1].strip()
+            if self._prose and not _resembles_a_placeholder(name):
+                self._literal.add(name)
+                continue
+            self.names.add(name)
+            if match[0] == text:
+                return _LISTS.get(name) or _text_of(name)
+            fills += [_constant(text[end : match.start()]), _text_of(name)]
+            end = match.end()
+        if not fills:
+            return _constant(text)
+        fills.append(_constant(text[end:]))
+        return lambda row, session: "".join([fill(row, session) for fill in fills])
+
+
+class UrlTemplate(Template):
+    """An address with placeholders in its path or query. Their values are percent-encoded."""
+
+    def __init__(self, url: URL) -> None:
+        pieces = _ENCODED_PLACEHOLDER.split(str(url.with_user(None)))
+        pieces[1::2] = [f"{{{{{unquote(name)}}}}}" for name in pieces[1::2]]
+        super().__init__(pieces)
+        if self.takes_conversation:
+            raise ValueError("an address cannot hold a conversation. Use {{input}}, {{id}} or {{tags.NAME}}.")
+
+    def fill(self, row: Row, session: str = "") -> URL:
+        pieces = super().fill(row, session)
+        pieces[1::2] = [quote(value, safe="") for value in pieces[1::2]]
+        url = URL("".join(pieces), encoded=True)
+        if not {".", ".."}.isdisjoint(url.raw_parts):
+            raise CallFailed("the row would put '.' or '..' in the address's path, which names another page")
+        return url
 
 
 def _constant(value: object) -> _Fill:
-    return lambda _: value
+    return lambda *_: value
+
+
+def _is_only(value: object, name: str) -> bool:
+    match = _PLACEHOLDER.fullmatch(value) if isinstance(value, str) else None
+    return match is not None and match[1].strip() == name
+
+
+def _resembles_a_placeholder(name: str) -> bool:
+    return name.startswith(("tags.", "tag.")) or bool(get_close_matches(name, [*_TEXTS, *_LISTS], cutoff=0.8))
 
 
 def _text_of(name: str) -> _Fill:
@@ -75,18 +150,44 @@ def _text_of(name: str) -> _Fill:
     if name in _LISTS:
         raise ValueError(f'{{{{{name}}}}} is a list, so it must be a whole value: "{{{{{name}}}}}".')
     if name.startswith("tags.") and (tag := name.removeprefix("tags.")):
-        return lambda row: row.tags[tag]
+        return lambda row, _: row.tags[tag]
     raise ValueError(f"{{{{{name}}}}} is not a placeholder. {suggest(name, [*_TEXTS, *_LISTS, 'tags.NAME'])}")
 
 
-def request_template(request: object) -> Template:
-    """Compile a request body that is given as JSON text or as data."""
+def request_data(request: object) -> object:
+    """Return a request body that is given as JSON text or as data."""
     if not isinstance(request, str):
-        return Template(request)
+        return request
     try:
-        data = json.loads(request)
+        return json.loads(request)
     except (ValueError, RecursionError) as error:
         raise ValueError(
             f'it is not JSON: {error}. Placeholders go inside quotes, as in {{"q": "{{{{input}}}}"}}.'
         ) from None
-    return Template(data)
+
+
+def request_template(request: object) -> Template:
+    return Template(request_data(request))
+
+
+def refuse_shared_session(data: object, *, also_fixed: bool = False, name: str = "") -> None:
+    """Raise ValueError if `data` names a session that both sides, and later gates, would share.
+
+    An app with memory would then answer the candidate from what it told main. `also_fixed` also refuses
+    a session id without any placeholder, which in a header or an address may instead be a login.
+    """
+    if isinstance(data, dict):
+        for key, value in data.items():
+            inner = name if str(key).lower() == "id" else str(key)
+            refuse_shared_session(value, also_fixed=also_fixed, name=inner)
+    elif isinstance(data, list):
+        for item in data:
+            refuse_shared_session(item, also_fixed=also_fixed)
+    elif isinstance(data, str) and data and _NAMES_A_SESSION.search(name):
+        used = {found.strip() for found in _PLACEHOLDER.findall(data)}
+        fixed = also_fixed and not used and _NAMES_A_SESSION_ID.fullmatch(name)
+        if "session" not in used and ("id" in used or fixed):
+            raise ValueError(
+                f"{name} would be the same for main, the candidate and every later gate, so an app with "
+                "memory would answer from what it had told them. Use {{session}}, which is new each time."
+            )

@@ -28,7 +28,7 @@ async def test_an_unusable_reply_is_asked_again_then_kept_in_the_error(judge_on)
 
 @pytest.mark.parametrize("text", ['{"score":0.', '{"score":1}'])
 async def test_a_cut_reply_names_the_token_limit_and_is_not_cached(judge_on, text):
-    judge = await judge_on(ScriptedJudge(*[lambda _: completion(text, "length")] * 3, GOOD).handle)
+    judge = await judge_on(ScriptedJudge(completion(text, "length"), GOOD).handle)
     with pytest.raises(JudgeFailed, match="token limit"):
         await grade(judge)
     assert await grade(judge) == 1

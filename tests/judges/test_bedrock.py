@@ -82,6 +82,14 @@ async def test_failures(judge_for, given, message, calls):
     assert len(server.requests) == calls
 
 
+async def test_a_model_that_thinks_gets_more_room_and_its_effort(judge_for):
+    server = Bedrock(reply(stop="max_tokens"), reply())
+    judge = await judge_for(server, params={"outputConfig": {"effort": "low"}})
+    assert [await grade(judge), await grade(judge, "Bergen")] == [1, 1]
+    assert [body["inferenceConfig"]["maxTokens"] for body in server.bodies] == [2048, 8192, 8192]
+    assert server.bodies[0]["outputConfig"].keys() == {"effort", "textFormat"}
+
+
 async def test_a_slow_call_times_out(judge_for):
     with pytest.raises(JudgeFailed, match="timeout"):
         await grade(await judge_for(Bedrock(reply(), delay=30), timeout=0.1))

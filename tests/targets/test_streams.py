@@ -11,9 +11,9 @@ from evals_server.core.rows import Row, ToolCall
 from evals_server.http.endpoint import Reply
 from evals_server.http.event_stream import EventStream
 from evals_server.http.failures import CallFailed
+from evals_server.targets.chat import Chat
 from evals_server.targets.http_json import HttpJson
-from evals_server.targets.openai_chat import OpenAIChat
-from evals_server.targets.settings import HttpJsonSettings, OpenAIChatSettings
+from evals_server.targets.settings import ChatSettings, HttpJsonSettings
 
 ROW = Row("q1", "Capital?")
 CHAT = {"type": "openai-chat", "model": "m"}
@@ -177,7 +177,7 @@ VALUES = st.recursive(
     max_leaves=6,
 )
 DIALECTS = [
-    OpenAIChat(OpenAIChatSettings(url="http://app", model="m")),
+    Chat(ChatSettings(url="http://app", model="m")),
     HttpJson(HttpJsonSettings(url="http://app", answer_path="$.usage", tool_calls_path="$.usage.tool_calls")),
 ]
 

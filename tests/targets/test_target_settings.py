@@ -40,6 +40,27 @@ def target(**settings):
         ({"api_key_env": "A", "api_key_file": "b"}, "Keep one"),
         ({"version_path": "//other/version"}, "own address"),
         ({"type": "openai-chat", "model": "m", "params": {"messages": []}}, "set for each call"),
+        ({"request": {"q": "{{input}}", "config": {"thread_id": "t-{{id}}"}}}, "Use {{session}}"),
+        ({"request": {"q": "{{input}}", "conversation": {"id": "{{ id }}"}}}, "Use {{session}}"),
+        ({"request": {"q": "{{input}}", "sessionId": "evals"}}, "Use {{session}}"),
+        ({"headers": {"X-Session-Id": "{{id}}"}}, "Use {{session}}"),
+        ({"url": "http://app/threads/{{id}}/runs"}, "Use {{session}}"),
+        ({"url": "http://app/ask?chat_id={{id}}"}, "Use {{session}}"),
+        ({"request": {"thread_id": "{{session}}"}}, "every row would send the same"),
+        ({"url": "http://app/{{nope}}"}, "not a placeholder"),
+        ({"url": "http://{{id}}.app/"}, "only in the address's path"),
+        ({"ready_path": "/{{id}}"}, "takes no placeholder"),
+        ({"method": "GET"}, "the same GET"),
+        ({"method": "GET", "url": "http://app?q={{input}}", "request": {"k": 3}}, "has no body"),
+        ({"session_path": "$.id"}, "never sent back"),
+        ({"session_path": "$.id", "url": "http://app/{{session}}"}, "first request has no"),
+        ({"type": "anthropic", "model": "{{tags.model}}"}, "takes no placeholder"),
+        ({"type": "anthropic", "model": "m", "prompt": "Hello"}, "the same prompt"),
+        ({"type": "anthropic", "model": "m", "prompt": "{{question}}"}, "not a placeholder"),
+        ({"type": "anthropic", "model": "m", "system": "{{tag.area}}"}, "not a placeholder"),
+        ({"auth": {}}, "either `oauth2` or `command`"),
+        ({"auth": {"command": ["a"]}, "api_key_env": "A"}, "Keep one"),
+        ({"auth": {"oauth2": {"client_secret": "pasted-secret"}}}, "client_secret_env"),
     ],
 )
 def test_bad_settings_say_what_to_do(settings, message):
@@ -79,6 +100,17 @@ def test_call_fingerprint(change, same):
     assert (changed.call_fingerprint() == target().call_fingerprint()) is same
 
 
+@pytest.mark.parametrize(
+    ("settings", "start"),
+    [
+        ({"type": "http-json"}, "5e51ccd52554d6d4"),
+        ({"type": "openai-chat", "model": "m"}, "3aab3fc0eff0a2b6"),
+    ],
+)
+def test_settings_of_release_0_1_keep_their_fingerprint(settings, start):
+    assert target(**settings).call_fingerprint().startswith(start)
+
+
 @given(st.text() | st.just("{{id}}"))
 def test_a_question_is_only_ever_a_value(text):
     filled = request_template('{"q": "<{{input}}>", "n": 1}').fill(Row("q1", text))
@@ -102,7 +134,7 @@ DOCUMENTS = st.recursive(
 )
 
 
-@given(DOCUMENTS, st.lists(st.sampled_from([".a", ".b", "[0]", "[-1]", "[*]"]), max_size=3))
+@given(DOCUMENTS, st.lists(st.sampled_from([".a", ".b", "[?@.a == 'ab']", "[0]", "[-1]", "[*]"]), max_size=3))
 def test_plain_paths_agree_with_the_library(document, steps):
     path = "$.a" + "".join(steps)
     assert compile_path(path)({"a": document}) == library_path(path)({"a": document})

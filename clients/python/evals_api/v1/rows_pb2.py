@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from evals_api.v1 import wording_pb2 as evals__api_dot_v1_dot_wording__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/rows.proto\x12\x0c\x65vals_api.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1a\x65vals_api/v1/wording.proto\",\n\x0b\x43hatMessage\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\"+\n\x08ToolCall\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"\x95\x04\n\x03Row\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12+\n\x08messages\x18\x03 \x03(\x0b\x32\x19.evals_api.v1.ChatMessage\x12\x10\n\x08\x65xpected\x18\x04 \x03(\t\x12\x10\n\x08\x63ontexts\x18\x05 \x03(\t\x12)\n\x04tags\x18\x06 \x03(\x0b\x32\x1b.evals_api.v1.Row.TagsEntry\x12\x13\n\x06output\x18\x07 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nguidelines\x18\x08 \x03(\t\x12\x16\n\x0e\x65xpected_facts\x18\t \x03(\t\x12\x33\n\x13\x65xpected_tool_calls\x18\n \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12*\n\ntool_calls\x18\x0b \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12\x16\n\tmin_score\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\'\n\x06\x61ssert\x18\r \x03(\x0b\x32\x17.google.protobuf.Struct\x12\x1d\n\x15\x65xpects_no_tool_calls\x18\x0e \x01(\x08\x12/\n\x0foutput_contexts\x18\x14 \x01(\x0b\x32\x16.evals_api.v1.Passages\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_outputB\x0c\n\n_min_score\"\x19\n\x08Passages\x12\r\n\x05texts\x18\x01 \x03(\t\"^\n\x05Score\x12\x12\n\x05value\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.evals_api.v1.ScoreStateB\x08\n\x06_value\"n\n\nModelUsage\x12\r\n\x05\x63\x61lls\x18\x01 \x01(\r\x12\x14\n\x0cinput_tokens\x18\x02 \x01(\r\x12\x15\n\routput_tokens\x18\x03 \x01(\r\x12\x10\n\x08\x63ost_usd\x18\x04 \x01(\x01\x12\x12\n\ncache_hits\x18\x05 \x01(\r\"Z\n\x05Usage\x12(\n\x06target\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ModelUsage\x12\'\n\x05judge\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.ModelUsage\"\xbe\x05\n\tRowResult\x12\x0e\n\x06row_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\r\n\x05input\x18\x03 \x01(\t\x12\x10\n\x08\x65xpected\x18\x04 \x03(\t\x12\x0e\n\x06\x61nswer\x18\x05 \x01(\t\x12\x10\n\x08\x63ontexts\x18\x06 \x03(\t\x12\x33\n\x06scores\x18\x07 \x03(\x0b\x32#.evals_api.v1.RowResult.ScoresEntry\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12\x10\n\x08position\x18\t \x01(\r\x12/\n\x04tags\x18\n \x03(\x0b\x32!.evals_api.v1.RowResult.TagsEntry\x12\x0e\n\x06source\x18\x0b \x01(\t\x12\x10\n\x08personal\x18\x0c \x01(\x08\x12\x17\n\nlatency_ms\x18\r \x01(\x01H\x00\x88\x01\x01\x12*\n\ntool_calls\x18\x0e \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12+\n\x08messages\x18\x0f \x03(\x0b\x32\x19.evals_api.v1.ChatMessage\x12\"\n\x05usage\x18\x10 \x01(\x0b\x32\x13.evals_api.v1.Usage\x12\x0e\n\x06reused\x18\x11 \x01(\x08\x12\x11\n\tshortened\x18\x12 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18( \x01(\r\x12\x0e\n\x06\x63\x61\x63hed\x18) \x01(\x08\x12\x0b\n\x03\x63ut\x18* \x01(\x08\x12\x11\n\tuncounted\x18+ \x01(\x08\x12,\n\x07wording\x18\x32 \x01(\x0b\x32\x1b.evals_api.v1.AnswerWording\x1a\x42\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.evals_api.v1.Score:\x02\x38\x01\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\r\n\x0b_latency_ms*s\n\nScoreState\x12\x1b\n\x17SCORE_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12SCORE_STATE_SCORED\x10\x01\x12\x17\n\x13SCORE_STATE_SKIPPED\x10\x02\x12\x17\n\x13SCORE_STATE_ERRORED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/rows.proto\x12\x0c\x65vals_api.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1a\x65vals_api/v1/wording.proto\",\n\x0b\x43hatMessage\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\"+\n\x08ToolCall\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"\xe2\x04\n\x03Row\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12+\n\x08messages\x18\x03 \x03(\x0b\x32\x19.evals_api.v1.ChatMessage\x12\x10\n\x08\x65xpected\x18\x04 \x03(\t\x12\x10\n\x08\x63ontexts\x18\x05 \x03(\t\x12)\n\x04tags\x18\x06 \x03(\x0b\x32\x1b.evals_api.v1.Row.TagsEntry\x12\x13\n\x06output\x18\x07 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nguidelines\x18\x08 \x03(\t\x12\x16\n\x0e\x65xpected_facts\x18\t \x03(\t\x12\x33\n\x13\x65xpected_tool_calls\x18\n \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12*\n\ntool_calls\x18\x0b \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12\x16\n\tmin_score\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\'\n\x06\x61ssert\x18\r \x03(\x0b\x32\x17.google.protobuf.Struct\x12\x1d\n\x15\x65xpects_no_tool_calls\x18\x0e \x01(\x08\x12/\n\x0foutput_contexts\x18\x14 \x01(\x0b\x32\x16.evals_api.v1.Passages\x12 \n\x05turns\x18\x1e \x03(\x0b\x32\x11.evals_api.v1.Row\x12)\n\x04user\x18\x1f \x01(\x0b\x32\x1b.evals_api.v1.SimulatedUser\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_outputB\x0c\n\n_min_score\"A\n\rSimulatedUser\x12\x0c\n\x04goal\x18\x01 \x01(\t\x12\x0f\n\x07persona\x18\x02 \x01(\t\x12\x11\n\tmax_turns\x18\x03 \x01(\r\"\x8b\x01\n\x04Turn\x12\r\n\x05input\x18\x01 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12\x10\n\x08\x63ontexts\x18\x04 \x03(\t\x12\x17\n\nlatency_ms\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_latency_ms\"\x19\n\x08Passages\x12\r\n\x05texts\x18\x01 \x03(\t\"^\n\x05Score\x12\x12\n\x05value\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.evals_api.v1.ScoreStateB\x08\n\x06_value\"n\n\nModelUsage\x12\r\n\x05\x63\x61lls\x18\x01 \x01(\r\x12\x14\n\x0cinput_tokens\x18\x02 \x01(\r\x12\x15\n\routput_tokens\x18\x03 \x01(\r\x12\x10\n\x08\x63ost_usd\x18\x04 \x01(\x01\x12\x12\n\ncache_hits\x18\x05 \x01(\r\"Z\n\x05Usage\x12(\n\x06target\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.ModelUsage\x12\'\n\x05judge\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.ModelUsage\"\xfb\x05\n\tRowResult\x12\x0e\n\x06row_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\r\n\x05input\x18\x03 \x01(\t\x12\x10\n\x08\x65xpected\x18\x04 \x03(\t\x12\x0e\n\x06\x61nswer\x18\x05 \x01(\t\x12\x10\n\x08\x63ontexts\x18\x06 \x03(\t\x12\x33\n\x06scores\x18\x07 \x03(\x0b\x32#.evals_api.v1.RowResult.ScoresEntry\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12\x10\n\x08position\x18\t \x01(\r\x12/\n\x04tags\x18\n \x03(\x0b\x32!.evals_api.v1.RowResult.TagsEntry\x12\x0e\n\x06source\x18\x0b \x01(\t\x12\x10\n\x08personal\x18\x0c \x01(\x08\x12\x17\n\nlatency_ms\x18\r \x01(\x01H\x00\x88\x01\x01\x12*\n\ntool_calls\x18\x0e \x03(\x0b\x32\x16.evals_api.v1.ToolCall\x12+\n\x08messages\x18\x0f \x03(\x0b\x32\x19.evals_api.v1.ChatMessage\x12\"\n\x05usage\x18\x10 \x01(\x0b\x32\x13.evals_api.v1.Usage\x12\x0e\n\x06reused\x18\x11 \x01(\x08\x12\x11\n\tshortened\x18\x12 \x01(\x08\x12&\n\ntranscript\x18\x1e \x03(\x0b\x32\x12.evals_api.v1.Turn\x12\x13\n\x0binterrupted\x18\x1f \x01(\t\x12\x0f\n\x07\x61ttempt\x18( \x01(\r\x12\x0e\n\x06\x63\x61\x63hed\x18) \x01(\x08\x12\x0b\n\x03\x63ut\x18* \x01(\x08\x12\x11\n\tuncounted\x18+ \x01(\x08\x12,\n\x07wording\x18\x32 \x01(\x0b\x32\x1b.evals_api.v1.AnswerWording\x1a\x42\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.evals_api.v1.Score:\x02\x38\x01\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\r\n\x0b_latency_ms*s\n\nScoreState\x12\x1b\n\x17SCORE_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12SCORE_STATE_SCORED\x10\x01\x12\x17\n\x13SCORE_STATE_SKIPPED\x10\x02\x12\x17\n\x13SCORE_STATE_ERRORED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,28 +39,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROWRESULT_SCORESENTRY']._serialized_options = b'8\001'
   _globals['_ROWRESULT_TAGSENTRY']._loaded_options = None
   _globals['_ROWRESULT_TAGSENTRY']._serialized_options = b'8\001'
-  _globals['_SCORESTATE']._serialized_start=1758
-  _globals['_SCORESTATE']._serialized_end=1873
+  _globals['_SCORESTATE']._serialized_start=2105
+  _globals['_SCORESTATE']._serialized_end=2220
   _globals['_CHATMESSAGE']._serialized_start=99
   _globals['_CHATMESSAGE']._serialized_end=143
   _globals['_TOOLCALL']._serialized_start=145
   _globals['_TOOLCALL']._serialized_end=188
   _globals['_ROW']._serialized_start=191
-  _globals['_ROW']._serialized_end=724
-  _globals['_ROW_TAGSENTRY']._serialized_start=656
-  _globals['_ROW_TAGSENTRY']._serialized_end=699
-  _globals['_PASSAGES']._serialized_start=726
-  _globals['_PASSAGES']._serialized_end=751
-  _globals['_SCORE']._serialized_start=753
-  _globals['_SCORE']._serialized_end=847
-  _globals['_MODELUSAGE']._serialized_start=849
-  _globals['_MODELUSAGE']._serialized_end=959
-  _globals['_USAGE']._serialized_start=961
-  _globals['_USAGE']._serialized_end=1051
-  _globals['_ROWRESULT']._serialized_start=1054
-  _globals['_ROWRESULT']._serialized_end=1756
-  _globals['_ROWRESULT_SCORESENTRY']._serialized_start=1630
-  _globals['_ROWRESULT_SCORESENTRY']._serialized_end=1696
-  _globals['_ROWRESULT_TAGSENTRY']._serialized_start=656
-  _globals['_ROWRESULT_TAGSENTRY']._serialized_end=699
+  _globals['_ROW']._serialized_end=801
+  _globals['_ROW_TAGSENTRY']._serialized_start=733
+  _globals['_ROW_TAGSENTRY']._serialized_end=776
+  _globals['_SIMULATEDUSER']._serialized_start=803
+  _globals['_SIMULATEDUSER']._serialized_end=868
+  _globals['_TURN']._serialized_start=871
+  _globals['_TURN']._serialized_end=1010
+  _globals['_PASSAGES']._serialized_start=1012
+  _globals['_PASSAGES']._serialized_end=1037
+  _globals['_SCORE']._serialized_start=1039
+  _globals['_SCORE']._serialized_end=1133
+  _globals['_MODELUSAGE']._serialized_start=1135
+  _globals['_MODELUSAGE']._serialized_end=1245
+  _globals['_USAGE']._serialized_start=1247
+  _globals['_USAGE']._serialized_end=1337
+  _globals['_ROWRESULT']._serialized_start=1340
+  _globals['_ROWRESULT']._serialized_end=2103
+  _globals['_ROWRESULT_SCORESENTRY']._serialized_start=1977
+  _globals['_ROWRESULT_SCORESENTRY']._serialized_end=2043
+  _globals['_ROWRESULT_TAGSENTRY']._serialized_start=733
+  _globals['_ROWRESULT_TAGSENTRY']._serialized_end=776
 # @@protoc_insertion_point(module_scope)

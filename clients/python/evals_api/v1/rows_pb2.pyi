@@ -50,7 +50,7 @@ Global___ScoreState: _TypeAlias = ScoreState  # noqa: Y015
 
 @_typing.final
 class ChatMessage(_message.Message):
-    """One turn of a conversation."""
+    """One message of a conversation."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -141,6 +141,8 @@ class Row(_message.Message):
     ASSERT_FIELD_NUMBER: _builtins.int
     EXPECTS_NO_TOOL_CALLS_FIELD_NUMBER: _builtins.int
     OUTPUT_CONTEXTS_FIELD_NUMBER: _builtins.int
+    TURNS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in its dataset. Derived from the content when empty."""
     input: _builtins.str
@@ -187,6 +189,16 @@ class Row(_message.Message):
     def output_contexts(self) -> Global___Passages:
         """The passages that were retrieved for `output`. When it is unset, `contexts` stand for them."""
 
+    @_builtins.property
+    def turns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Row]:
+        """Messages to send one after another, in place of `input`. Each has an `input`, and may say what is
+        expected of its reply. The row's own expectations are about the last reply and about all tool calls.
+        """
+
+    @_builtins.property
+    def user(self) -> Global___SimulatedUser:
+        """A user, played by the judge's model, who carries the conversation on after `input` or `turns`."""
+
     def __init__(
         self,
         *,
@@ -204,10 +216,12 @@ class Row(_message.Message):
         min_score: _builtins.float | None = ...,
         expects_no_tool_calls: _builtins.bool = ...,
         output_contexts: Global___Passages | None = ...,
+        turns: _abc.Iterable[Global___Row] | None = ...,
+        user: Global___SimulatedUser | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "min_score", b"min_score", "output", b"output", "output_contexts", b"output_contexts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "min_score", b"min_score", "output", b"output", "output_contexts", b"output_contexts", "user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "assert", b"assert", "contexts", b"contexts", "expected", b"expected", "expected_facts", b"expected_facts", "expected_tool_calls", b"expected_tool_calls", "expects_no_tool_calls", b"expects_no_tool_calls", "guidelines", b"guidelines", "id", b"id", "input", b"input", "messages", b"messages", "min_score", b"min_score", "output", b"output", "output_contexts", b"output_contexts", "tags", b"tags", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_score", b"_min_score", "_output", b"_output", "assert", b"assert", "contexts", b"contexts", "expected", b"expected", "expected_facts", b"expected_facts", "expected_tool_calls", b"expected_tool_calls", "expects_no_tool_calls", b"expects_no_tool_calls", "guidelines", b"guidelines", "id", b"id", "input", b"input", "messages", b"messages", "min_score", b"min_score", "output", b"output", "output_contexts", b"output_contexts", "tags", b"tags", "tool_calls", b"tool_calls", "turns", b"turns", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_score: _TypeAlias = _typing.Literal["min_score"]  # noqa: Y015
     _WhichOneofArgType__min_score: _TypeAlias = _typing.Literal["_min_score", b"_min_score"]  # noqa: Y015
@@ -219,6 +233,80 @@ class Row(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__output) -> _WhichOneofReturnType__output | None: ...
 
 Global___Row: _TypeAlias = Row  # noqa: Y015
+
+@_typing.final
+class SimulatedUser(_message.Message):
+    """The person whom the judge's model plays in a conversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GOAL_FIELD_NUMBER: _builtins.int
+    PERSONA_FIELD_NUMBER: _builtins.int
+    MAX_TURNS_FIELD_NUMBER: _builtins.int
+    goal: _builtins.str
+    """Required. What the user wants from the conversation."""
+    persona: _builtins.str
+    """Who the user is, what they know and how they write."""
+    max_turns: _builtins.int
+    """A conversation that has not ended after this many turns is a failed call. 0 means 10; at most 100."""
+    def __init__(
+        self,
+        *,
+        goal: _builtins.str = ...,
+        persona: _builtins.str = ...,
+        max_turns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "max_turns", b"max_turns", "persona", b"persona"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SimulatedUser: _TypeAlias = SimulatedUser  # noqa: Y015
+
+@_typing.final
+class Turn(_message.Message):
+    """One turn of a conversation that was held with an app."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    CONTEXTS_FIELD_NUMBER: _builtins.int
+    LATENCY_MS_FIELD_NUMBER: _builtins.int
+    input: _builtins.str
+    """The user's message."""
+    answer: _builtins.str
+    """The app's reply. Empty when the call failed."""
+    latency_ms: _builtins.float
+    """Milliseconds that the reply took."""
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """The tools that the app called in this turn."""
+
+    @_builtins.property
+    def contexts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The passages that the app retrieved in this turn."""
+
+    def __init__(
+        self,
+        *,
+        input: _builtins.str = ...,
+        answer: _builtins.str = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        contexts: _abc.Iterable[_builtins.str] | None = ...,
+        latency_ms: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "latency_ms", b"latency_ms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "contexts", b"contexts", "input", b"input", "latency_ms", b"latency_ms", "tool_calls", b"tool_calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__latency_ms: _TypeAlias = _typing.Literal["latency_ms"]  # noqa: Y015
+    _WhichOneofArgType__latency_ms: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__latency_ms) -> _WhichOneofReturnType__latency_ms | None: ...
+
+Global___Turn: _TypeAlias = Turn  # noqa: Y015
 
 @_typing.final
 class Passages(_message.Message):
@@ -409,6 +497,8 @@ class RowResult(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     REUSED_FIELD_NUMBER: _builtins.int
     SHORTENED_FIELD_NUMBER: _builtins.int
+    TRANSCRIPT_FIELD_NUMBER: _builtins.int
+    INTERRUPTED_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
     CUT_FIELD_NUMBER: _builtins.int
@@ -440,6 +530,8 @@ class RowResult(_message.Message):
     """Main's answer was taken from another gate's asking."""
     shortened: _builtins.bool
     """Text was cut, after scoring, to keep this message under 1.5 MB."""
+    interrupted: _builtins.str
+    """Why the conversation could not go on, through no fault of the app. Its scores are then errored."""
     attempt: _builtins.int
     """This is the side's nth answer to the row in this job, from 1. Of two answers with the same round and
     row, the later attempt replaces the earlier. 0 in results that release 0.1 stored.
@@ -481,6 +573,12 @@ class RowResult(_message.Message):
         """What this row consumed. A reused row counts only new judge calls."""
 
     @_builtins.property
+    def transcript(self) -> _containers.RepeatedCompositeFieldContainer[Global___Turn]:
+        """For a row with `turns` or a `user`, each turn that was played. `answer` is then the last reply,
+        `tool_calls` and `contexts` are those of all turns, and `latency_ms` is the mean of the turns'.
+        """
+
+    @_builtins.property
     def wording(self) -> _wording_pb2.AnswerWording:
         """The same in words, for a request that has `with_wording`."""
 
@@ -505,6 +603,8 @@ class RowResult(_message.Message):
         usage: Global___Usage | None = ...,
         reused: _builtins.bool = ...,
         shortened: _builtins.bool = ...,
+        transcript: _abc.Iterable[Global___Turn] | None = ...,
+        interrupted: _builtins.str = ...,
         attempt: _builtins.int = ...,
         cached: _builtins.bool = ...,
         cut: _builtins.bool = ...,
@@ -513,7 +613,7 @@ class RowResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "latency_ms", b"latency_ms", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "attempt", b"attempt", "cached", b"cached", "contexts", b"contexts", "cut", b"cut", "error", b"error", "expected", b"expected", "input", b"input", "latency_ms", b"latency_ms", "messages", b"messages", "personal", b"personal", "position", b"position", "reused", b"reused", "round", b"round", "row_id", b"row_id", "scores", b"scores", "shortened", b"shortened", "source", b"source", "tags", b"tags", "tool_calls", b"tool_calls", "uncounted", b"uncounted", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms", "answer", b"answer", "attempt", b"attempt", "cached", b"cached", "contexts", b"contexts", "cut", b"cut", "error", b"error", "expected", b"expected", "input", b"input", "interrupted", b"interrupted", "latency_ms", b"latency_ms", "messages", b"messages", "personal", b"personal", "position", b"position", "reused", b"reused", "round", b"round", "row_id", b"row_id", "scores", b"scores", "shortened", b"shortened", "source", b"source", "tags", b"tags", "tool_calls", b"tool_calls", "transcript", b"transcript", "uncounted", b"uncounted", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__latency_ms: _TypeAlias = _typing.Literal["latency_ms"]  # noqa: Y015
     _WhichOneofArgType__latency_ms: _TypeAlias = _typing.Literal["_latency_ms", b"_latency_ms"]  # noqa: Y015

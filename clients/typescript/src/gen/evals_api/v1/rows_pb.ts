@@ -15,10 +15,10 @@ import type { JsonObject, Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/rows.proto.
  */
 export const file_evals_api_v1_rows: GenFile = /*@__PURE__*/
-  fileDesc("ChdldmFsc19hcGkvdjEvcm93cy5wcm90bxIMZXZhbHNfYXBpLnYxIiwKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCSIrCghUb29sQ2FsbBIMCgRuYW1lGAEgASgJEhEKCWFyZ3VtZW50cxgCIAEoCSLkAwoDUm93EgoKAmlkGAEgASgJEg0KBWlucHV0GAIgASgJEisKCG1lc3NhZ2VzGAMgAygLMhkuZXZhbHNfYXBpLnYxLkNoYXRNZXNzYWdlEhAKCGV4cGVjdGVkGAQgAygJEhAKCGNvbnRleHRzGAUgAygJEikKBHRhZ3MYBiADKAsyGy5ldmFsc19hcGkudjEuUm93LlRhZ3NFbnRyeRITCgZvdXRwdXQYByABKAlIAIgBARISCgpndWlkZWxpbmVzGAggAygJEhYKDmV4cGVjdGVkX2ZhY3RzGAkgAygJEjMKE2V4cGVjdGVkX3Rvb2xfY2FsbHMYCiADKAsyFi5ldmFsc19hcGkudjEuVG9vbENhbGwSKgoKdG9vbF9jYWxscxgLIAMoCzIWLmV2YWxzX2FwaS52MS5Ub29sQ2FsbBIWCgltaW5fc2NvcmUYDCABKAFIAYgBARInCgZhc3NlcnQYDSADKAsyFy5nb29nbGUucHJvdG9idWYuU3RydWN0Eh0KFWV4cGVjdHNfbm9fdG9vbF9jYWxscxgOIAEoCBorCglUYWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfb3V0cHV0QgwKCl9taW5fc2NvcmUiXgoFU2NvcmUSEgoFdmFsdWUYASABKAFIAIgBARIOCgZyZWFzb24YAiABKAkSJwoFc3RhdGUYAyABKA4yGC5ldmFsc19hcGkudjEuU2NvcmVTdGF0ZUIICgZfdmFsdWUibgoKTW9kZWxVc2FnZRINCgVjYWxscxgBIAEoDRIUCgxpbnB1dF90b2tlbnMYAiABKA0SFQoNb3V0cHV0X3Rva2VucxgDIAEoDRIQCghjb3N0X3VzZBgEIAEoARISCgpjYWNoZV9oaXRzGAUgASgNIloKBVVzYWdlEigKBnRhcmdldBgBIAEoCzIYLmV2YWxzX2FwaS52MS5Nb2RlbFVzYWdlEicKBWp1ZGdlGAIgASgLMhguZXZhbHNfYXBpLnYxLk1vZGVsVXNhZ2UivgUKCVJvd1Jlc3VsdBIOCgZyb3dfaWQYASABKAkSDQoFcm91bmQYAiABKA0SDQoFaW5wdXQYAyABKAkSEAoIZXhwZWN0ZWQYBCADKAkSDgoGYW5zd2VyGAUgASgJEhAKCGNvbnRleHRzGAYgAygJEjMKBnNjb3JlcxgHIAMoCzIjLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQuU2NvcmVzRW50cnkSDQoFZXJyb3IYCCABKAkSEAoIcG9zaXRpb24YCSABKA0SLwoEdGFncxgKIAMoCzIhLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQuVGFnc0VudHJ5Eg4KBnNvdXJjZRgLIAEoCRIQCghwZXJzb25hbBgMIAEoCBIXCgpsYXRlbmN5X21zGA0gASgBSACIAQESKgoKdG9vbF9jYWxscxgOIAMoCzIWLmV2YWxzX2FwaS52MS5Ub29sQ2FsbBIrCghtZXNzYWdlcxgPIAMoCzIZLmV2YWxzX2FwaS52MS5DaGF0TWVzc2FnZRIiCgV1c2FnZRgQIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIOCgZyZXVzZWQYESABKAgSEQoJc2hvcnRlbmVkGBIgASgIEg8KB2F0dGVtcHQYKCABKA0SDgoGY2FjaGVkGCkgASgIEgsKA2N1dBgqIAEoCBIRCgl1bmNvdW50ZWQYKyABKAgSLAoHd29yZGluZxgyIAEoCzIbLmV2YWxzX2FwaS52MS5BbnN3ZXJXb3JkaW5nGkIKC1Njb3Jlc0VudHJ5EgsKA2tleRgBIAEoCRIiCgV2YWx1ZRgCIAEoCzITLmV2YWxzX2FwaS52MS5TY29yZToCOAEaKwoJVGFnc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDQoLX2xhdGVuY3lfbXMqcwoKU2NvcmVTdGF0ZRIbChdTQ09SRV9TVEFURV9VTlNQRUNJRklFRBAAEhYKElNDT1JFX1NUQVRFX1NDT1JFRBABEhcKE1NDT1JFX1NUQVRFX1NLSVBQRUQQAhIXChNTQ09SRV9TVEFURV9FUlJPUkVEEANiBnByb3RvMw", [file_google_protobuf_struct, file_evals_api_v1_wording]);
+  fileDesc("ChdldmFsc19hcGkvdjEvcm93cy5wcm90bxIMZXZhbHNfYXBpLnYxIiwKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCSIrCghUb29sQ2FsbBIMCgRuYW1lGAEgASgJEhEKCWFyZ3VtZW50cxgCIAEoCSLiBAoDUm93EgoKAmlkGAEgASgJEg0KBWlucHV0GAIgASgJEisKCG1lc3NhZ2VzGAMgAygLMhkuZXZhbHNfYXBpLnYxLkNoYXRNZXNzYWdlEhAKCGV4cGVjdGVkGAQgAygJEhAKCGNvbnRleHRzGAUgAygJEikKBHRhZ3MYBiADKAsyGy5ldmFsc19hcGkudjEuUm93LlRhZ3NFbnRyeRITCgZvdXRwdXQYByABKAlIAIgBARISCgpndWlkZWxpbmVzGAggAygJEhYKDmV4cGVjdGVkX2ZhY3RzGAkgAygJEjMKE2V4cGVjdGVkX3Rvb2xfY2FsbHMYCiADKAsyFi5ldmFsc19hcGkudjEuVG9vbENhbGwSKgoKdG9vbF9jYWxscxgLIAMoCzIWLmV2YWxzX2FwaS52MS5Ub29sQ2FsbBIWCgltaW5fc2NvcmUYDCABKAFIAYgBARInCgZhc3NlcnQYDSADKAsyFy5nb29nbGUucHJvdG9idWYuU3RydWN0Eh0KFWV4cGVjdHNfbm9fdG9vbF9jYWxscxgOIAEoCBIvCg9vdXRwdXRfY29udGV4dHMYFCABKAsyFi5ldmFsc19hcGkudjEuUGFzc2FnZXMSIAoFdHVybnMYHiADKAsyES5ldmFsc19hcGkudjEuUm93EikKBHVzZXIYHyABKAsyGy5ldmFsc19hcGkudjEuU2ltdWxhdGVkVXNlchorCglUYWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfb3V0cHV0QgwKCl9taW5fc2NvcmUiQQoNU2ltdWxhdGVkVXNlchIMCgRnb2FsGAEgASgJEg8KB3BlcnNvbmEYAiABKAkSEQoJbWF4X3R1cm5zGAMgASgNIosBCgRUdXJuEg0KBWlucHV0GAEgASgJEg4KBmFuc3dlchgCIAEoCRIqCgp0b29sX2NhbGxzGAMgAygLMhYuZXZhbHNfYXBpLnYxLlRvb2xDYWxsEhAKCGNvbnRleHRzGAQgAygJEhcKCmxhdGVuY3lfbXMYBSABKAFIAIgBAUINCgtfbGF0ZW5jeV9tcyIZCghQYXNzYWdlcxINCgV0ZXh0cxgBIAMoCSJeCgVTY29yZRISCgV2YWx1ZRgBIAEoAUgAiAEBEg4KBnJlYXNvbhgCIAEoCRInCgVzdGF0ZRgDIAEoDjIYLmV2YWxzX2FwaS52MS5TY29yZVN0YXRlQggKBl92YWx1ZSJuCgpNb2RlbFVzYWdlEg0KBWNhbGxzGAEgASgNEhQKDGlucHV0X3Rva2VucxgCIAEoDRIVCg1vdXRwdXRfdG9rZW5zGAMgASgNEhAKCGNvc3RfdXNkGAQgASgBEhIKCmNhY2hlX2hpdHMYBSABKA0iWgoFVXNhZ2USKAoGdGFyZ2V0GAEgASgLMhguZXZhbHNfYXBpLnYxLk1vZGVsVXNhZ2USJwoFanVkZ2UYAiABKAsyGC5ldmFsc19hcGkudjEuTW9kZWxVc2FnZSL7BQoJUm93UmVzdWx0Eg4KBnJvd19pZBgBIAEoCRINCgVyb3VuZBgCIAEoDRINCgVpbnB1dBgDIAEoCRIQCghleHBlY3RlZBgEIAMoCRIOCgZhbnN3ZXIYBSABKAkSEAoIY29udGV4dHMYBiADKAkSMwoGc2NvcmVzGAcgAygLMiMuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdC5TY29yZXNFbnRyeRINCgVlcnJvchgIIAEoCRIQCghwb3NpdGlvbhgJIAEoDRIvCgR0YWdzGAogAygLMiEuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdC5UYWdzRW50cnkSDgoGc291cmNlGAsgASgJEhAKCHBlcnNvbmFsGAwgASgIEhcKCmxhdGVuY3lfbXMYDSABKAFIAIgBARIqCgp0b29sX2NhbGxzGA4gAygLMhYuZXZhbHNfYXBpLnYxLlRvb2xDYWxsEisKCG1lc3NhZ2VzGA8gAygLMhkuZXZhbHNfYXBpLnYxLkNoYXRNZXNzYWdlEiIKBXVzYWdlGBAgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEg4KBnJldXNlZBgRIAEoCBIRCglzaG9ydGVuZWQYEiABKAgSJgoKdHJhbnNjcmlwdBgeIAMoCzISLmV2YWxzX2FwaS52MS5UdXJuEhMKC2ludGVycnVwdGVkGB8gASgJEg8KB2F0dGVtcHQYKCABKA0SDgoGY2FjaGVkGCkgASgIEgsKA2N1dBgqIAEoCBIRCgl1bmNvdW50ZWQYKyABKAgSLAoHd29yZGluZxgyIAEoCzIbLmV2YWxzX2FwaS52MS5BbnN3ZXJXb3JkaW5nGkIKC1Njb3Jlc0VudHJ5EgsKA2tleRgBIAEoCRIiCgV2YWx1ZRgCIAEoCzITLmV2YWxzX2FwaS52MS5TY29yZToCOAEaKwoJVGFnc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDQoLX2xhdGVuY3lfbXMqcwoKU2NvcmVTdGF0ZRIbChdTQ09SRV9TVEFURV9VTlNQRUNJRklFRBAAEhYKElNDT1JFX1NUQVRFX1NDT1JFRBABEhcKE1NDT1JFX1NUQVRFX1NLSVBQRUQQAhIXChNTQ09SRV9TVEFURV9FUlJPUkVEEANiBnByb3RvMw", [file_google_protobuf_struct, file_evals_api_v1_wording]);
 
 /**
- * One turn of a conversation.
+ * One message of a conversation.
  *
  * @generated from message evals_api.v1.ChatMessage
  */
@@ -177,6 +177,28 @@ export type Row = Message<"evals_api.v1.Row"> & {
    * @generated from field: bool expects_no_tool_calls = 14;
    */
   expectsNoToolCalls: boolean;
+
+  /**
+   * The passages that were retrieved for `output`. When it is unset, `contexts` stand for them.
+   *
+   * @generated from field: evals_api.v1.Passages output_contexts = 20;
+   */
+  outputContexts?: Passages | undefined;
+
+  /**
+   * Messages to send one after another, in place of `input`. Each has an `input`, and may say what is
+   * expected of its reply. The row's own expectations are about the last reply and about all tool calls.
+   *
+   * @generated from field: repeated evals_api.v1.Row turns = 30;
+   */
+  turns: Row[];
+
+  /**
+   * A user, played by the judge's model, who carries the conversation on after `input` or `turns`.
+   *
+   * @generated from field: evals_api.v1.SimulatedUser user = 31;
+   */
+  user?: SimulatedUser | undefined;
 };
 
 /**
@@ -185,6 +207,111 @@ export type Row = Message<"evals_api.v1.Row"> & {
  */
 export const RowSchema: GenMessage<Row> = /*@__PURE__*/
   messageDesc(file_evals_api_v1_rows, 2);
+
+/**
+ * The person whom the judge's model plays in a conversation.
+ *
+ * @generated from message evals_api.v1.SimulatedUser
+ */
+export type SimulatedUser = Message<"evals_api.v1.SimulatedUser"> & {
+  /**
+   * Required. What the user wants from the conversation.
+   *
+   * @generated from field: string goal = 1;
+   */
+  goal: string;
+
+  /**
+   * Who the user is, what they know and how they write.
+   *
+   * @generated from field: string persona = 2;
+   */
+  persona: string;
+
+  /**
+   * A conversation that has not ended after this many turns is a failed call. 0 means 10; at most 100.
+   *
+   * @generated from field: uint32 max_turns = 3;
+   */
+  maxTurns: number;
+};
+
+/**
+ * Describes the message evals_api.v1.SimulatedUser.
+ * Use `create(SimulatedUserSchema)` to create a new message.
+ */
+export const SimulatedUserSchema: GenMessage<SimulatedUser> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_rows, 3);
+
+/**
+ * One turn of a conversation that was held with an app.
+ *
+ * @generated from message evals_api.v1.Turn
+ */
+export type Turn = Message<"evals_api.v1.Turn"> & {
+  /**
+   * The user's message.
+   *
+   * @generated from field: string input = 1;
+   */
+  input: string;
+
+  /**
+   * The app's reply. Empty when the call failed.
+   *
+   * @generated from field: string answer = 2;
+   */
+  answer: string;
+
+  /**
+   * The tools that the app called in this turn.
+   *
+   * @generated from field: repeated evals_api.v1.ToolCall tool_calls = 3;
+   */
+  toolCalls: ToolCall[];
+
+  /**
+   * The passages that the app retrieved in this turn.
+   *
+   * @generated from field: repeated string contexts = 4;
+   */
+  contexts: string[];
+
+  /**
+   * Milliseconds that the reply took.
+   *
+   * @generated from field: optional double latency_ms = 5;
+   */
+  latencyMs?: number | undefined;
+};
+
+/**
+ * Describes the message evals_api.v1.Turn.
+ * Use `create(TurnSchema)` to create a new message.
+ */
+export const TurnSchema: GenMessage<Turn> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_rows, 4);
+
+/**
+ * A list of passages, which may be empty.
+ *
+ * @generated from message evals_api.v1.Passages
+ */
+export type Passages = Message<"evals_api.v1.Passages"> & {
+  /**
+   * The text of each, the best first.
+   *
+   * @generated from field: repeated string texts = 1;
+   */
+  texts: string[];
+};
+
+/**
+ * Describes the message evals_api.v1.Passages.
+ * Use `create(PassagesSchema)` to create a new message.
+ */
+export const PassagesSchema: GenMessage<Passages> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_rows, 5);
 
 /**
  * What one scorer made of one answer.
@@ -219,7 +346,7 @@ export type Score = Message<"evals_api.v1.Score"> & {
  * Use `create(ScoreSchema)` to create a new message.
  */
 export const ScoreSchema: GenMessage<Score> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 3);
+  messageDesc(file_evals_api_v1_rows, 6);
 
 /**
  * The calls made to one model, and what they cost.
@@ -268,7 +395,7 @@ export type ModelUsage = Message<"evals_api.v1.ModelUsage"> & {
  * Use `create(ModelUsageSchema)` to create a new message.
  */
 export const ModelUsageSchema: GenMessage<ModelUsage> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 4);
+  messageDesc(file_evals_api_v1_rows, 7);
 
 /**
  * What a row, a run or an evaluation consumed.
@@ -296,7 +423,7 @@ export type Usage = Message<"evals_api.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 5);
+  messageDesc(file_evals_api_v1_rows, 8);
 
 /**
  * One row, asked once and scored.
@@ -433,6 +560,21 @@ export type RowResult = Message<"evals_api.v1.RowResult"> & {
   shortened: boolean;
 
   /**
+   * For a row with `turns` or a `user`, each turn that was played. `answer` is then the last reply,
+   * `tool_calls` and `contexts` are those of all turns, and `latency_ms` is the mean of the turns'.
+   *
+   * @generated from field: repeated evals_api.v1.Turn transcript = 30;
+   */
+  transcript: Turn[];
+
+  /**
+   * Why the conversation could not go on, through no fault of the app. Its scores are then errored.
+   *
+   * @generated from field: string interrupted = 31;
+   */
+  interrupted: string;
+
+  /**
    * This is the side's nth answer to the row in this job, from 1. Of two answers with the same round and
    * row, the later attempt replaces the earlier. 0 in results that release 0.1 stored.
    *
@@ -475,7 +617,7 @@ export type RowResult = Message<"evals_api.v1.RowResult"> & {
  * Use `create(RowResultSchema)` to create a new message.
  */
 export const RowResultSchema: GenMessage<RowResult> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 6);
+  messageDesc(file_evals_api_v1_rows, 9);
 
 /**
  * Whether a scorer produced a value.

@@ -1,0 +1,172 @@
+"""OpenAI's two wire formats: chat completions, which many other servers also speak, and Responses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from evals_server.core.text import well_formed
+from evals_server.http.event_stream import EventStream, parse_json
+from evals_server.http.failures import CallFailed, excerpt
+from evals_server.models.completions import (
+    ChatApi,
+    ChatRequest,
+    Completion,
+    api_url,
+    as_object,
+    as_objects,
+    as_text,
+    content_text,
+    distinct_texts,
+    read_finish_reason,
+    read_tokens,
+    read_tool_call,
+    turns,
+)
+
+if TYPE_CHECKING:
+    from evals_server.http.endpoint import Reply
+
+COMPLETIONS = "/chat/completions"
+RESPONSES = "/responses"
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_CALL_ITEMS = ("function_call", "custom_tool_call", "mcp_call")
+
+
+def _chat_body(request: ChatRequest) -> dict[str, Any]:
+    body = {"model": request.model, "messages": turns(request.messages), **request.params}
+    if request.schema is not None:
+        described = {"name": "reply", "schema": request.schema, "strict": True}
+        body["response_format"] = {"type": "json_schema", "json_schema": described}
+    return body
+
+
+def _read_chat(reply: Reply) -> Completion:
+    if reply.stream is not None:
+        return _join_chunks(reply.stream)
+    document = as_object(parse_json(reply.body))
+    choice = _first_choice(document)
+    message = as_object(choice.get("message"))
+    if not message or choice.get("error"):
+        # Gateways pass on their backend's failures like this, with status 200.
+        raise CallFailed(f"the reply holds no chat completion: {excerpt(reply.body)}", transient=True)
+    text = _said(message)
+    return Completion(
+        text and well_formed(text),
+        read_finish_reason(choice.get("finish_reason")),
+        read_tokens(document.get("usage")),
+        tuple(map(read_tool_call, as_objects(message.get("tool_calls")))),
+    )
+
+
+def _join_chunks(stream: EventStream) -> Completion:
+    pieces: list[str] = []
+    calls: list[tuple[list[str], list[str]]] = []
+    positions: dict[str, int] = {}
+    usages, reason, first_token_ms = [], None, None
+    for event, ms in stream.objects():
+        choice = _first_choice(event)
+        delta = as_object(choice.get("delta"))
+        reason = choice.get("finish_reason") or reason
+        if usage := event.get("usage"):
+            usages.append(usage)
+        if (piece := _said(delta)) is not None:
+            pieces.append(piece)
+            if piece and first_token_ms is None:
+                first_token_ms = ms
+        for part in as_objects(delta.get("tool_calls")):
+            function, index = as_object(part.get("function")), str(part.get("index"))
+            # Some servers give every call the same index, so a name also starts a new one.
+            if index not in positions or (function.get("name") and any(calls[positions[index]][1])):
+                positions[index] = len(calls)
+                calls.append(([], []))
+            for found, key in zip(calls[positions[index]], ("name", "arguments"), strict=True):
+                found.append(as_text(function.get(key) or ""))
+    if not (stream.done or reason):
+        raise CallFailed("the stream was cut off before [DONE]", transient=True)
+    return Completion(
+        well_formed("".join(pieces)) if pieces else None,
+        read_finish_reason(reason),
+        read_tokens(*usages),
+        tuple(read_tool_call({"name": "".join(name), "arguments": "".join(rest)}) for name, rest in calls),
+        first_token_ms=first_token_ms,
+    )
+
+
+def _first_choice(document: Mapping[str, Any]) -> dict[str, Any]:
+    return next((choice for choice in as_objects(document.get("choices")) if not choice.get("index")), {})
+
+
+def _said(message: Mapping[str, Any]) -> str | None:
+    """Return a message's text, or else its refusal."""
+    content = content_text(message.get("content"))
+    return content or content_text(message.get("refusal")) or content
+
+
+def _responses_body(request: ChatRequest) -> dict[str, Any]:
+    # Unless told otherwise, the provider would keep every question and answer.
+    body = {"model": request.model, "input": turns(request.messages), "store": False, **request.params}
+    if "max_tokens" in body:
+        body.setdefault("max_output_tokens", body.pop("max_tokens"))
+    if any(tool.get("type") == "file_search" for tool in as_objects(body.get("tools"))):
+        body.setdefault("include", ["file_search_call.results"])
+    if request.schema is not None:
+        described = {"type": "json_schema", "name": "reply", "schema": request.schema, "strict": True}
+        body["text"] = {"format": described, **as_object(body.get("text"))}
+    return body
+
+
+def _read_response(reply: Reply) -> Completion:
+    response, first_token_ms = (
+        _last_response(reply.stream) if reply.stream else (as_object(parse_json(reply.body)), None)
+    )
+    status = response.get("status") or "completed"
+    if status not in ("completed", "incomplete") or not isinstance(response.get("output"), list):
+        shown = excerpt(as_text(response.get("error") or response))
+        raise CallFailed(f"the reply holds no finished response: {shown}", transient=True)
+    items = as_objects(response["output"])
+    messages = [item for item in items if item.get("type") == "message"]
+    # What a model says while it works is commentary, which counts only if no answer follows.
+    final = [item for item in messages if item.get("phase") != "commentary"] or messages
+    texts = [
+        content_text(item.get("content")) or content_text(refusals) or ""
+        for item in final
+        for refusals in [[part.get("refusal") for part in as_objects(item.get("content"))]]
+    ]
+    reason = as_object(response.get("incomplete_details")).get("reason") or "length"
+    searches = [item for item in items if item.get("type") == "file_search_call"]
+    return Completion(
+        well_formed("\n\n".join(filter(None, texts))) if messages else None,
+        read_finish_reason(reason) if status == "incomplete" else "stop",
+        read_tokens(response.get("usage")),
+        tuple(read_tool_call(item) for item in items if item.get("type") in _CALL_ITEMS),
+        distinct_texts(found.get("text") for item in searches for found in as_objects(item.get("results"))),
+        first_token_ms,
+    )
+
+
+def _last_response(stream: EventStream) -> tuple[dict[str, Any], float | None]:
+    """Return the whole response, which a stream's last event holds, and when its first text arrived."""
+    items, first_token_ms = [], None
+    for event, ms in stream.objects():
+        kind = event.get("type")
+        if kind in ("response.output_text.delta", "response.refusal.delta") and first_token_ms is None:
+            first_token_ms = ms
+        elif kind == "response.output_item.done":
+            items.append(event.get("item"))
+        elif kind in _LAST_EVENTS:
+            response = as_object(event.get("response"))
+            return response | {"output": response.get("output") or items}, first_token_ms
+    raise CallFailed("the stream was cut off before response.completed", transient=True)
+
+
+CHAT_API = ChatApi(partial(api_url, route=COMPLETIONS), _chat_body, _read_chat, ("model", "messages"))
+RESPONSES_API = ChatApi(
+    partial(api_url, route=RESPONSES),
+    _responses_body,
+    _read_response,
+    ("model", "input"),
+    stream_end="response.completed",
+)
