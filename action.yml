@@ -29,6 +29,12 @@ inputs:
   install:
     description: '`runtime`; `extras`, which adds Ragas and MLflow; or `none`, to use the `evals` on PATH.'
     default: runtime
+  comment:
+    description: '`true` keeps the summary as one comment on the pull request. It needs `pull-requests: write`.'
+    default: 'false'
+  github-token:
+    description: The token for that comment. No other step is given it.
+    default: ${{ github.token }}
 
 outputs:
   verdict:
@@ -42,12 +48,14 @@ outputs:
 runs:
   using: composite
   steps:
-    - id: python
+    # actions/setup-python's builds need a library path, which a `container:` job lacks. uv's stand alone.
+    - id: uv
       if: inputs.install != 'none'
-      uses: actions/setup-python@v6
+      uses: astral-sh/setup-uv@v7
       with:
-        python-version: "3.11"
-        update-environment: false
+        version: latest
+        enable-cache: false
+        ignore-empty-workdir: true
 
     - id: install
       name: Install evals
@@ -55,16 +63,15 @@ runs:
       shell: bash
       env:
         INSTALL: ${{ inputs.install }}
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        UV: ${{ steps.uv.outputs.uv-path }}
       run: |
         if [[ $INSTALL != runtime && $INSTALL != extras ]]; then
           echo "::error::The input 'install' must be runtime, extras or none."
           exit 2
         fi
         venv=$RUNNER_TEMP/evals-venv
-        "$PYTHON" -m venv "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check uv
-        "$venv/bin/uv" pip install --quiet --no-config --python "$venv/bin/python" \
+        "$UV" venv --quiet --no-config --no-project --clear --managed-python --python 3.11 "$venv"
+        "$UV" pip install --quiet --no-config --python "$venv/bin/python" \
           --requirement "$GITHUB_ACTION_PATH/requirements/$INSTALL.txt" "$GITHUB_ACTION_PATH"
         # Only `evals` joins the job's PATH, so the job keeps its own Python.
         mkdir -p "$venv/command"
@@ -75,16 +82,21 @@ runs:
       name: Name the cache
       shell: bash
       env:
+        COMMENT: ${{ inputs.comment }}
         SCOPE: ${{ inputs.suites }} ${{ inputs.suite }}
         PRIVATE: ${{ github.event.repository.private }}
       run: |
+        if [[ $COMMENT != true && $COMMENT != false ]]; then
+          echo "::error::The input 'comment' must be true or false."
+          exit 2
+        fi
         version=$(evals --version)
         echo "reports=$(mktemp -d "$RUNNER_TEMP/evals-XXXXXX")" >>"$GITHUB_OUTPUT"
         # A database that is already there needs no cache, and may hold more than gates.
         # In a public repository, anyone could read it from a pull request.
         if [[ $PRIVATE != false && -z ${EVALS_DATABASE_URL:-} && ! -e ${EVALS_HOME:-.evals}/evals.db ]]; then
           # With the week in its name, the cache starts afresh before it grows large.
-          echo "cache=evals-$(date -u +%G-%V)-$(git hash-object --stdin <<<"$version $SCOPE")-" >>"$GITHUB_OUTPUT"
+          echo "cache=evals-$(date -u +%G-%V)-$(cksum <<<"$version $SCOPE" | tr ' ' -)-" >>"$GITHUB_OUTPUT"
         fi
 
     - if: steps.prepare.outputs.cache
@@ -143,6 +155,21 @@ runs:
         fi
         cat "$REPORTS/summary.md" >>"$GITHUB_STEP_SUMMARY"
         echo "verdict=$verdict" >>"$GITHUB_OUTPUT"
+
+    - name: Comment on the pull request
+      if: ${{ !cancelled() && inputs.comment != 'false' && steps.prepare.outputs.reports && github.event.pull_request.number }}
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        NUMBER: ${{ github.event.pull_request.number }}
+        HEAD: ${{ github.event.pull_request.head.sha }}
+        KEY: ${{ github.workflow }} ${{ github.job }} ${{ inputs.suites }} ${{ inputs.suite }}
+        REPORTS: ${{ steps.prepare.outputs.reports }}
+      run: |
+        # A fork's token may not write, and that must not change the verdict.
+        evals comment "$REPORTS/summary.md" --repo="$GITHUB_REPOSITORY" --pull-request="$NUMBER" \
+          --commit="$HEAD" --key="$KEY" ||
+          echo "::warning::The comment was not written. Give the job the permission 'pull-requests: write'."
 
     # Anyone who can open a pull request can read a cache. So it gets a copy of the database without
     # production's questions, and never datasets/.

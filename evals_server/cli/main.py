@@ -20,6 +20,7 @@ COMMANDS = {
     "run": "ask one deployment the suite's questions and score the answers",
     "gate": "compare a candidate with production, and give a verdict",
     "runs": "list, show, compare, export and resume stored results",
+    "comment": "keep a gate's summary as one comment on a GitHub pull request",
     "promote": "ask whether a deployment may be promoted, or override a refusal",
     "review": "turn answers that users rated down into questions for the gate",
     "dataset": "work with datasets, and start one from production traces",

@@ -1,4 +1,4 @@
-"""A client for GitHub's REST API, which reads files at a commit and sets commit statuses."""
+"""A client for GitHub's REST API: files at a commit, commit statuses and a pull request's comment."""
 
 import asyncio
 import json
@@ -17,6 +17,7 @@ from evals_server.http.rest import Refused, Reply, Rest, segment
 READ_SECONDS = 10.0
 
 _FULL_SHA = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+_PAGE_SIZE = 100
 _SECONDARY_LIMIT_WAIT = 60.0
 
 
@@ -24,13 +25,16 @@ class GitHub(Rest):
     # A renamed repository redirects. httpx drops the token if a redirect leaves the origin.
     follow_redirects = True
 
-    def __init__(self, api_url: str, token: str, repository: str) -> None:
+    def __init__(
+        self, api_url: str, token: str, repository: str, *, needs: str = "read contents and write statuses"
+    ) -> None:
+        """`needs` says, for an error's advice, what the token must be allowed to do."""
         register_secret(token)
         headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
         if token.strip():
             headers["Authorization"] = f"Bearer {token.strip()}"
         super().__init__("GitHub", api_url, headers=headers, patience=READ_SECONDS)
-        self._repository = repository
+        self._repository, self._needs = repository, needs
         owner, _, name = repository.partition("/")
         self._root = f"/repos/{segment(owner)}/{segment(name)}"
 
@@ -88,19 +92,13 @@ class GitHub(Rest):
 
     async def status_history(self, sha: str, context: str) -> list[dict[str, Any]]:
         """Return every status that was set for this context, the oldest first."""
-        found: list[dict[str, Any]] = []
-        for page in count(1):
-            path, query = f"{self._root}/commits/{sha}/statuses", {"per_page": 100, "page": page}
-            try:
-                statuses = json.loads((await self.attempt("GET", path, params=query)).body)
-            except Refused as refusal:
-                if refusal.reply.status not in (404, 422):
-                    raise
-                break
-            found += [status for status in statuses if status["context"].lower() == context]
-            if len(statuses) < 100:
-                break
-        return found[::-1]
+        try:
+            statuses = await self._every_page(f"{self._root}/commits/{sha}/statuses")
+        except Refused as refusal:
+            if refusal.reply.status not in (404, 422):
+                raise
+            return []
+        return [status for status in reversed(statuses) if status["context"].lower() == context]
 
     async def post_status(self, sha: str, status: Mapping[str, str]) -> None:
         """Post a status without retrying, since GitHub keeps at most 1,000 for a commit and context."""
@@ -111,11 +109,51 @@ class GitHub(Rest):
                 f"{self.where} answered {reply.status} and set no status. Check GITHUB_API_URL.", reply
             )
 
+    async def head_of(self, pull_request: int) -> str:
+        return str((await self.json("GET", f"{self._root}/pulls/{pull_request}")).get("head", {}).get("sha"))
+
+    async def keep_comment(self, pull_request: int, marker: str, text: str) -> str:
+        """Edit our comment that starts with `marker`, or create it. Returns its address."""
+        comments, body = f"{self._root}/issues/{pull_request}/comments", {"body": f"{marker}\n{text}"}
+        login = await self._own_login()
+
+        def is_ours(comment: Mapping[str, Any]) -> bool:
+            # Anyone can post the marker, and could go on editing a comment that seemed to be the gate's.
+            user = comment.get("user") or {}
+            by_us = user.get("login") == login if login else user.get("type") == "Bot"
+            return by_us and str(comment.get("body")).startswith(marker)
+
+        # Creating is not safe to repeat, so each attempt looks first.
+        async def write() -> Reply:
+            if ours := next(filter(is_ours, await self._every_page(comments)), None):
+                return await self.attempt("PATCH", f"{self._root}/issues/comments/{ours['id']}", json=body)
+            return await self.attempt("POST", comments, json=body)
+
+        return str(self.parse(await self.persist(write)).get("html_url", ""))
+
+    async def _own_login(self) -> str:
+        """Return the token's user, or an empty string for the token of an app, such as GitHub Actions."""
+        try:
+            return str((await self.json("GET", "/user")).get("login", ""))
+        except Refused as refusal:
+            if refusal.reply.status != 403:
+                raise
+            return ""
+
+    async def _every_page(self, path: str) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        for page in count(1):
+            reply = await self.attempt("GET", path, params={"per_page": _PAGE_SIZE, "page": page})
+            found += (items := json.loads(reply.body))
+            if len(items) < _PAGE_SIZE:
+                break
+        return found
+
     def failure(self, reply: Reply) -> TryAgain | Refused:
         if reply.status in (403, 429) and (wait := _rate_limit_wait(reply)) is not None:
             return TryAgain(self.describe(reply), wait)
         if reply.status in (401, 403, 404):
-            advice = f"Check that GITHUB_TOKEN may read contents and write statuses in {self._repository}."
+            advice = f"Check that GITHUB_TOKEN may {self._needs} in {self._repository}."
             return Refused(self.describe(reply, advice), reply)
         return super().failure(reply)
 

@@ -12,6 +12,7 @@ import yaml
 
 from tests.support.actions import ACTION, Runner
 from tests.support.gates import QuizApp, quiz_suite
+from tests.support.github import FakeGitHub
 from tests.support.programs import REPOSITORY, program
 
 HEAD, MERGE, LIVE = "a" * 40, "b" * 40, "c" * 40
@@ -134,6 +135,28 @@ def test_an_input_is_only_ever_a_value(job, runner, inputs):
     assert result.outputs["verdict"] == ("" if "install" in inputs else "error")
     assert ("the gate did not run" in result.summary) == ("install" not in inputs)
     assert not (runner.workspace / "made").exists()
+
+
+@slow
+def test_each_gate_keeps_a_comment_if_it_is_asked_and_allowed_to(job, threaded_http_app):
+    github = FakeGitHub()
+    github.heads[7] = github.commit("acme/shop", sha=HEAD)
+    context = PULL_REQUEST | {"event.pull_request.number": "7", "token": github.token}
+    env = {"GITHUB_API_URL": threaded_http_app(github.handle), "GITHUB_REPOSITORY": "acme/shop"}
+
+    job(github=context, env=env)
+    assert github.requests == []
+    failed = job(wrong=range(6), github=context, env=env, comment="true")
+    job(github=context, env=env, comment="true", suite="absent")
+    github.may_comment = False
+    from_a_fork = job(github=context, env=env, comment="true", suite="quiz")
+
+    assert (failed.code, "#issuecomment-0" in failed.log) == (1, True)
+    assert [comment["body"].splitlines()[1][:11] for comment in github.comments] == [
+        "## ❌ FAIL: ",
+        "## ❗ ERROR:",
+    ]
+    assert "::warning::The comment was not written" in from_a_fork.log
 
 
 @slow

@@ -1,8 +1,8 @@
 """Runs action.yml as GitHub's runner would: its scripts for real, and the actions that it uses by hand."""
 
 import os
+import platform
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,6 +26,17 @@ class Job:
     outputs: dict = field(default_factory=dict)
 
 
+def _as_if_downloaded(folder):
+    """Offers this Python as one of uv's own, so that uv fetches none from GitHub."""
+    system = "macos" if sys.platform == "darwin" else "linux"
+    machine, libc = platform.machine().replace("arm64", "aarch64"), "gnu" if system == "linux" else "none"
+    install = folder / f"cpython-{platform.python_version()}-{system}-{machine}-{libc}"
+    (install / "bin").mkdir(parents=True)
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    (install / "bin" / name).symlink_to(Path(sys.base_prefix, "bin", name))
+    return str(folder)
+
+
 class Runner:
     """Its jobs share `cache`, which has the bytes that were saved under each key, the oldest first."""
 
@@ -46,8 +57,19 @@ class Runner:
             }
             for file in files.values():
                 file.touch()
-            env = os.environ | {"CI": "true", "GITHUB_ACTIONS": "true", "RUNNER_TEMP": temp} | (env or {})
+            env = (
+                os.environ
+                | {
+                    "CI": "true",
+                    "UV_PYTHON_DOWNLOADS": "never",
+                    "GITHUB_ACTIONS": "true",
+                    "RUNNER_TEMP": temp,
+                }
+                | (env or {})
+            )
             env |= {"GITHUB_ACTION_PATH": str(REPOSITORY)} | {name: str(file) for name, file in files.items()}
+
+            env["UV_PYTHON_INSTALL_DIR"] = _as_if_downloaded(Path(temp, "pythons"))
 
             job = Job()
             for step in ACTION["runs"]["steps"]:
@@ -72,8 +94,8 @@ class Runner:
     def _use(self, step):
         given = {name: self._fill(str(value)) for name, value in step["with"].items()}
         match step["uses"].partition("@")[0]:
-            case "actions/setup-python":
-                return {"python-path": shutil.which("python3", path=Path(sys.base_prefix, "bin"))}
+            case "astral-sh/setup-uv":
+                return {"uv-path": str(Path(sys.executable).with_name("uv"))}
             case "actions/cache/save":
                 self.cache[given["key"]] = Path(given["path"]).read_bytes()
             case "actions/cache/restore":

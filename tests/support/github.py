@@ -13,7 +13,8 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-_ROUTE = re.compile(r"(?:/api/v3)?/repos/([^/]+/[^/]+)/(commits|contents|statuses)/(.+)")
+_ROUTE = re.compile(r"(?:/api/v3)?/repos/([^/]+/[^/]+)/(commits|contents|statuses|issues|pulls)/(.+)")
+_NOT_ACCESSIBLE = "Resource not accessible by integration"
 _STATES = ("pending", "success", "failure", "error")
 
 
@@ -30,6 +31,12 @@ class FakeGitHub:
         self.branches = {}
         self.statuses = defaultdict(list)
         """By SHA, the oldest first."""
+        self.heads = {}
+        """Each pull request's commit, by its number."""
+        self.comments = []
+        self.login = ""
+        """The token's user. Without one it is an app's token, as in GitHub Actions."""
+        self.may_comment = True
         self.requests = []
         self.interruptions = []
         self.remaining = 5000
@@ -52,6 +59,8 @@ class FakeGitHub:
             return self.interruptions.pop(0)
         if (refusal := self._refusal(request)) is not None:
             return refusal
+        if request.path.endswith("/user"):
+            return web.json_response({"login": self.login}) if self.login else error(403, _NOT_ACCESSIBLE)
         route = _ROUTE.fullmatch(request.path)
         if not route or route[1] not in self.repositories or "Authorization" not in request.headers:
             return error(404, "Not Found")
@@ -61,9 +70,35 @@ class FakeGitHub:
                 return self._commit(request, repository, rest)
             case "GET", "contents":
                 return self._contents(request, repository, rest)
+            case "GET", "pulls":
+                return web.json_response({"head": {"sha": self.heads[int(rest)]}})
+            case "GET", "issues":
+                size, page = int(request.query.get("per_page", 30)), int(request.query.get("page", 1))
+                return web.json_response(self.comments[(page - 1) * size : page * size])
+            case "POST" | "PATCH", "issues":
+                return self._write_comment(rest, (await request.json())["body"])
             case "POST", "statuses":
                 return self._create_status(repository, rest, await request.json())
         return error(404, "Not Found")
+
+    def add_comment(self, body, login=""):
+        user = {"login": login or "github-actions[bot]", "type": "User" if login else "Bot"}
+        number = len(self.comments)
+        self.comments.append(
+            {"id": number, "body": body, "user": user, "html_url": f"#issuecomment-{number}"}
+        )
+        return self.comments[-1]
+
+    def _write_comment(self, path, body):
+        if not self.may_comment:
+            return error(403, _NOT_ACCESSIBLE)
+        if len(body) > 65_536:
+            return error(422, "Body is too long (maximum is 65536 characters)")
+        if path.endswith("/comments"):
+            return web.json_response(self.add_comment(body, self.login), status=201)
+        comment = self.comments[int(path.removeprefix("comments/"))]
+        comment["body"] = body
+        return web.json_response(comment)
 
     def _refusal(self, request):
         if not request.headers.get("User-Agent"):
