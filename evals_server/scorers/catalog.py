@@ -13,6 +13,7 @@ from evals_server.core.text import shorten
 from evals_server.scorers.base import Scorer
 
 _CLASS_PATHS = {
+    "answer_match": "answer_match.AnswerMatch",
     "contains": "matching.Contains",
     "exact_match": "matching.ExactMatch",
     "passage_recall": "matching.PassageRecall",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import ClassVar
 
 from evals_server.core.rows import Answer, Row
 from evals_server.core.text import shorten
@@ -12,6 +13,7 @@ from evals_server.scorers.text import (
     NUMBER_ENDS,
     NUMBER_STARTS,
     plain,
+    split_at_capitals,
     with_plain_numbers,
     without_citations,
 )
@@ -24,7 +26,6 @@ _PASSAGE_OVERLAP = 0.8
 _LETTER = "a-zA-ZÀ-ÖØ-öø-ԯḀ-ῼ"
 _IS_LETTER = re.compile(f"[{_LETTER}]")
 _HYPHEN = re.compile(rf"-(?<=\w-)(?=[{_LETTER}])|-(?<= -) ")
-_CAPITAL_INSIDE = re.compile("[A-Z](?<=[a-z].)")
 _HAS_DIGIT = re.compile("[0-9]")
 # These must end where a word does: "no" is not in "not", nor "plan b" in "plan basic".
 _SHORT_WORD = re.compile(rf"\A[{_LETTER}]{{1,3}}\Z|(?<![{_LETTER}'])(?:[{_LETTER}]{{1,2}}|[ivx]{{3,4}})\Z")
@@ -85,12 +86,7 @@ def find_expected(expected: Sequence[str], answer: str) -> str | None:
         is_letter = len(wanted) == 1 and wanted.isalpha()
         if _occurs_whole(plain(one).strip('".'), plain(answer)) if is_letter else occurs(wanted, text):
             return one
-        # A capital also starts a word, as when a page's markup is lost: "sung byJoni Mitchell".
-        if (
-            not is_letter
-            and wanted in text
-            and occurs(wanted, normalise(_CAPITAL_INSIDE.sub(r" \g<0>", answer)))
-        ):
+        if not is_letter and wanted in text and occurs(wanted, normalise(split_at_capitals(answer))):
             return one
     return None
 
@@ -99,6 +95,7 @@ class TextMatch(Scorer):
     """A scorer that compares the answer's words with those of short expected answers."""
 
     needs_expected = True
+    needs: ClassVar[str] = "word for word"
 
     def skip_reason(self, row: Row) -> str:
         return "" if any(map(str.strip, row.expected)) else NO_EXPECTED
@@ -109,7 +106,7 @@ class TextMatch(Scorer):
         if long * 2 <= len(lengths):
             return super().warning(rows)
         return (
-            f"{self.name} needs the expected answer word for word, but {long:,} of {len(lengths):,} have "
+            f"{self.name} needs the expected answer {self.needs}, but {long:,} of {len(lengths):,} have "
             f"over {_LONG_WORDS} words. Shorten them to the key fact, or use `correctness` with a judge."
         )
 

@@ -9,6 +9,7 @@ import unicodedata
 from decimal import Decimal
 from functools import lru_cache
 from math import gcd
+from string import ascii_lowercase
 
 from evals_server.core.text import composed
 
@@ -52,6 +53,7 @@ _TYPOGRAPHY = str.maketrans(
     | {"⁄": "/", "【": "[", "】": "]"}
 )
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_ANY_DIGIT = re.compile(r"\d")
 _RAISED = "⁰¹²³⁴-⁹"
 # Unicode's compatibility form would turn 10² into 102 and 2½ into 21/2. After a year, it marks a footnote.
 _AFTER_A_DIGIT = re.compile(rf"[⁻{_RAISED}¼-¾⅐-⅞](?<=[0-9].)[{_RAISED}]*")
@@ -59,7 +61,7 @@ _EMPHASIS = re.compile(r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])(
 _LINK = re.compile(r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)")
 _LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}")
 _IDLE_SPACE = re.compile(rf" (?:(?=[%?!:;](?!\w)|[{_UNSPACED}])|(?<=[{_UNSPACED}] ))")
-_HAS_IDLE_SPACE = re.compile(rf"[{_UNSPACED}]")
+_HAS_UNSPACED = re.compile(rf"[{_UNSPACED}]")
 
 
 def plain(text: str) -> str:
@@ -81,7 +83,7 @@ def plain(text: str) -> str:
     text = " ".join(text.split())
     spaced = " %" in text or " ?" in text or " !" in text or " :" in text or " ;" in text
     return (
-        _IDLE_SPACE.sub("", text) if spaced or (not text.isascii() and _HAS_IDLE_SPACE.search(text)) else text
+        _IDLE_SPACE.sub("", text) if spaced or (not text.isascii() and _HAS_UNSPACED.search(text)) else text
     )
 
 
@@ -93,7 +95,7 @@ def _spell_raised(found: re.Match[str]) -> str:
 
 
 def _plain_characters(run: str) -> str:
-    return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), run.translate(_TYPOGRAPHY))
+    return _ANY_DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0])), run.translate(_TYPOGRAPHY))
 
 
 def normalise(text: str) -> str:
@@ -101,6 +103,19 @@ def normalise(text: str) -> str:
     text = plain(text)
     # Folding splits some letters, such as "ǰ", and gives the Turkish "İ" a second dot.
     return text.lower() if text.isascii() else composed("NFKC", text.casefold().replace("i\u0307", "i"))
+
+
+_CAPITAL_INSIDE = re.compile("[A-Z](?<=[a-z]{2}.)")
+
+
+def split_at_capitals(text: str) -> str:
+    """Part words that ran together when their markup was lost, as in "sung byJoni", but not "PayPal"."""
+
+    def part(capital: re.Match[str]) -> str:
+        before = text[max(0, capital.start() - 30) : capital.start()].rstrip(ascii_lowercase)
+        return capital[0] if before[-1:].isupper() else f" {capital[0]}"
+
+    return _CAPITAL_INSIDE.sub(part, text)
 
 
 # Brackets after "is" or "=" hold the answer itself, and those after a quote or bracket are part of JSON.

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.judges import ScriptedJudge
-from tests.support.public_data import EVOUNA_SYSTEMS, evouna
+from tests.support.public_data import EVOUNA_SYSTEMS, evouna, evouna_labels, is_for_tuning, nq301_labels
 
 LABELS = """\
 question,expected,output,label,stored
@@ -185,5 +185,19 @@ async def test_contains_and_a_plain_substring_on_evouna(evals, shared_data):
 
     assert [figures(found) for found in outcome.json["scorers"]] == [
         (15_099, 0.833, 0.64, 2393, 122),
-        (15_099, 0.831, 0.64, 2431, 116),
+        (15_099, 0.831, 0.64, 2434, 116),
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("labels", "held_out", "least"), [(evouna_labels, True, 0.89), (nq301_labels, False, 0.79)]
+)
+async def test_answer_match_agrees_with_people(evals, shared_data, labels, held_out, least):
+    write_suite(["answer_match"])
+    write_rows(one._asdict() for one in labels(shared_data) if not (held_out and is_for_tuning(one.input)))
+
+    [found] = (await evals("calibrate", "suites.yaml", "--labels", "labels.jsonl", "--json")).json["scorers"]
+
+    assert found["agreement"] >= least
+    assert found["false_passes"] / (found["false_passes"] + found["true_fails"]) < 0.09

@@ -34,7 +34,7 @@ async def test_a_chat_suite_runs_as_written(evals, http_app):
     run = await evals("run", "my evals/suites.yaml", "--json")
 
     assert "evals run 'my evals/suites.yaml'" in init.out
-    assert (run.code, run.json["metrics"]["contains"]["mean"]) == (0, 1)
+    assert (run.code, run.json["metrics"]["answer_match"]["mean"]) == (0, 1)
 
 
 async def test_a_json_suite_runs_and_says_that_answers_are_missing(evals, http_app):
@@ -46,7 +46,7 @@ async def test_a_json_suite_runs_and_says_that_answers_are_missing(evals, http_a
 
     assert check.code == 0
     assert "10 questions, 0 with an expected answer" in check.out
-    assert "warn   contains" in check.out
+    assert "warn   answer_match" in check.out
 
 
 async def test_init_never_overwrites(evals):

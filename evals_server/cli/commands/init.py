@@ -41,11 +41,11 @@ suites:
     dataset:
       path: questions.jsonl           # or .json, .csv, .tsv, s3://...
     scorers:
-      - contains                      # the expected answer is in the app's answer
+      - answer_match                  # the app gives the expected answer, in any wording
       - latency_ms
       # - judge: {{rubric: "Is the answer correct and polite?"}}   # needs `judge` below
     thresholds:
-      contains: {{min: 0.8, tolerance: 0.05}}   # never under 0.8, nor more than 0.05 under production
+      answer_match: {{min: 0.8, tolerance: 0.05}}   # never under 0.8, nor more than 0.05 under production
       latency_ms: {{max: 10000}}
       errors: {{max: 0}}
       # judge: {{min: 0.7, tolerance: 0.1}}   # a scorer without a threshold decides nothing
