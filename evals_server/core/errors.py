@@ -61,3 +61,25 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Use one of: {', '.join(names)}." if names else ""
+
+
+def install_command(extra: str) -> str:
+    """Return the command that adds an extra to this installation, from the place that it came from.
+
+    The bare name would not do, since on PyPI it is not this project's.
+    """
+    import json
+    import shlex
+    from importlib import metadata
+
+    try:
+        origin = json.loads(metadata.distribution("evals-server").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    if "url" not in origin:
+        return f"pip install '.[{extra}]', in a clone of this project"
+    url, vcs = origin["url"], origin.get("vcs_info")
+    source = f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url
+    if origin.get("dir_info", {}).get("editable"):
+        return f"pip install -e {shlex.quote(f'{url}[{extra}]')}"
+    return f"pip install {shlex.quote(f'evals-server[{extra}] @ {source}')}"

@@ -19,6 +19,7 @@ from evals_server.core import limits
 from evals_server.core.secrets import register_secret
 from evals_server.core.text import well_formed
 from evals_server.http.failures import CallFailed, TimedOut, TooLarge, excerpt, is_transient, retry_after
+from evals_server.http.network import aws_client
 from evals_server.http.pool import Pool
 from evals_server.judges.settings import JudgeSettings
 from evals_server.models.completions import ChatRequest, Completion, Tokens, read_finish_reason, read_tokens
@@ -167,21 +168,19 @@ class _ClientCache:
 
 
 def _new_client(settings: JudgeSettings) -> BedrockRuntimeClient:
-    import boto3
-    from botocore.config import Config
-
     for name in ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         register_secret(os.getenv(name, ""))
-    config = Config(
+    client: BedrockRuntimeClient = aws_client(
+        "bedrock-runtime",
+        # boto3 itself reads only AWS_DEFAULT_REGION, though most platforms set the other.
+        region=settings.region or os.getenv("AWS_REGION") or None,
+        endpoint=settings.url or None,
         connect_timeout=min(settings.timeout, 10),
         read_timeout=settings.timeout,
         max_pool_connections=settings.concurrency,
         retries={"total_max_attempts": 1},
     )
-    # boto3 itself reads only AWS_DEFAULT_REGION, though most platforms set the other.
-    session = boto3.Session(region_name=settings.region or os.getenv("AWS_REGION") or None)
-    client = session.client("bedrock-runtime", endpoint_url=settings.url or None, config=config)
-    # The client's own HTTP session, since it holds the environment's proxies and certificates.
+    # The client's own HTTP session, since it holds the proxy and certificates.
     http = client._endpoint.http_session  # type: ignore[attr-defined]
     client.meta.events.register("before-send", partial(_send_bounded, http, settings.timeout))
     return client

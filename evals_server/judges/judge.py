@@ -151,7 +151,9 @@ class ModelJudge:
     ) -> Completion:
         """Get one reply. If a limit on tokens that the user did not set cuts it off, ask with more room."""
         params, quirks = self._settings.params, self._quirks[self._fingerprint, model]
-        request = ChatRequest(model, messages, params, prompt.schema if prompt else None)
+        request = ChatRequest(
+            model, messages, params, prompt.schema if prompt else None, self._settings.defaults
+        )
         if not self._backend.max_tokens or params.keys() & {"max_tokens", "maxTokens"}:
             return await self._send(request, quirks, usage)
         room = max(self._backend.max_tokens, quirks.max_tokens)

@@ -91,7 +91,8 @@ def _suspects(request: ChatRequest, failure: CallFailed) -> list[str]:
     if not refused or any(word in message for word in _FILTERED):
         return []
     named = {
-        "temperature": "temperature" in message and "temperature" not in request.params,
+        "temperature": "temperature" in message
+        and "temperature" not in request.params.keys() - request.defaults,
         "max_tokens": "max_completion_tokens" in message and "max_tokens" in request.params,
         "system": "system" in message and request.messages[0].role == "system" and len(request.messages) > 1,
         _schema_quirk(request): request.schema is not None,
@@ -105,7 +106,9 @@ def _schema_quirk(request: ChatRequest) -> str:
 
 
 def _adapted(request: ChatRequest, quirks: set[str]) -> ChatRequest:
-    params = dict(request.params)
+    # A model that refuses a temperature is one that thinks, and a default limit on tokens would cut it off.
+    dropped = request.defaults if "temperature" in quirks else ()
+    params = {name: value for name, value in request.params.items() if name not in dropped}
     if "temperature" not in quirks and not _KEEPS_ITS_TEMPERATURE.search(request.model):
         params.setdefault("temperature", 0)
     if "max_tokens" in quirks and "max_tokens" in params:

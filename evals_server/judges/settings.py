@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from evals_server.core.errors import suggest
@@ -75,6 +75,7 @@ class JudgeSettings(Access):
     region: str | None = Field(None, description="Bedrock's region. Default: the AWS environment's.")
     api_key: SkipJsonSchema[SecretStr | None] = Field(None, exclude=True)
     """The key itself, for code that already holds it. Files name a variable or a file instead."""
+    _defaults: frozenset[str] = PrivateAttr(frozenset())
 
     @field_validator("url")
     @classmethod
@@ -119,6 +120,16 @@ class JudgeSettings(Access):
         if self.api_key:
             return usable_key(self.api_key.get_secret_value(), "The judge's key")
         return super().read_key()
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "JudgeSettings":
+        """Add another platform's default params, which unlike the user's own give way if they are refused."""
+        copy = self.model_copy(update={"params": {**defaults, **self.params}})
+        copy._defaults = frozenset(defaults.keys() - self.params.keys())
+        return copy
+
+    @property
+    def defaults(self) -> frozenset[str]:
+        return self._defaults
 
     def fingerprint(self) -> str:
         """Hash every setting that could change a reply, which a new key cannot."""

@@ -51,6 +51,8 @@ class ChatRequest:
     params: Mapping[str, Any]
     schema: Mapping[str, Any] | None = None
     """The JSON Schema that the reply must fit."""
+    defaults: frozenset[str] = frozenset()
+    """The `params` that nobody asked for, which are dropped for a model that refuses a temperature."""
 
 
 @dataclass(frozen=True, slots=True)

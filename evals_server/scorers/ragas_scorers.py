@@ -8,21 +8,20 @@ from importlib.util import find_spec
 from typing import ClassVar, Self
 
 from evals_server.core import limits
-from evals_server.core.errors import FailedPrecondition
+from evals_server.core.errors import FailedPrecondition, install_command
 from evals_server.core.rows import Answer, Row
 from evals_server.scorers.base import Context, LoadRubric, Score, errored, skipped
 from evals_server.scorers.builtin_rubrics import TOO_MANY_PASSAGES
 from evals_server.scorers.grading import JudgedScorer
 
 _NO_CLAIMS = skipped("the answer makes no claims to check")
-_INSTALL = "Install it with: pip install 'evals-server[ragas]'"
 
 
 class _Ragas(JudgedScorer):
     ragas_class: ClassVar[str]
 
     def missing_dependency(self) -> str:
-        return "" if find_spec("ragas") else f"{self.kind} needs the Ragas library. {_INSTALL}"
+        return "" if find_spec("ragas") else f"{self.kind} needs the Ragas library. {_how_to_install()}"
 
     async def prepare(self, load_rubric: LoadRubric | None) -> Self:
         os.environ.setdefault("RAGAS_DO_NOT_TRACK", "true")
@@ -31,7 +30,7 @@ class _Ragas(JudgedScorer):
             await asyncio.to_thread(import_module, "evals_server.scorers.ragas_bridge")
         except ImportError as error:
             raise FailedPrecondition(
-                f"{self.kind} needs the Ragas library, which did not load ({error}). {_INSTALL}"
+                f"{self.kind} needs the Ragas library, which did not load ({error}). {_how_to_install()}"
             ) from None
         return self
 
@@ -130,3 +129,7 @@ def _transcript(row: Row) -> str:
     if len(row.messages) <= 1:
         return row.input
     return "\n".join(f"{turn.role}: {turn.content}" for turn in row.messages)
+
+
+def _how_to_install() -> str:
+    return f"Install it with: {install_command('ragas')}"

@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from evals_server.config.starters import CHAT_STARTERS
+from evals_server.core.errors import install_command
 from evals_server.demo.apps import MAIN_CHUNK_WORDS, serving_app
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.judges import ScriptedJudge, completion
@@ -173,7 +174,7 @@ async def test_a_missing_extra_is_found_before_the_first_gate(evals, monkeypatch
     result = await evals(*command.split(), "suites.yaml")
 
     assert result.code == 2
-    assert "evals-server[ragas]" in result.out + result.err
+    assert install_command("ragas") in " ".join((result.out + result.err).split())
 
 
 async def test_check_names_the_line_of_a_bad_row(evals):

@@ -5,6 +5,9 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
+from aiohttp import web
+
+from evals_server.integrations.ark import models
 
 GROUP = "ark.mckinsey.com"
 KINDS = {"Query": "queries", "Model": "models", "Agent": "agents", "Memory": "memories"}
@@ -195,6 +198,66 @@ async def test_an_azure_model(p):
     assert asked.path == "/openai/deployments/gpt/chat/completions?api-version=2025-01-01"
     assert asked.headers["api-key"] == KEY
     assert KEY not in reply.text
+
+
+async def test_a_model_that_refuses_a_temperature_is_asked_without_arks_defaults(p):
+    graded = p.judge.replies[0]
+    refusal = {"error": {"message": "Unsupported value: 'temperature' does not support 0.1 with this model."}}
+    p.judge.replies = [
+        lambda call: web.json_response(refusal, status=400) if "temperature" in call.body else graded(call)
+    ]
+
+    by_default, asked_for = await evaluate(p, "older"), await evaluate(p, "older", {"temperature": "0.5"})
+
+    assert by_default.json()["error"] is None
+    assert "max_tokens" not in p.judge.calls[1].body
+    assert "temperature" in asked_for.json()["error"]
+
+
+async def evaluate_with(p, cluster, auth):
+    config = {"azure": {"baseUrl": {"value": p.judge_url}, "auth": auth}}
+    name = next(iter(auth)).lower()
+    apply(
+        cluster, resource("Model", name, spec={"model": {"value": "gpt"}, "type": "azure", "config": config})
+    )
+    return await evaluate(p, "older", {"model.name": name})
+
+
+async def test_azures_auth_block_may_hold_the_key(p, kube_cluster):
+    await evaluate_with(p, kube_cluster, {"apiKey": from_secret()})
+    refused = await evaluate_with(p, kube_cluster, {"managedIdentity": {}})
+
+    assert [call.headers["api-key"] for call in p.judge.calls] == [KEY]
+    assert "Use workloadIdentity or apiKey" in refused.json()["detail"]
+
+
+async def test_a_workload_identitys_token_goes_only_to_azure(
+    p, kube_cluster, http_app, tmp_path, monkeypatch
+):
+    token, forms = "eyJhbGciOiJSUzI1NiJ9.eyJhdWQiOiJhenVyZSJ9.c2lnbmVk", []
+
+    async def entra(request):
+        forms.append((request.path, dict(await request.post())))
+        return web.json_response({"access_token": token, "expires_in": 3599})
+
+    (tmp_path / "federated").write_text("the-pods-token-1\n")
+    monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "federated"))
+    monkeypatch.setenv("AZURE_AUTHORITY_HOST", await http_app(entra) + "/")
+    auth = {"workloadIdentity": {"clientId": {"value": "app-1"}, "tenantId": {"value": "acme"}}}
+
+    elsewhere = await evaluate_with(p, kube_cluster, auth)
+    monkeypatch.setattr(models, "AZURE_HOSTS", ("127.0.0.1",))
+    for _ in range(2):
+        await evaluate_with(p, kube_cluster, auth)
+
+    assert "baseUrl must be one of" in elsewhere.json()["detail"]
+    [(path, form)], [call] = forms, p.judge.calls
+    assert (path, form["client_id"], form["client_assertion"]) == (
+        "/acme/oauth2/v2.0/token",
+        "app-1",
+        "the-pods-token-1",
+    )
+    assert (call.headers["Authorization"], "api-key" in call.headers) == (f"Bearer {token}", False)
 
 
 async def test_a_missing_answer_or_resource_is_never_graded(p):

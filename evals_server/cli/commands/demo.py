@@ -11,6 +11,7 @@ from evals_server.cli.jobs import drive, on_stop_signal
 from evals_server.cli.main import importing
 from evals_server.cli.result import print_facts, print_heading, print_result, print_suggestions
 from evals_server.cli.terminal import say
+from evals_server.core.errors import install_command
 from evals_server.demo import apps
 from evals_server.demo.apps import MAIN_PORT
 from evals_server.reporters.wording import Examples
@@ -73,7 +74,7 @@ async def _serve_apps(port: int) -> int:
         pipeline = respond_traced
         facts.append(("Tracing", f"to the MLflow experiment {await asyncio.to_thread(start_tracing)}"))
     elif os.environ.get("MLFLOW_TRACKING_URI"):
-        facts.append(("Tracing", "off; it needs `pip install 'evals-server[mlflow]'`"))
+        facts.append(("Tracing", f"off; it needs: {install_command('mlflow')}"))
     async with (
         apps.serving_app(apps.MAIN_CHUNK_WORDS, port=port, pipeline=pipeline) as main,
         apps.serving_app(apps.CANDIDATE_CHUNK_WORDS, port=port and port + 1, pipeline=pipeline) as candidate,
