@@ -1,9 +1,12 @@
 """A browser tab, the checks that every screen must pass, and a server with builds to look at."""
 
+import asyncio
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
+
+import pytest
 
 from evals_server.cli.backend import LocalBackend
 from evals_server.cli.jobs import questions_of
@@ -15,6 +18,8 @@ CLIENT = REPOSITORY / "clients" / "typescript"
 DESKTOP, PHONE = {"width": 1200, "height": 900}, {"width": 360, "height": 740}
 BLOCKING = {"gate": {"mode": "block"}}
 MAIN_COMMIT = "0a1b2c3"
+
+in_both_browsers = pytest.mark.parametrize("browser_name", ["chromium", "firefox"])
 
 _AXE = """async () => (await axe.run({resultTypes: ["violations"], preload: false})).violations.map(
     ({id, impact, nodes}) => `${id} (${impact}): ${nodes[0].html} ${nodes[0].failureSummary}`)"""
@@ -33,21 +38,37 @@ def built(name):
 async def audit(page, name):
     """Axe finds nothing and nothing scrolls sideways: in dark on a phone, and in light on a desktop.
 
-    With SCREENSHOTS set to a folder, each is saved there too.
+    With SCREENSHOTS set to a folder, each is saved there too. Firefox stays in light.
     """
     if not await page.evaluate("'axe' in window"):
         await page.evaluate(built("node_modules/axe-core/axe.min.js").read_text())
+    in_chromium = page.context.browser.browser_type.name == "chromium"
     for scheme, size in (("dark", PHONE), ("light", DESKTOP)):
-        await page.emulate_media(color_scheme=scheme)
+        if in_chromium:
+            await page.emulate_media(color_scheme=scheme)
+        else:
+            scheme = f"firefox-{size['width']}"
         await page.set_viewport_size(size)
         if folder := os.environ.get("SCREENSHOTS"):
-            await page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True)
+            await page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True, caret="initial")
         assert await page.evaluate(_AXE) == [], f"{name}, {scheme}"
         assert await page.evaluate(_TOO_WIDE) == [], f"{name}, {scheme}"
 
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+async def hold_requests(page, pattern):
+    """Requests to matching addresses wait in the queue that this returns, until the test lets each go."""
+    waiting = asyncio.Queue()
+    await page.route(pattern, lambda route: waiting.put_nowait(route))
+    return waiting
+
+
+async def refuse(route):
+    """Answer as a proxy does when the service behind it is down."""
+    await route.fulfill(status=502, body="Bad Gateway")
 
 
 def link(server, path, token=None, **query):

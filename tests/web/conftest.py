@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.support.gates import QuizApp, quiz_suite
@@ -5,11 +7,36 @@ from tests.support.programs import program
 from tests.web.browsing import BLOCKING, DESKTOP, Site
 
 _PATIENCE_MS = 90_000
+# The hash of "body {}", which Playwright adds to take a picture in Firefox, and the policy rightly refuses.
+_SCREENSHOT_STYLE = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
+_BROWSER = os.environ.get("TEST_BROWSER", "chromium")
 
 
 @pytest.fixture
-async def page():
-    """A tab of Chromium. A script error, a breach of the security policy or a call to another host fails."""
+def browser_name():
+    """`in_both_browsers` overrides this for one test, and TEST_BROWSER=firefox for all."""
+    return _BROWSER
+
+
+async def _open(playwright, name):
+    if name == "chromium":
+        # Playwright turns the back/forward cache off, and users have it on.
+        browser = await playwright.chromium.launch(
+            executable_path=program(name), ignore_default_args=["--disable-back-forward-cache"]
+        )
+        return await browser.new_context(viewport=DESKTOP, reduced_motion="reduce")
+    # This channel drives an unpatched Firefox over WebDriver BiDi.
+    browser = await playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=program(name),
+        firefox_user_prefs={"network.dns.disabled": True, "ui.prefersReducedMotion": 1},
+    )
+    return await browser.new_context(viewport=DESKTOP)
+
+
+@pytest.fixture
+async def page(browser_name):
+    """A browser's tab. A script error, a breach of the security policy or a call to another host fails."""
     from playwright.async_api import async_playwright, expect
 
     faults = []
@@ -18,21 +45,24 @@ async def page():
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
+    def on_error(error):
+        if _SCREENSHOT_STYLE not in error.message:
+            faults.append(error)
+
     def on_request(request):
         if not request.url.startswith(("http://127.0.0.1:", "data:", "file:")):
             faults.append(request.url)
 
     expect.set_options(timeout=_PATIENCE_MS)
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium"))
-        context = await browser.new_context(viewport=DESKTOP, reduced_motion="reduce")
+        context = await _open(playwright, browser_name)
         context.set_default_timeout(_PATIENCE_MS)
         tab = await context.new_page()
-        tab.on("pageerror", faults.append)
+        tab.on("pageerror", on_error)
         tab.on("console", on_console)
         tab.on("request", on_request)
         yield tab
-        await browser.close()
+        await context.browser.close()
     assert faults == []
 
 

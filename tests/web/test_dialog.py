@@ -4,8 +4,20 @@ import pytest
 from playwright.async_api import expect
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL
+from evals_server.store.tokens import create_token
 from tests.support.gates import QuizApp, call, quiz_suite
-from tests.web.browsing import BLOCKING, audit, button, held, link, open_dialog, promotions
+from tests.web.browsing import (
+    BLOCKING,
+    audit,
+    button,
+    held,
+    hold_requests,
+    in_both_browsers,
+    link,
+    open_dialog,
+    promotions,
+    refuse,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +28,7 @@ def headline(page):
     return page.locator(".headline")
 
 
+@in_both_browsers
 async def test_runs_an_evaluation_row_by_row_and_then_promotes(page, open_site, http_app):
     site, app = await open_site(), held(4)
     await site.open_dialog(page, "v2", url=await http_app(app.handler), main_url=site.main_url)
@@ -245,3 +258,94 @@ async def test_follows_a_gate_through_a_server_restart(page, serve_process, http
     await expect(headline(page)).to_contain_text("Fail:")
     await expect(page.get_by_role("heading", name="6 questions lost")).to_be_visible()
     await expect(page.get_by_text("other evaluation")).to_have_count(0)
+
+
+async def write_override(page, reason):
+    await button(page, "Override…").click()
+    await page.get_by_label("Your name").fill("Ada")
+    await page.get_by_label("Why should this ship anyway?").fill(reason)
+
+
+async def test_a_slow_override_shows_its_wait_which_ends(page, open_site):
+    site = await open_site()
+    await site.gate("v2", QuizApp(wrong=REGRESSED))
+    await page.clock.install()
+    await site.open_dialog(page, "v2")
+    overrides = await hold_requests(page, "**/v1/promotion:override")
+    await write_override(page, "A security fix")
+
+    await button(page, "Override and promote").click()
+    await expect(page.get_by_text("Logging the override")).to_be_visible()
+    await expect(button(page, "Back")).to_be_disabled()
+    await page.keyboard.press("Escape")
+    await audit(page, "dialog-waiting")
+    await expect(button(page, "Back")).to_be_disabled()
+    await overrides.get()
+    await page.clock.fast_forward(21_000)
+    await expect(page.get_by_role("alert")).to_contain_text("did not answer in time")
+    await expect(button(page, "Back")).to_be_enabled()
+    await expect(page.get_by_label("Why should this ship anyway?")).to_have_value("A security fix")
+
+    # A host that hides the dialog has cancelled, although the override itself is already on its way.
+    await button(page, "Override and promote").click()
+    await page.evaluate("document.querySelector('evals-promote').hidden = true")
+    await (await overrides.get()).continue_()
+    await expect(page.locator(".ruling")).to_contain_text("Ada overrode this")
+    assert await promotions(page) == []
+
+
+async def test_a_verdict_that_arrives_under_the_form_loses_no_letter(page, open_site):
+    site, app = await open_site(), held(2, wrong=REGRESSED)
+    evaluation = await site.gate("v2", app, wait=False)
+    await site.open_dialog(page, "v2")
+    await write_override(page, "The fix cannot")
+
+    app.release.set()
+    await expect(page.get_by_role("alert")).to_contain_text("The result has changed")
+    await page.keyboard.type(" wait until Monday")
+    await page.get_by_label("Your name").press("Enter")
+    await audit(page, "dialog-changed")
+    await expect(page.get_by_role("alert")).to_contain_text("The result has changed")
+    assert not (await call(site.server.services, "Gate.ListOverrides")).overrides
+
+    await button(page, "I have read it").click()
+    await button(page, "Override and promote").click()
+    await expect(page.get_by_text("Promotion requested")).to_be_visible()
+    [entry] = (await call(site.server.services, "Gate.ListOverrides")).overrides
+    assert (entry.reason, entry.evaluation_id) == ("The fix cannot wait until Monday", evaluation.id)
+    assert entry.verdict == VERDICT_FAIL
+
+
+async def test_an_unlucky_fail_can_be_run_again(page, open_site):
+    site = await open_site(rounds=1)
+    builds = {
+        "close": QuizApp(wrong=[0]),
+        "clear": QuizApp(wrong=range(10)),
+        "down": QuizApp(broken=range(10)),
+    }
+    for commit, app in builds.items():
+        await site.gate(commit, app)
+        await site.open_dialog(page, commit, url=site.main_url, main_url=site.main_url)
+        await expect(headline(page)).to_contain_text("Fail:")
+        await expect(button(page, "Run it again")).to_have_count(int(commit != "clear"))
+    await page.route("**/v1/gate", refuse, times=1)
+    await button(page, "Run it again").click()
+    await expect(page.get_by_role("alert")).to_contain_text("HTTP 502")
+    await audit(page, "dialog-again")
+
+    await site.gate("down")
+
+    await expect(headline(page)).to_contain_text("Pass:")
+    await expect(page.get_by_role("alert")).to_have_count(0)
+
+
+async def test_a_token_that_only_reads_is_offered_no_override(page, open_site):
+    site = await open_site()
+    await site.gate("v2", QuizApp(wrong=REGRESSED))
+    reader = await create_token(site.server.services.db, "reader", ["read"])
+
+    await page.goto(link(site.server, "promote", reader, instance="bot", commit="v2"))
+
+    await expect(button(page, "Promote")).to_be_disabled()
+    await expect(headline(page)).to_contain_text("Fail:")
+    await expect(button(page, "Override…")).to_have_count(0)

@@ -65,8 +65,7 @@ async def test_attributes_pick_the_build_and_may_change(page, open_site, http_ap
     await change("deployed-at", "2026-05-02T00:00:00Z")
     await expect(page.get_by_text("it has been deployed again")).to_be_visible()
     await expect(button(page, "Override…")).to_have_count(0)
-    await button(page, "Run evaluation").click()
-    await expect(page.get_by_role("alert")).to_contain_text("scope")
+    await expect(button(page, "Run evaluation")).to_have_count(0)
     await audit(page, "element-refused")
 
     await change("deployed-at", "yesterday")

@@ -3,8 +3,9 @@ import { live } from "lit-html/directives/live.js";
 import type { CheckPromotionResponse } from "../gen/evals_api/v1/gate_pb.js";
 import { Verdict } from "../gen/evals_api/v1/results_pb.js";
 import { icon } from "../parts/icons.js";
+import { direction } from "../parts/text.js";
 import { notice } from "../parts/verdict.js";
-import type { Promotion } from "./promotion.js";
+import { CHANGED, type Promotion } from "./promotion.js";
 
 /** What the page around the dialog has said, and what the person has typed so far. */
 export interface Host {
@@ -22,35 +23,53 @@ const BLOCKED: Record<number, string> = {
 };
 
 export function actions(promotion: Promotion, host: Host) {
-  const { decision, refusal, promoted, overriding } = promotion;
+  const { decision, refusal, busy, promoted, overriding } = promotion;
   if (promoted) {
     const how = decision?.override ? `, under the override by ${decision.override.actor}` : "";
     return notice("pass", `Promotion requested${how}.`);
   }
   return html`${refusal ? notice("fail", refusal, "alert") : nothing}
+  ${promotion.outdated ? outdated(promotion) : nothing}
+  ${busy ? notice("running", busy) : nothing}
   ${overriding ? overrideForm(promotion, host) : choices(promotion, host)}`;
+}
+
+function outdated(promotion: Promotion) {
+  if (promotion.decision?.allowed) {
+    return notice(
+      "warn",
+      "The result has changed, and this build needs no override now. Go back to promote it.",
+      "alert",
+    );
+  }
+  const accept = html`<button type="button" @click=${() => promotion.setOverriding(true)}>I have read it</button>`;
+  return notice("warn", CHANGED, "alert", accept);
 }
 
 function choices(promotion: Promotion, host: Host) {
   const { decision, outage, canEvaluate } = promotion;
   const current = outage ? undefined : decision;
   const button = (text: string, style: string, action: () => unknown) =>
-    html`<button type="button" class=${style} aria-busy=${promotion.busy} @click=${action}>${text}</button>`;
+    html`<button type="button" class=${style} aria-disabled=${Boolean(promotion.busy)} @click=${action}>${text}</button>`;
   const [text, style] = current?.warning
     ? ["Promote with a warning", "primary warn"]
     : ["Promote", "primary"];
   return html`<div class="choices">
-    <p class="ruling" id="ruling" role="status">${ruling(current, outage)}</p>
+    <p class="ruling" id="ruling" role="status">${promotion.busy ? "" : ruling(current, outage)}</p>
     <div class="buttons">
       ${outage ? button("Try again", "", () => promotion.check()) : nothing}
       ${
-        current && !current.allowed && host.mayOverride
+        current && !current.allowed && !current.cannotOverride && host.mayOverride
           ? button("Override…", "override", () => promotion.setOverriding(true))
           : nothing
       }
       ${
         current && canEvaluate
-          ? button("Run evaluation", current.allowed ? "" : "primary", () => promotion.evaluate())
+          ? button(
+              current.evaluation?.verdict === Verdict.FAIL ? "Run it again" : "Run evaluation",
+              current.allowed ? "" : "primary",
+              () => promotion.evaluate(),
+            )
           : nothing
       }
       ${
@@ -74,12 +93,14 @@ function overrideForm(promotion: Promotion, { actor, draft }: Host) {
   const keep = (event: Event) => {
     const field = event.target as HTMLInputElement;
     draft[field.name as keyof typeof draft] = field.value;
+    field.dir = direction(field.value);
     field.setCustomValidity(field.value.trim() ? "" : "Write something here.");
   };
   const submit = (event: Event) => {
     event.preventDefault();
     void promotion.override(actor || draft.actor, draft.reason);
   };
+  const busy = Boolean(promotion.busy);
   const back = () => promotion.setOverriding(false);
   const backOnEscape = (event: KeyboardEvent) => {
     if (event.key !== "Escape") return;
@@ -90,7 +111,7 @@ function overrideForm(promotion: Promotion, { actor, draft }: Host) {
   return html`<form class="stack" @submit=${submit} @input=${keep} @keydown=${backOnEscape}>
     <label class="field">
       <b>Why should this ship anyway?</b>
-      <textarea name="reason" rows="2" required maxlength="2000" .value=${live(draft.reason)}></textarea>
+      <textarea name="reason" rows="2" required maxlength="2000" ?readonly=${busy} dir=${direction(draft.reason)} .value=${live(draft.reason)}></textarea>
     </label>
     ${
       actor
@@ -103,8 +124,8 @@ function overrideForm(promotion: Promotion, { actor, draft }: Host) {
     <div class="choices">
       <p class="ruling">This goes into the audit log${actor ? ` as ${actor}` : ""}, and covers only this result.</p>
       <div class="buttons">
-        <button type="button" @click=${back}>Back</button>
-        <button type="submit" class="primary fail" aria-busy=${promotion.busy}>Override and promote</button>
+        <button type="button" ?disabled=${busy} @click=${back}>Back</button>
+        <button type="submit" class="primary fail" aria-disabled=${busy || promotion.outdated}>Override and promote</button>
       </div>
     </div>
   </form>`;

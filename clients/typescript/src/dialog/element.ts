@@ -2,7 +2,7 @@ import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { render } from "lit-html";
 import { createClient } from "../client/client.js";
 import type { CheckPromotionResponse } from "../gen/evals_api/v1/gate_pb.js";
-import { oncePerFrame } from "../parts/frames.js";
+import { oncePerFrame } from "../parts/timing.js";
 import { notice } from "../parts/verdict.js";
 import type { Builds } from "./builds.js";
 import styles from "./dialog.css";
@@ -84,9 +84,12 @@ export class EvalsPromote extends HTMLElement {
     }
     const builds = this.#builds(deployedAt);
     const { gate } = createClient({ baseUrl: this.#text("endpoint") ?? location.origin, token: this.token });
-    const promotion = new Promotion(gate, builds, this.#drawSoon, (decision) =>
-      this.#emit("evals-promote", { ...builds, decision } satisfies PromoteDetail),
-    );
+    const promotion = new Promotion(gate, builds, this.#drawSoon, (decision) => {
+      // A host may close its dialog by hiding this element, while a slow request is still under way.
+      if (!this.checkVisibility()) return false;
+      this.#emit("evals-promote", { ...builds, decision } satisfies PromoteDetail);
+      return true;
+    });
     this.#promotion = promotion;
     this.#draft.reason = "";
     this.#draw();
@@ -120,12 +123,19 @@ export class EvalsPromote extends HTMLElement {
       actor: this.#text("actor"),
       detailsUrl: this.#text("details-url"),
       mayOverride: !this.hasAttribute("no-override"),
-      close: this.hasAttribute("closable") ? () => this.#emit("evals-close") : undefined,
+      close: this.hasAttribute("closable") ? () => this.#close() : undefined,
       draft: this.#draft,
     };
     render(dialog(this.#promotion, host), this.#root);
     if (!form && find("form")) find("textarea")?.focus();
-    else if (focused && !focused.isConnected) ((form && find(".override")) || find(".foot"))?.focus();
+    else if (focused && !focused.isConnected)
+      (find("textarea") || (form && find(".override")) || find(".foot"))?.focus();
+  }
+
+  #close(): void {
+    // Whatever the host does next, a request that is under way must not end in a promotion.
+    if (this.#promotion?.busy) this.refresh();
+    this.#emit("evals-close");
   }
 
   #text(name: string): string | undefined {

@@ -4,9 +4,10 @@ import type { CheckPromotionResponse } from "../gen/evals_api/v1/gate_pb.js";
 import { messageOf } from "../parts/format.js";
 import { Progress } from "../parts/progress.js";
 import { hasEnded } from "../parts/subject.js";
+import { inTime } from "../parts/timing.js";
 import type { Builds } from "./builds.js";
 
-const CHANGED = "The result has changed since you looked. Read it again before you decide.";
+export const CHANGED = "The result has changed since you looked. Read it again before you decide.";
 
 /** The state of one dialog. Only CheckPromotion ever says that a build may ship. */
 export class Promotion {
@@ -16,8 +17,10 @@ export class Promotion {
   /** Why the last action did not go through. */
   refusal = "";
   progress = new Progress();
-  busy = false;
-  overriding = false;
+  /** What the dialog is waiting for, in words, or nothing. */
+  busy = "";
+  /** While the override form is open, the decision that its reason is about. */
+  overriding?: CheckPromotionResponse;
   promoted = false;
 
   private readonly life = new AbortController();
@@ -30,12 +33,20 @@ export class Promotion {
     private readonly gate: Client["gate"],
     readonly builds: Builds,
     private readonly changed: () => void,
-    private readonly allow: (decision: CheckPromotionResponse) => void,
+    /** Tells the host to promote, and returns false if the dialog has been closed meanwhile. */
+    private readonly allow: (decision: CheckPromotionResponse) => boolean,
   ) {}
 
   /** Without an address, the service would ask production and file the result under this build. */
   get canEvaluate(): boolean {
-    return Boolean(this.decision?.offerEvaluation && this.builds.deployment.url);
+    const { offerEvaluation, cannotEvaluate } = this.decision ?? {};
+    return Boolean(offerEvaluation && !cannotEvaluate && this.builds.deployment.url);
+  }
+
+  /** Whether the result changed under the open override form. The form stays, so that no typing is lost. */
+  get outdated(): boolean {
+    const { overriding, decision, busy } = this;
+    return Boolean(overriding && decision && !busy && !sameResult(overriding, decision));
   }
 
   close(): void {
@@ -45,13 +56,12 @@ export class Promotion {
 
   async check(): Promise<CheckPromotionResponse | undefined> {
     const turn = ++this.checks;
-    const signal = AbortSignal.any([this.life.signal, AbortSignal.timeout(20_000)]);
     let decision: CheckPromotionResponse | undefined;
     let outage = "";
     try {
-      decision = await this.gate.checkPromotion(this.builds, { signal });
+      decision = await this.call((signal) => this.gate.checkPromotion(this.builds, { signal }));
     } catch (error) {
-      outage = signal.aborted ? "The evaluation service did not answer in time." : messageOf(error);
+      outage = messageOf(error);
     }
     if (this.life.signal.aborted) return undefined;
     if (turn > this.shown) {
@@ -63,30 +73,35 @@ export class Promotion {
   }
 
   evaluate(): Promise<void> {
-    return this.act(async () => {
+    return this.act("Starting the evaluation…", async () => {
       const { deployment: candidate, main } = this.builds;
-      await this.gate.startEvaluation({ candidate, main, requestId: this.requestId });
+      await this.call((signal) =>
+        this.gate.startEvaluation({ candidate, main, requestId: this.requestId }, { signal }),
+      );
       this.requestId = randomId();
       await this.check();
     });
   }
 
   promote(): Promise<void> {
-    return this.act(() => this.confirm(this.decision));
+    return this.act("Checking once more…", () => this.confirm(this.decision));
   }
 
-  override(actor: string, reason: string): Promise<void> {
-    return this.act(async () => {
-      const seen = this.decision;
-      const evaluationId = seen?.evaluation?.id ?? "";
-      await this.gate.overridePromotion({ ...this.builds, actor, reason, evaluationId });
-      this.overriding = false;
+  async override(actor: string, reason: string): Promise<void> {
+    const seen = this.overriding;
+    if (!seen || this.outdated) return;
+    await this.act("Logging the override, and then promoting…", async () => {
+      const request = { ...this.builds, actor, reason, evaluationId: seen.evaluation?.id ?? "" };
+      await this.call((signal) => this.gate.overridePromotion(request, { signal }));
+      this.overriding = undefined;
       await this.confirm(seen);
     });
   }
 
-  setOverriding(overriding: boolean): void {
-    [this.overriding, this.refusal] = [overriding, ""];
+  /** Opens the form on the result now shown, or closes it. A request that is under way cannot be taken back. */
+  setOverriding(open: boolean): void {
+    if (this.busy) return;
+    [this.overriding, this.refusal] = [open ? this.decision : undefined, ""];
     this.changed();
   }
 
@@ -95,27 +110,29 @@ export class Promotion {
     const decision = await this.check();
     if (!decision) return;
     if (!decision.allowed || !sameResult(seen, decision)) throw new Error(CHANGED);
-    this.promoted = true;
-    this.allow(decision);
+    this.promoted = this.allow(decision);
   }
 
-  private async act(action: () => Promise<void>): Promise<void> {
+  private call<T>(send: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    return inTime(send, this.life.signal);
+  }
+
+  private async act(waiting: string, action: () => Promise<void>): Promise<void> {
     if (this.busy) return;
-    [this.busy, this.refusal] = [true, ""];
+    [this.busy, this.refusal] = [waiting, ""];
     this.changed();
     try {
       await action();
     } catch (error) {
       this.refusal = messageOf(error);
     }
-    this.busy = false;
+    this.busy = "";
     this.changed();
   }
 
   private show(decision: CheckPromotionResponse): void {
-    if (this.overriding && (decision.allowed || !sameResult(this.decision, decision))) {
-      [this.overriding, this.refusal] = [false, CHANGED];
-    }
+    if (!sameResult(this.decision, decision) || this.decision?.allowed !== decision.allowed)
+      this.refusal = "";
     this.decision = decision;
     const { evaluation } = decision;
     const id = evaluation && !hasEnded(evaluation) ? evaluation.id : undefined;

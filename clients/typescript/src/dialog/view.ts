@@ -93,7 +93,7 @@ function result(evaluation: Evaluation) {
   return keyed(
     evaluation.id,
     html`${verdictBanner(evaluation, innerWidth < 560 ? 1 : 3)} ${metrics(evaluation)}
-    ${evaluation.comparison ? lostQuestions(evaluation.comparison, words) : nothing}
-    ${words.sections.map(section)} ${facts(words.facts)}`,
+    ${words.sections.map(section)}
+    ${evaluation.comparison ? lostQuestions(evaluation.comparison, words) : nothing} ${facts(words.facts)}`,
   );
 }

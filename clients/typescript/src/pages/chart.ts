@@ -18,6 +18,7 @@ export function standingOf({ row }: Point): Standing {
 }
 
 const [TOP, BOTTOM] = [16, 250];
+export const LABEL_Y = BOTTOM + 22;
 const MARKS: Partial<Record<Tone, string>> = {
   pass: "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0",
   warn: "M0-6.5 6.5 5h-13z",
@@ -28,14 +29,8 @@ const MARKS: Partial<Record<Tone, string>> = {
 
 /** A metric over builds, the oldest first. The table beside it holds the same figures. */
 export function chart(points: Point[], metric: string) {
-  const latest = points.at(-1)?.row;
-  const limits = (["min", "max"] as const).flatMap((name) =>
-    latest?.[name] === undefined ? [] : [{ name, value: latest[name] }],
-  );
   const values = points.flatMap(({ row }) => [row.candidate ?? [], row.baseline ?? []].flat());
-  const ticks = ticksOver([...values, ...limits.map(({ value }) => value)]);
-  const [low = 0, high = 1] = [ticks[0], ticks.at(-1)];
-  const y = (value: number) => BOTTOM - ((value - low) / (high - low)) * (BOTTOM - TOP);
+  const { y, grid } = scale(values, points.at(-1)?.row ?? {});
   const x = (place: number) => `${((place + 0.5) / points.length) * 100}%`;
   const trace = (field: "candidate" | "baseline") =>
     points.map(({ row }, at) => {
@@ -46,14 +41,7 @@ export function chart(points: Point[], metric: string) {
   const every = Math.ceil(points.length / Math.max(2, Math.floor(Math.min(innerWidth, 1200) / 110)));
 
   return html`<svg class="chart" role="img" aria-label="${metric} of each build, the oldest first">
-      ${ticks.map(
-        (tick) => svg`<line class="axis" x2="100%" y1=${y(tick)} y2=${y(tick)}/>
-          <text x="-8" y=${y(tick) + 4} text-anchor="end">${limit(tick)}</text>`,
-      )}
-      ${limits.map(
-        ({ name, value }) => svg`<line class="bound" x2="100%" y1=${y(value)} y2=${y(value)}/>
-          <text x="100%" y=${y(value) + 14} text-anchor="end">${name} ${limit(value)}</text>`,
-      )}
+      ${grid}
       ${trace("baseline")}${trace("candidate")}
       ${points.map(({ evaluation, row }, at) => {
         const [name, { tone, word }] = [
@@ -61,10 +49,10 @@ export function chart(points: Point[], metric: string) {
           standingOf({ evaluation, row }),
         ];
         const open = () => location.assign(link(`evaluations/${evaluation.id}`));
-        return svg`<svg class="point" x=${x(at)} y=${y(row.candidate ?? low)} @click=${open}>
+        return svg`<svg class="point" x=${x(at)} y=${y(row.candidate ?? 0)} @click=${open}>
             <title>${name}: ${row.words?.candidate}, ${word}</title>${mark(tone)}
           </svg>
-          ${at % every ? nothing : svg`<text x=${x(at)} y=${BOTTOM + 22} text-anchor="middle">${name.slice(0, 14)}</text>`}`;
+          ${at % every ? nothing : svg`<text x=${x(at)} y=${LABEL_Y} text-anchor="middle">${name.slice(0, 14)}</text>`}`;
       })}
     </svg>
     <p class="legend">
@@ -74,6 +62,27 @@ export function chart(points: Point[], metric: string) {
       )}
       <span><svg class="key" aria-hidden="true"><line class="trace-baseline" x2="24" y1="8" y2="8" /></svg>Main</span>
     </p>`;
+}
+
+/** A vertical scale that holds the values and the limits, and its lines and labels. */
+export function scale(values: number[], bounds: { min?: number; max?: number }) {
+  const limits = (["min", "max"] as const).flatMap((name) =>
+    bounds[name] === undefined ? [] : [{ name, value: bounds[name] }],
+  );
+  const ticks = ticksOver([...values, ...limits.map(({ value }) => value)]);
+  const [low = 0, high = 1] = [ticks[0], ticks.at(-1)];
+  const y = (value: number) => BOTTOM - ((value - low) / (high - low)) * (BOTTOM - TOP);
+  const grid = [
+    ticks.map(
+      (tick) => svg`<line class="axis" x2="100%" y1=${y(tick)} y2=${y(tick)}/>
+        <text x="-8" y=${y(tick) + 4} text-anchor="end">${limit(tick)}</text>`,
+    ),
+    limits.map(
+      ({ name, value }) => svg`<line class="bound" x2="100%" y1=${y(value)} y2=${y(value)}/>
+        <text x="100%" y=${y(value) + 14} text-anchor="end">${name} ${limit(value)}</text>`,
+    ),
+  ];
+  return { y, grid };
 }
 
 function mark(tone: Tone) {

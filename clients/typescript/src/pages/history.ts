@@ -6,7 +6,7 @@ import { metricsOf } from "../parts/metrics.js";
 import { type Column, table } from "../parts/table.js";
 import { badge, standing } from "../parts/verdict.js";
 import { chart, type Point, standingOf } from "./chart.js";
-import { filters, given } from "./filters.js";
+import { APP, filters, given, noMatches, SUITE } from "./filters.js";
 import { empty, heading, link, type Page } from "./page.js";
 
 /** Stands in the App filter for gates that named no instance. */
@@ -30,7 +30,8 @@ const COLUMNS: Column<Point>[] = [
   { name: "Started", cell: ({ evaluation }) => when(evaluation.createdAt), style: "number" },
 ];
 
-export async function historyPage({ client, query, show }: Page): Promise<void> {
+export async function historyPage(page: Page): Promise<void> {
+  const { client, query, show } = page;
   const request = { suite: given(query, "suite"), instance: given(query, "instance") };
   const gates = await gatesOfOneApp(client, request.suite, request.instance);
   const [newest] = gates;
@@ -48,16 +49,17 @@ export async function historyPage({ client, query, show }: Page): Promise<void> 
   show(
     "History",
     html`${heading("History", "A metric over an app's builds, from the latest evaluation of each.")}
-    ${filters(new URLSearchParams({ suite, instance, metric }), [
-      { name: "suite", label: "Suite" },
-      { name: "instance", label: "App" },
+    ${filters({ client, query: new URLSearchParams({ suite, instance, metric }) }, [
+      SUITE,
+      APP,
       { name: "metric", label: "Metric", options: names.map((name) => [name, name]) },
     ])}
     ${
       points.length
         ? html`<section class="card stack"><h2>${metric}</h2>${chart(points.toReversed(), metric)}</section>
             <div class="card flush">${table(COLUMNS, points)}</div>`
-        : empty("Nothing to draw", "No finished evaluation has a figure for this choice.")
+        : ((await noMatches(page, [SUITE, APP])) ??
+          empty("Nothing to draw", "No finished evaluation has a figure yet."))
     }`,
   );
 }

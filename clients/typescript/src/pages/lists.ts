@@ -1,49 +1,79 @@
 import { html, nothing } from "lit-html";
 import type { Override } from "../gen/evals_api/v1/gate_pb.js";
 import { Role, State } from "../gen/evals_api/v1/results_pb.js";
-import { buildName, when } from "../parts/format.js";
-import { mainRun, type Subject, testedRun } from "../parts/subject.js";
+import { buildName, messageOf, when } from "../parts/format.js";
+import { hasEnded, mainRun, type Subject, testedRun } from "../parts/subject.js";
 import { type Column, table } from "../parts/table.js";
 import { paragraph } from "../parts/text.js";
-import { badge, standing, VERDICTS, verdictStanding } from "../parts/verdict.js";
+import { badge, notice, standing, VERDICTS, verdictStanding } from "../parts/verdict.js";
 import { capital, dotted, wordsOf } from "../parts/wording.js";
-import { type Filter, filters, given } from "./filters.js";
+import { APP, COMMIT, type Filter, filters, given, noMatches, SUITE } from "./filters.js";
 import { empty, heading, link, type Page } from "./page.js";
+import { keepPlace, place } from "./place.js";
 
 interface List<Item> {
   title: string;
   detail: string;
   fields: Filter[];
   columns: Column<Item>[];
-  advice: unknown;
+  /** What stands between the filters and the list. */
+  above?: unknown;
+  /** What to show when it is empty, and no filter is to blame. */
+  none: unknown;
   load(pageToken: string): Promise<[Item[], string]>;
+  /** For items that change: which still may, and how to read one again. */
+  live?: { changing(item: Item): boolean; reread(item: Item): Promise<Item | undefined> };
 }
 
-const SUITE = { name: "suite", label: "Suite" };
-const INSTANCE = { name: "instance", label: "App" };
 const STATES: Record<string, State> = { running: State.RUNNING, queued: State.QUEUED };
+const REREAD_EVERY_MS = 3000;
+const MOST_REREAD = 10;
+const MOST_RESTORED_PAGES = 20;
 
-async function list<Item>(page: Page, { title, detail, fields, columns, advice, load }: List<Item>) {
-  const items: Item[] = [];
-  const filtered = fields.some(({ name }) => given(page.query, name));
-  let loading = false;
-  const more = async (token: string) => {
-    if (loading) return;
-    loading = true;
-    const [found, next] = await load(token);
-    loading = false;
-    items.push(...found);
-    const none = filtered
-      ? empty("Nothing matches", html`<a href=${location.pathname}>Clear the filters</a>`)
-      : empty(`No ${title.toLowerCase()} yet`, advice);
+export async function list<Item>(
+  page: Page,
+  { title, detail, fields, above, columns, none, load, live }: List<Item>,
+) {
+  let [items, next] = await load("");
+  let [loaded, loading, problem] = [1, false, ""];
+  const instead = items.length || ((await noMatches(page, fields)) ?? none);
+  const draw = () =>
     page.show(
       title,
-      html`${heading(title, detail)} ${filters(page.query, fields)}
-      ${items.length ? html`<div class="card flush">${table(columns, items)}</div>` : none}
-      ${next ? html`<button type="button" class="more" @click=${() => more(next).catch(page.fail)}>Show more</button>` : nothing}`,
+      html`${heading(title, detail)} ${filters(page, fields)} ${above}
+      ${items.length ? html`<div class="card flush">${table(columns, items)}</div>` : instead}
+      ${problem ? notice("error", problem, "alert") : nothing}
+      ${next ? html`<button type="button" class="more" aria-busy=${loading} @click=${more}>${loading ? "Loading…" : "Show more"}</button>` : nothing}`,
     );
+  const more = async () => {
+    if (loading) return;
+    [loading, problem] = [true, ""];
+    draw();
+    try {
+      const [found, token] = await load(next);
+      [items, next] = [[...items, ...found], token];
+      keepPlace({ pages: String(++loaded) });
+    } catch (error) {
+      problem = `No more could be loaded. ${messageOf(error)}`;
+    }
+    loading = false;
+    draw();
   };
-  await more("");
+  draw();
+  const wanted = Math.min(Number(place("pages")), MOST_RESTORED_PAGES);
+  while (next && !problem && !loading && loaded < wanted) await more();
+
+  while (live) {
+    await new Promise((wake) => setTimeout(wake, REREAD_EVERY_MS));
+    // Jobs end in about the order in which they began, so the oldest are the ones to ask about.
+    const changing = document.hidden ? [] : items.filter(live.changing).slice(-MOST_REREAD);
+    for (const item of changing) {
+      // After a failure the row stays as it was, and the next turn asks again.
+      const fresh = await live.reread(item).catch(() => undefined);
+      if (fresh) items = items.with(items.indexOf(item), fresh);
+    }
+    if (changing.length) draw();
+  }
 }
 
 function subjectColumns(folder: string): Column<Subject>[] {
@@ -87,18 +117,20 @@ export function evaluationsPage(page: Page): Promise<void> {
   return list<Subject>(page, {
     title: "Evaluations",
     detail: "Each compares a candidate build with production.",
-    fields: [
-      SUITE,
-      INSTANCE,
-      { name: "commit", label: "Commit" },
-      { name: "status", label: "Verdict", options },
-    ],
+    fields: [SUITE, APP, COMMIT, { name: "status", label: "Verdict", options }],
     columns: subjectColumns("evaluations"),
-    advice: html`Start one with <code>evals gate --server ADDRESS --candidate URL</code>.`,
+    none: empty(
+      "No evaluations yet",
+      html`Start one with <code>evals gate --server ADDRESS --candidate URL</code>.`,
+    ),
     async load(pageToken) {
       const request = { suite, instance, commit, verdict, state: STATES[status ?? ""], pageToken };
       const { evaluations, nextPageToken } = await page.client.gate.listEvaluations(request);
       return [evaluations, nextPageToken];
+    },
+    live: {
+      changing: (subject) => !hasEnded(subject),
+      reread: async ({ id }) => (await page.client.gate.getEvaluation({ id })).evaluation,
     },
   });
 }
@@ -112,12 +144,16 @@ export function runsPage(page: Page): Promise<void> {
   return list<Subject>(page, {
     title: "Runs",
     detail: "Each asks one app a suite's questions, outside a gate.",
-    fields: [SUITE, INSTANCE],
+    fields: [SUITE, APP],
     columns: subjectColumns("runs"),
-    advice: html`Start one with <code>evals run --server ADDRESS</code>.`,
+    none: empty("No runs yet", html`Start one with <code>evals run --server ADDRESS</code>.`),
     async load(pageToken) {
       const { runs, nextPageToken } = await page.client.runs.listRuns({ ...request, pageToken });
       return [runs, nextPageToken];
+    },
+    live: {
+      changing: (subject) => !hasEnded(subject),
+      reread: async ({ id }) => (await page.client.runs.getRun({ id })).run,
     },
   });
 }
@@ -130,7 +166,7 @@ export function overridesPage(page: Page): Promise<void> {
   return list<Override>(page, {
     title: "Overrides",
     detail: "The audit log of builds that were allowed against the gate.",
-    fields: [INSTANCE],
+    fields: [APP],
     columns: [
       { name: "Result", cell: overridden, style: "tight" },
       {
@@ -141,7 +177,7 @@ export function overridesPage(page: Page): Promise<void> {
       { name: "Reason", cell: ({ reason }) => paragraph(reason), style: "wide" },
       { name: "When", cell: ({ createdAt }) => when(createdAt), style: "tight" },
     ],
-    advice: "No one has overridden the gate.",
+    none: empty("No overrides yet", "No one has overridden the gate."),
     async load(pageToken) {
       const request = { instance: given(page.query, "instance"), pageToken };
       const { overrides, nextPageToken } = await page.client.gate.listOverrides(request);

@@ -7,8 +7,6 @@ export interface Page {
   client: Client;
   query: URLSearchParams;
   show(title: string, content: unknown): void;
-  /** Replaces the page with the error, or with the sign-in form. */
-  fail(error: unknown): void;
 }
 
 export function showIn(container: HTMLElement): Page["show"] {

@@ -2,7 +2,7 @@ import { html } from "lit-html";
 import "../promote.js";
 import { given } from "./filters.js";
 import type { Page } from "./page.js";
-import { linkBroughtToken, savedToken } from "./token.js";
+import { linkBroughtToken, savedToken } from "./session.js";
 
 const NAMES = ["instance", "commit", "deployment_id", "deployed_at", "main_commit"];
 // With these, a stranger's link could have a signed-in reader send the app's key to any address.

@@ -88,7 +88,7 @@ function scores(sides: Side[]) {
   </table>`;
 }
 
-function scoreText(score?: Score): string {
+export function scoreText(score?: Score): string {
   if (!score) return NOT_MEASURED;
   return score.value === undefined ? ScoreState[score.state].toLowerCase() : figure(score.value);
 }

@@ -1,142 +1,234 @@
 import { html, nothing } from "lit-html";
 import { keyed } from "lit-html/directives/keyed.js";
 import { pages } from "../client/client.js";
-import { Code, hasCode } from "../client/errors.js";
 import { type ReviewItem, ReviewState } from "../gen/evals_api/v1/review_pb.js";
-import { count, messageOf, when, whole } from "../parts/format.js";
-import { quoted } from "../parts/text.js";
+import { count, messageOf, when } from "../parts/format.js";
+import { direction } from "../parts/text.js";
 import { notice } from "../parts/verdict.js";
-import { filters, given } from "./filters.js";
-import { empty, heading, type Page } from "./page.js";
+import { Decisions, draftOf, keepDraft } from "./decisions.js";
+import { APP, type Filter, filters, given, noMatches, SUITE } from "./filters.js";
+import { empty, heading, link, type Page } from "./page.js";
 import { Picker } from "./picker.js";
+import { keepPlace, place } from "./place.js";
+import { type ItemView, itemDetail } from "./review-item.js";
 
-const STATES: Record<string, ReviewState> = {
-  accepted: ReviewState.ACCEPTED,
-  dismissed: ReviewState.DISMISSED,
+const STATES = new Map([
+  ["accepted", ReviewState.ACCEPTED],
+  ["dismissed", ReviewState.DISMISSED],
+]);
+const STATE: Filter = {
+  name: "state",
+  label: "State",
+  options: [
+    ["", "Open"],
+    ["accepted", "Accepted"],
+    ["dismissed", "Dismissed"],
+  ],
 };
-const FIELDS = [
-  { name: "suite", label: "Suite" },
-  { name: "instance", label: "App" },
-  {
-    name: "state",
-    label: "State",
-    options: [
-      ["", "Open"],
-      ["accepted", "Accepted"],
-      ["dismissed", "Dismissed"],
-    ] as [string, string][],
-  },
-];
 
 export function reviewPage(page: Page): Promise<void> {
   return new Queue(page).load();
 }
 
+/** The review queue. The pick and the focus move when the reviewer acts, and never when a save ends. */
 class Queue {
-  private items: ReviewItem[] = [];
-  private readonly drafts = new Map<ReviewItem, { expected?: string; input?: string }>();
-  private readonly picker = new Picker(
+  private readonly items: ReviewItem[] = [];
+  private readonly state: ReviewState;
+  private readonly decisions: Decisions;
+  private readonly picker = new Picker<ReviewItem>(
     "Review queue",
-    (item: ReviewItem) => item.traceId,
-    summary,
-    () => this.confirm(undefined),
+    (item) => item.traceId,
+    (item) => this.summary(item),
+    () => this.picked(),
   );
-  private dismissing?: ReviewItem;
-  private busy = false;
-  private news: unknown = nothing;
+  /** The item that the address names, until it arrives or the reviewer picks another. */
+  private awaited = place("item");
+  private dismissing?: { item: ReviewItem; typed: string };
+  private none: unknown = empty("Nothing to review", "Answers arrive here when users rate them down.");
+  private incomplete = "";
 
   constructor(private readonly page: Page) {
+    this.state = STATES.get(given(page.query, "state")) ?? ReviewState.OPEN;
+    this.decisions = new Decisions(page.client.review, () => this.refresh());
     document.addEventListener("keydown", (event) => this.onKey(event));
+    addEventListener("beforeunload", (event) => this.decisions.saving.size && event.preventDefault());
   }
 
   async load(): Promise<void> {
     const { client, query } = this.page;
-    const [suite, instance, state] = FIELDS.map(({ name }) => given(query, name));
-    const request = { suite, instance, state: STATES[state ?? ""], pageSize: 200 };
-    for await (const { items } of pages((pageToken) => client.review.listItems({ ...request, pageToken }))) {
-      this.setItems([...this.items, ...items]);
+    const request = {
+      suite: given(query, "suite"),
+      instance: given(query, "instance"),
+      state: this.state,
+      pageSize: 200,
+    };
+    try {
+      for await (const { items } of pages((pageToken) =>
+        client.review.listItems({ ...request, pageToken }),
+      )) {
+        this.items.push(...items);
+        if (!this.items.length) this.none = (await noMatches(this.page, [SUITE, APP])) ?? this.none;
+        this.refresh();
+        if (this.awaited) this.picker.pickKey(this.awaited);
+      }
+    } catch (error) {
+      if (!this.items.length) throw error;
+      this.incomplete = `Not every answer could be loaded. ${messageOf(error)}`;
+      this.draw();
     }
   }
 
-  private setItems(items: ReviewItem[]): void {
-    this.items = items;
-    this.picker.setItems(items);
+  private listed(): ReviewItem[] {
+    return this.items.filter((item) => item.state === this.state);
+  }
+
+  private refresh(): void {
+    const focused = document.activeElement;
+    this.picker.setItems(this.listed());
+    this.draw();
+    if (!focused?.isConnected) this.picker.element.focus({ preventScroll: true });
+  }
+
+  private picked(): void {
+    [this.awaited, this.dismissing] = ["", undefined];
+    keepPlace({ item: this.picker.picked?.traceId });
     this.draw();
   }
 
   private onKey(event: KeyboardEvent): void {
-    const [item, target] = [this.picker.picked, event.target as HTMLElement];
-    if (!item) return;
-    if (event.key === "Escape") {
-      this.confirm(undefined);
-      this.picker.element.focus();
-    } else if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
-      target.closest("form")?.requestSubmit();
-    } else if (
-      !target.matches("input, select, textarea") &&
-      !(event.ctrlKey || event.metaKey || event.altKey)
-    ) {
-      if (event.key === "j" || event.key === "k") this.picker.step(event);
-      if (item.state !== ReviewState.OPEN || !["a", "d"].includes(event.key)) return;
-      event.preventDefault();
-      this.confirm(event.key === "d" ? item : undefined);
-      if (event.key === "a") document.getElementById("expected")?.focus();
-    }
+    const [item, target, { key }] = [this.picker.picked, event.target as HTMLElement, event];
+    const chord = event.ctrlKey || event.metaKey || event.altKey;
+    if (!item || event.defaultPrevented || event.isComposing) return;
+    if (key === "Escape") this.askToDismiss(undefined);
+    else if (key === "Enter" && event.repeat && (chord || this.dismissing)) event.preventDefault();
+    else if (key === "Enter" && chord && target.matches("textarea")) target.closest("form")?.requestSubmit();
+    else if (!chord && key.length === 1 && !target.matches("input, select, textarea"))
+      this.onLetter(event, item);
   }
 
-  /** Dismissing cannot be undone, so it takes two steps. */
-  private confirm(item?: ReviewItem): void {
-    this.dismissing = item;
+  /** A letter that is no shortcut starts the answer, so running text ends up in the box and decides nothing. */
+  private onLetter(event: KeyboardEvent, item: ReviewItem): void {
+    const { key } = event;
+    const typed = this.dismissing?.typed ?? "";
+    if (!typed && (key === "j" || key === "k")) this.picker.step(event);
+    else if (item.state !== ReviewState.OPEN || (key === " " && !typed)) return;
+    else if (key === "d" && !typed) this.askToDismiss(item, key);
+    else this.write(item, key === "a" && !typed ? "" : typed + key);
+    event.preventDefault();
+  }
+
+  private write(item: ReviewItem, more = ""): void {
+    if (more && !this.decisions.saving.has(item))
+      keepDraft(item, { expected: draftOf(item).expected + more });
+    this.dismissing = undefined;
     this.draw();
-    if (item) document.getElementById("dismiss")?.focus();
+    const box = document.querySelector<HTMLTextAreaElement>(
+      this.decisions.problems.get(item)?.reword ? "#input" : "#expected",
+    );
+    (box ?? this.picker.element).focus();
+    box?.setSelectionRange(box.value.length, box.value.length);
   }
 
-  private async decide(item: ReviewItem, send: () => Promise<string>): Promise<void> {
-    if (this.busy) return;
-    this.busy = true;
-    try {
-      this.news = notice("pass", await send());
-      this.setItems(this.items.filter((other) => other !== item));
-      this.picker.element.focus();
-    } catch (error) {
-      this.news = notice("fail", messageOf(error), "alert");
-      this.draw();
+  private askToDismiss(item?: ReviewItem, typed = ""): void {
+    this.dismissing = item && { item, typed };
+    this.draw();
+    (document.getElementById("dismiss") ?? this.picker.element).focus();
+  }
+
+  /** Goes on to the next item at once, so that nobody waits for a save. */
+  private async decide(item: ReviewItem, sending: Promise<void>, writeNext = false): Promise<void> {
+    const [listed, { saving, problems }] = [this.listed(), this.decisions];
+    const at = listed.indexOf(item);
+    const next = [...listed.slice(at), ...listed.slice(0, at).reverse()].find((other) => !saving.has(other));
+    this.picker.pickKey((next ?? item).traceId);
+    if (writeNext) this.write(next ?? item);
+    else this.picker.element.focus();
+    await sending;
+    // Its boxes were locked while it was saved, so this interrupts no typing.
+    if (this.picker.picked === item && problems.get(item)?.reword) this.write(item);
+  }
+
+  private async undo(item: ReviewItem): Promise<void> {
+    const before = this.picker.picked;
+    await this.decisions.reopen(item);
+    if (this.picker.picked === before && !document.activeElement?.matches("textarea"))
+      this.picker.pickKey(item.traceId);
+  }
+
+  private view(item: ReviewItem): ItemView {
+    const { decisions } = this;
+    const problem = decisions.problems.get(item);
+    return {
+      problem,
+      saving: decisions.saving.has(item),
+      dismissing: this.dismissing?.item === item,
+      accept: () => this.decide(item, decisions.accept(item, Boolean(problem?.theirs)), true),
+      concede: () => decisions.concede(item),
+      askToDismiss: (asking) => this.askToDismiss(asking ? item : undefined),
+      dismiss: () => this.decide(item, decisions.dismiss(item)),
+      reopen: () => decisions.reopen(item),
+    };
+  }
+
+  private summary(item: ReviewItem) {
+    const { input, instance, suite, createdAt } = item;
+    const { saving, problems } = this.decisions;
+    const mark = saving.has(item) ? "Saving…" : problems.has(item) && "Not saved";
+    return html`<p class="clipped" dir=${direction(input)}>${input.slice(0, 200)}</p>
+      <small class="clipped">
+        ${mark ? html`<span class="trend ${problems.has(item) ? "worse" : ""}">${mark}</span>` : nothing}${instance || suite} · ${when(createdAt)}
+      </small>`;
+  }
+
+  /** One problem at a time, the picked item's first, and then how the other saves stand. */
+  private news() {
+    const { saving, problems, latest } = this.decisions;
+    const { picked } = this.picker;
+    const failed = picked && problems.has(picked) ? picked : [...problems.keys()].at(-1);
+    const action = (text: string, act: () => unknown) =>
+      html`<button type="button" @click=${act}>${text}</button>`;
+    const lines = [this.incomplete ? notice("error", this.incomplete, "alert") : nothing, nothing, nothing];
+    if (failed) {
+      const text = html`${named(failed)} was not saved. ${problems.get(failed)?.message}`;
+      const way =
+        failed.state !== this.state
+          ? action("Try again", () => this.undo(failed))
+          : failed !== picked &&
+            action("Show it", () => this.picker.pickKey(failed.traceId) && this.write(failed));
+      lines[1] = notice("fail", text, "alert", way || nothing);
     }
-    this.busy = false;
-  }
-
-  private accept(item: ReviewItem): Promise<void> {
-    return this.decide(item, async () => {
-      const draft = this.drafts.get(item);
-      const expected = draft?.expected?.trim() ?? "";
-      const request = { traceId: item.traceId, expected, input: draft?.input };
-      const { item: kept } = await this.page.client.review.acceptItem(request).catch((error) => {
-        // The app takes no conversation, so the way on is to reword the question.
-        if (item.messages.length && hasCode(error, Code.FAILED_PRECONDITION)) {
-          document.getElementById("input")?.focus();
-        }
-        throw error;
-      });
-      const other = kept?.expected === expected ? "" : ` The answer on record is “${kept?.expected}”.`;
-      return `Accepted. The question is now a test of ${item.suite}.${other}`;
-    });
-  }
-
-  private dismiss(item: ReviewItem): Promise<void> {
-    return this.decide(item, async () => {
-      await this.page.client.review.dismissItem({ traceId: item.traceId });
-      return "Dismissed.";
-    });
+    if (saving.size) lines[2] = notice("running", `Saving ${count(saving.size, "decision")}…`);
+    else if (latest?.state === ReviewState.OPEN) {
+      const open = html`<a href="${link("review")}#${new URLSearchParams({ item: latest.traceId })}">Review it</a>`;
+      lines[2] = notice(
+        "pass",
+        html`Reopened ${named(latest)}.`,
+        "status",
+        this.state === latest.state ? nothing : open,
+      );
+    } else if (latest) {
+      const text =
+        latest.state === ReviewState.ACCEPTED
+          ? `Accepted. The question is now a test of ${latest.suite}.`
+          : html`Dismissed ${named(latest)}.`;
+      lines[2] = notice(
+        "pass",
+        text,
+        "status",
+        action("Undo", () => this.undo(latest)),
+      );
+    }
+    return html`<div class="news stack">${lines}</div>`;
   }
 
   private draw(): void {
     const item = this.picker.picked;
     const queue = (item: ReviewItem) => html`<section class="card flush" aria-labelledby="queue">
       <div class="toolbar">
-        <h2 id="queue">${count(this.items.length, "answer")}</h2>
-        <small class="keys">
+        <h2 id="queue">${count(this.listed().length, "answer")}</h2>
+        <small class="keys" ?hidden=${this.state !== ReviewState.OPEN}>
           <kbd>j</kbd> <kbd>k</kbd> move · <kbd>a</kbd> write the answer · <kbd>Ctrl</kbd> <kbd>Enter</kbd> accept ·
-          <kbd>d</kbd> dismiss · <kbd>Esc</kbd> back
+          <kbd>d</kbd> <kbd>Enter</kbd> dismiss · <kbd>Esc</kbd> back
         </small>
       </div>
       <div class="split">
@@ -144,7 +236,7 @@ class Queue {
         ${keyed(
           item,
           html`<div class="detail stack" role="group" aria-label="The picked answer" tabindex="0">
-            ${story(item)}${item.state === ReviewState.OPEN ? this.form(item) : outcome(item)}${passages(item)}
+            ${itemDetail(item, this.view(item))}
           </div>`,
         )}
       </div>
@@ -152,70 +244,12 @@ class Queue {
     this.page.show(
       "Review",
       html`${heading("Review", "Answers that users rated down. Accept one, and its question joins the gate.")}
-      ${filters(this.page.query, FIELDS)} ${this.news}
-      ${item ? queue(item) : empty("Nothing to review", "Answers arrive here when users rate them down.")}`,
+      ${filters(this.page, [SUITE, APP, STATE])}
+      <div>${this.news()}${item ? queue(item) : this.none}</div>`,
     );
   }
-
-  private form(item: ReviewItem) {
-    const submit = (event: Event) => {
-      event.preventDefault();
-      void this.accept(item);
-    };
-    const draft = this.drafts.get(item);
-    const keep = (event: Event) => {
-      const { id, value } = event.target as HTMLTextAreaElement;
-      this.drafts.set(item, { ...this.drafts.get(item), [id]: value });
-    };
-    const cancel = () => {
-      this.confirm(undefined);
-      this.picker.element.focus();
-    };
-    return html`<form class="stack" @submit=${submit}>
-      <div class="field">
-        <label for="expected"><b>What should the app have answered?</b></label>
-        <textarea id="expected" rows="3" required dir="auto" .value=${draft?.expected ?? ""} @input=${keep}></textarea>
-      </div>
-      <div class="field">
-        <label for="input"><b>Reword the question</b> (optional)</label>
-        <textarea id="input" rows="1" dir="auto" aria-describedby="why" .value=${draft?.input ?? ""} @input=${keep}></textarea>
-        <small id="why">
-          It becomes the test's <code>input</code>. Use it to remove personal
-          data${item.messages.length ? ", or to ask without the earlier messages" : ""}.
-        </small>
-      </div>
-      <div class="buttons">
-        ${
-          this.dismissing === item
-            ? html`<button type="button" id="dismiss" class="primary fail" @click=${() => this.dismiss(item)}>
-                  Dismiss for good
-                </button>
-                <button type="button" @click=${cancel}>Keep it</button>`
-            : html`<button type="submit" class="primary">Accept as a test</button>
-                <button type="button" @click=${() => this.confirm(item)}>Dismiss…</button>`
-        }
-      </div>
-    </form>`;
-  }
 }
 
-function summary({ input, instance, suite, createdAt }: ReviewItem) {
-  return html`<p class="clipped" dir="auto">${input.slice(0, 200)}</p>
-    <small class="clipped">${instance || suite} · ${when(createdAt)}</small>`;
-}
-
-function story({ input, answer, comment, traceId, suite, messages }: ReviewItem) {
-  return html`${messages.slice(0, -1).map(({ role, content }) => quoted(`Earlier, the ${role}`, content))}
-    <div><h3 class="text" dir="auto">${input}</h3><small>${traceId} · suite ${suite}</small></div>
-    <div class="sides">${quoted("The app answered", answer)}${comment ? quoted("The user wrote", comment) : nothing}</div>`;
-}
-
-function outcome({ state, expected, decidedBy }: ReviewItem) {
-  return state === ReviewState.ACCEPTED
-    ? quoted(`Accepted by ${decidedBy}, with this answer`, expected)
-    : html`<p class="muted">Dismissed by ${decidedBy}.</p>`;
-}
-
-function passages({ contexts }: ReviewItem) {
-  return contexts.map((text, at) => quoted(`Passage ${whole(at + 1)}`, text));
+function named({ input }: ReviewItem) {
+  return html`“<bdi>${input.length > 40 ? `${input.slice(0, 40)}…` : input}</bdi>”`;
 }

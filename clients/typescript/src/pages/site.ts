@@ -4,15 +4,18 @@ import { Code, hasCode } from "../client/errors.js";
 import { messageOf } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { notice } from "../parts/verdict.js";
+import { capital } from "../parts/wording.js";
 import { historyPage } from "./history.js";
 import { evaluationsPage, overridesPage, runsPage } from "./lists.js";
+import { onlinePage } from "./online.js";
 import { empty, link, type Page, showIn } from "./page.js";
+import { keepPlace, place } from "./place.js";
 import { promotePage } from "./promote.js";
 import { reviewPage } from "./review.js";
+import { borrowToken, savedToken, signOut, watchSession } from "./session.js";
+import { SECTIONS, sectionsFor, showSignIn, signIn } from "./sign-in.js";
 import { evaluationPage, runPage } from "./stored.js";
-import { savedToken, signInForm, signOut, takeTokenFromLink } from "./token.js";
 
-const SECTIONS = ["Evaluations", "Runs", "History", "Review", "Overrides"];
 const PAGES = new Map<string, (page: Page, id: string) => Promise<void>>([
   ["evaluations", evaluationsPage],
   ["evaluations/id", evaluationPage],
@@ -20,39 +23,62 @@ const PAGES = new Map<string, (page: Page, id: string) => Promise<void>>([
   ["runs/id", runPage],
   ["history", historyPage],
   ["review", reviewPage],
+  ["online", onlinePage],
   ["overrides", overridesPage],
   ["promote", promotePage],
 ]);
 
 export async function showSite(header: HTMLElement, main: HTMLElement): Promise<void> {
-  takeTokenFromLink();
-  addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
+  const show = showIn(main);
   const [, , section = "", id = ""] = location.pathname.split("/");
-  const [token, show] = [savedToken(), showIn(main)];
-  const fail = (error: unknown) => {
-    if (hasCode(error, Code.UNAUTHENTICATED) || hasCode(error, Code.PERMISSION_DENIED)) {
-      show("Sign in", signInForm(token ? messageOf(error) : ""));
-      main.querySelector("input")?.focus();
-    } else {
-      show("Error", failure(error));
+  const fail = async (error: unknown, tried = Boolean(savedToken())) => {
+    if (!hasCode(error, Code.UNAUTHENTICATED) && !hasCode(error, Code.PERMISSION_DENIED)) {
+      return show("Error", failure(error));
     }
+    const token = savedToken();
+    showSignIn(show, tried ? messageOf(error) : "", token ? await sectionsFor(token).catch(() => []) : []);
   };
-  render(navigation(section, Boolean(token)), header);
+  // Only a link or the person changes the fragment in this way, and never the page itself.
+  addEventListener("hashchange", () => location.reload());
+  try {
+    const elsewhere = await signInFromLink();
+    if (elsewhere) return location.replace(elsewhere);
+  } catch (error) {
+    enter(header, section);
+    return fail(error, true);
+  }
+  if (!savedToken()) await borrowToken();
+  const client = createClient({ baseUrl: location.origin, token: enter(header, section) });
   const open = PAGES.get(id ? `${section}/id` : section);
   if (!open)
     return show("Not found", html`<h1>Not found</h1>${empty("There is no such page", "Pick one above.")}`);
-  const client = createClient({ baseUrl: location.origin, token });
-  await open({ client, query: new URLSearchParams(location.search), show, fail }, id).catch(fail);
+  await open({ client, query: new URLSearchParams(location.search), show }, id).catch(fail);
 }
 
-function navigation(current: string, signedIn: boolean) {
-  const item = (name: string) => {
-    const section = name.toLowerCase();
-    return html`<a href=${link(section)} aria-current=${section === current ? "page" : nothing}>${name}</a>`;
-  };
-  return html`<b class="brand">${icon("pass")}evals</b>
-    <nav aria-label="Sections">${SECTIONS.map(item)}</nav>
-    ${signedIn ? html`<button type="button" class="quiet" @click=${signOut}>Sign out</button>` : nothing}`;
+/** Moves a token out of the link's fragment, which no server sees. It stays there only for "Try again". */
+async function signInFromLink(): Promise<string | undefined> {
+  const token = place("token");
+  if (!token) return undefined;
+  keepPlace({ token: "" });
+  return signIn(token, "link").catch((error) => {
+    if (!hasCode(error, Code.UNAUTHENTICATED)) keepPlace({ token });
+    throw error;
+  });
+}
+
+/** Draws the navigation, and returns the token that the page is to use. */
+function enter(header: HTMLElement, current: string): string | undefined {
+  const token = savedToken();
+  watchSession(token);
+  const item = (section: string) =>
+    html`<a href=${link(section)} aria-current=${section === current ? "page" : nothing}>${capital(section)}</a>`;
+  render(
+    html`<b class="brand">${icon("pass")}evals</b>
+      <nav aria-label="Sections">${Object.keys(SECTIONS).map(item)}</nav>
+      ${token ? html`<button type="button" class="quiet" @click=${signOut}>Sign out</button>` : nothing}`,
+    header,
+  );
+  return token;
 }
 
 function failure(error: unknown) {

@@ -46,9 +46,15 @@ export function markDifferences(main: string, candidate: string): [unknown, unkn
     return [rest([...olds]), rest(news)];
   }
   if (parts.every(({ added, removed }) => !added && !removed)) return [folded(main), folded(candidate)];
+  // Texts that were both cut short may end at different words, which is no difference between them.
+  const lastShared = parts.findLastIndex(
+    ({ added, removed }, at) => !added && !removed && at < parts.length - 1,
+  );
+  const wereCut = main.endsWith("…") && candidate.endsWith("…") && lastShared > 1;
   const left: unknown[] = [];
   const right: unknown[] = [];
   for (const [at, { added, removed, count }] of parts.entries()) {
+    if (wereCut && at > lastShared) break;
     if (removed) left.push(marked(olds.splice(0, count), (words) => html`<del>${words}</del>`));
     else if (added) right.push(marked(news.splice(0, count), (words) => html`<ins>${words}</ins>`));
     else {
@@ -59,7 +65,10 @@ export function markDifferences(main: string, candidate: string): [unknown, unkn
   }
   const first = (side: unknown[]) =>
     side.length > MOST_PARTS ? [side.slice(0, MOST_PARTS), fold("the rest", side.slice(MOST_PARTS))] : side;
-  return [first(left), first(right)];
+  return [
+    [first(left), olds.join("")],
+    [first(right), news.join("")],
+  ];
 }
 
 function tokensOf(text: string): string[] {

@@ -58,6 +58,12 @@ function reasonItem({ verdict, message }: Reason, overall: Verdict) {
   return html`<li>${milder ? html`<b>${milder.word}:</b> ` : nothing}${message}</li>`;
 }
 
-export function notice(tone: Tone, text: unknown, role: "alert" | "status" = "status") {
-  return html`<p class="notice ${tone}" role=${role}>${icon(tone)}<span>${text}</span></p>`;
+/** `action` is a button or a link. It stands outside the text that a screen reader announces. */
+export function notice(
+  tone: Tone,
+  text: unknown,
+  role: "alert" | "status" = "status",
+  action: unknown = nothing,
+) {
+  return html`<div class="notice ${tone}">${icon(tone)}<p role=${role}>${text}</p>${action}</div>`;
 }
