@@ -116,7 +116,7 @@ async def trials(seeds: Iterable[int], postgres: PostgresServer | None) -> Async
 
 async def _saved(fleet: Fleet, gate_id: str) -> Calls:
     db = Postgres(fleet.database_url) if fleet.database_url else Sqlite(fleet.home / "evals.db")
-    sql = "SELECT role, position FROM events JOIN jobs ON seq = job WHERE id = ? AND role IS NOT NULL"
+    sql = "SELECT side, position FROM answers JOIN jobs ON seq = job WHERE id = ? AND counts = 1"
     try:
         return Counter(await db.read(lambda tx: tx.all(sql, gate_id)))
     finally:

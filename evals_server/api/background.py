@@ -64,7 +64,7 @@ async def run_workers(svc: Services) -> AsyncIterator[None]:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            held = svc.holdings.jobs()
+            held = svc.heartbeat.jobs()
     with suppress(EvalsError):
         await jobs.hand_over(svc.db, held)
 
@@ -87,7 +87,7 @@ async def _sweep(svc: Services, queues: Queues) -> None:
     silent = {
         _ticket(job_id, attempt): job_id
         for job_id, attempt in await jobs.silent(svc.db)
-        if not svc.holdings.has(job_id)
+        if not svc.heartbeat.has(job_id)
     }
     waiting = await queues.waiting(list(silent), jobs.SILENCE)
     for ticket, job_id in silent.items():

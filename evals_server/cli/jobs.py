@@ -52,7 +52,10 @@ async def follow(
             elif kind == "round" and subject is not None:
                 display.end_round()
                 say(_round_line(event.round, gated=isinstance(subject, Evaluation)))
-                display.begin([run.role for run in runs_of(subject)], event.round.rows)
+                display.begin([run.role for run in runs_of(subject)][: event.round.sides], event.round.rows)
+            elif kind == "recheck":
+                display.end_round()
+                say(event.recheck.why)
             elif kind == "started":
                 on_start(subject := subject_of(event.started))
                 say(_start_line(subject))

@@ -13,9 +13,11 @@ from evals_server.core.errors import InvalidAppFile, InvalidInput
 from evals_server.http.addresses import check_url, origin
 from evals_server.targets.settings import TARGET_TYPES, TargetSettings
 
+_THIS_MACHINE = ("127.0.0.1", "127.1", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1", "::ffff:7f00:1")
+
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class SideSettings:
     settings: TargetSettings
     withheld: bool
     """The suite has a key, headers, a query or variables that this address is not sent."""
@@ -23,7 +25,7 @@ class Side:
 
 def resolve_side(
     suite: Suite, role: Role, *, url: str = "", app: AppSettings | None = None, trusted: Callable[[str], bool]
-) -> Side:
+) -> SideSettings:
     """Return the settings for calling one side of a job.
 
     `url` replaces the suite's address. If it has another origin, `trusted` decides whether it is sent the
@@ -56,7 +58,21 @@ def resolve_side(
             settings = _parse(written, url, app, "")
         except InvalidInput as error:
             raise InvalidAppFile(f"{SETTINGS_PATH}: does not fit the suite's target: {error}") from None
-    return Side(settings, withheld)
+    return SideSettings(settings, withheld)
+
+
+def is_same_call(one: TargetSettings, other: TargetSettings) -> bool:
+    """Say whether two sides would ask one app the same thing, however its address is spelled."""
+
+    def plain(settings: TargetSettings) -> str:
+        url = settings.call_url
+        if settings.url:
+            host = (url.host or "").rstrip(".")
+            url = url.with_user(None).with_host("localhost" if host in _THIS_MACHINE else host)
+            url = url.with_path(url.raw_path.rstrip("/"), encoded=True).with_query(sorted(url.query.items()))
+        return settings.model_copy(update={"url": str(url), "timeout": 1, "price": None}).call_fingerprint()
+
+    return plain(one) == plain(other)
 
 
 def _check(url: str, suite: Suite, written: Mapping[str, Any]) -> None:

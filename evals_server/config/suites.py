@@ -46,6 +46,9 @@ class SuiteOptions(Settings):
     deadline: float = Field(default=3600, gt=0, description="Seconds for a whole run or gate.")
     instances: Names = Field(default=(), description="Patterns of the apps that this suite gates.")
     mode: Mode | None = Field(default=None, description="Overrides `gate.mode` for those apps.")
+    apps_may_skip_shared: bool = Field(
+        default=False, description="Lets an app's `include_shared: false` drop the suite's rows unchecked."
+    )
 
 
 class DatasetOptions(Settings):
@@ -95,6 +98,7 @@ class Suite:
     deadline: float
     instances: tuple[str, ...]
     mode: Mode | None
+    apps_may_skip_shared: bool
     online: OnlineSettings | None
 
 

@@ -54,6 +54,14 @@ def otlp_backlog() -> int:
     return _number("EVALS_OTLP_BACKLOG", 100_000)
 
 
+def outage_wait() -> float:
+    """Return how many seconds a side that is down is given to come back."""
+    text = _text("EVALS_OUTAGE_WAIT") or "8"
+    if not re.fullmatch(r"\d{1,4}(\.\d+)?", text, re.ASCII) or not float(text):
+        raise InvalidInput(f"EVALS_OUTAGE_WAIT cannot be {text!r}. Write a number of seconds, such as 8.")
+    return float(text)
+
+
 def log_level() -> str:
     level = _text("EVALS_LOG_LEVEL").lower() or "info"
     if level not in _LOG_LEVELS:

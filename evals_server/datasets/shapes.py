@@ -96,7 +96,7 @@ def _our_export(record: Record, mapped: Collection[str]) -> None:
     line = {fold(name): value for name, value in record.items()}
     side = "@main" if line["role"] == "baseline" else ""
     again = "" if str(line["round"]) == "1" else f"#{line['round']}"
-    again += f".{line['attempt']}" if line.get("attempt") else ""
+    again += f".{line['attempt']}" if line.get("uncounted") is True else ""
     record.clear()
     record |= {
         "id": f"{line['rowid']}{side}{again}",

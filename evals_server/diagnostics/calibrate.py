@@ -13,12 +13,12 @@ from evals_server.core.metric import Metric
 from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
 from evals_server.datasets.files import Labelled
+from evals_server.engine.evaluate import score_answers
 from evals_server.jobs.context import Services
-from evals_server.jobs.scoring import open_panel, score_answers
 from evals_server.scorers.base import Scorer
 from evals_server.verdict.estimates import rounding
 from evals_server.verdict.scoreboard import percentile
-from evals_server.verdict.thresholds import compass, lower_is_better
+from evals_server.verdict.thresholds import directing_threshold, lower_is_better
 
 _DRAWS = 4_000
 _TEXT_CHARS = 300
@@ -150,9 +150,10 @@ async def calibrate_scorers(
     if not answered:
         raise InvalidInput("No labelled row has an `output` to score. Name its column: --column output=NAME.")
     pairs = [(row, row.recorded_answer) for row in answered]
-    async with open_panel(svc, scorers) as panel:
+    async with svc.open_panel(scorers) as panel:
         results = {
-            row.id: result for row, result in zip(answered, await score_answers(panel, pairs), strict=True)
+            row.id: result
+            for row, result in zip(answered, (await score_answers(panel, pairs))[0], strict=True)
         }
     unanswered = Score(reason="the row has no output")
     calibrations = []
@@ -160,7 +161,7 @@ async def calibrate_scorers(
         scores = [
             results[row.row.id].scores[metric.name] if row.row.id in results else unanswered for row in rows
         ]
-        lower = lower_is_better(metric, compass(metric.name, suite.thresholds))
+        lower = lower_is_better(metric, directing_threshold(metric.name, suite.thresholds))
         calibrations.append(await asyncio.to_thread(_compare, metric.name, rows, scores, rules, lower=lower))
     return calibrations
 

@@ -15,7 +15,7 @@ from evals_server.core.rows import Answer, Message, Row
 from evals_server.core.secrets import MASK, public_url, redact
 from evals_server.core.text import count, one_line
 from evals_server.datasets.folder import REVIEWED
-from evals_server.engine.results import scored
+from evals_server.engine.asking import scored
 from evals_server.integrations.mlflow.client import load_prompt
 from evals_server.jobs.context import Services
 from evals_server.judges.base import Judge, JudgeFailed
@@ -24,7 +24,7 @@ from evals_server.reporters.wording import score_line
 from evals_server.scorers.panel import build_panel
 from evals_server.targets.base import open_target
 from evals_server.targets.settings import TargetSettings
-from evals_server.verdict.thresholds import metric_of
+from evals_server.verdict.thresholds import empty_filter, metric_of
 
 _QUOTED_CHARS = 80
 _KEY_ADVICE = (
@@ -75,7 +75,10 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
             return
         target = resolve_side(suite, "run", url=url, trusted=lambda _: True).settings
         yield (dataset := await asyncio.to_thread(_check_rows, rows, target))
-        if damaged := [row.id for row in (*rows, *await _reviewed_rows(svc, suite)) if _was_masked(row)]:
+        gated = [*rows, *await _reviewed_rows(svc, suite)]
+        for problem in filter(None, (empty_filter(name, gated) for name in suite.thresholds)):
+            yield Finding("error", "thresholds", problem)
+        if damaged := [row.id for row in gated if _was_masked(row)]:
             yield Finding("warn", part, f"{_MASKED} {one_line(', '.join(damaged), 500)}")
         part, limited = "scorers", set(map(metric_of, suite.thresholds))
         for scorer in suite.scorers:

@@ -1,1 +1,1 @@
-"""Asks and scores rows concurrently."""
+"""The one way from a plan to a verdict. It uses no database, no file and no environment variable."""

@@ -1,10 +1,10 @@
-"""What every use case works with: one set per process."""
+"""The configuration, the store and the connections that a process's jobs and RPCs share."""
 
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,13 @@ from evals_server.config.suites import Config
 from evals_server.core import environment
 from evals_server.core.errors import EvalsError, InvalidInput
 from evals_server.datasets.folder import open_folder
+from evals_server.engine.plan import open_panel
 from evals_server.http.pool import Pool
-from evals_server.jobs.holding import Holdings
+from evals_server.jobs.heartbeat import Heartbeat
+from evals_server.judges.settings import JudgeSettings
 from evals_server.reporters.base import configured_reporters
+from evals_server.scorers.base import Scorer
+from evals_server.scorers.panel import Panel
 from evals_server.store.connect import open_database
 from evals_server.store.database import Database
 from evals_server.store.events import Feeds
@@ -42,7 +46,7 @@ class Services:
         self.cache = StoredJudgeCache(db)
         self.reporters = configured_reporters(config)
         self.feeds = Feeds()
-        self.holdings = Holdings(db)
+        self.heartbeat = Heartbeat(db)
         self.counters: Counter[tuple[str, str]] = Counter()
         self.public_url = environment.public_url()
         """Where people reach our pages, for links in reports."""
@@ -59,6 +63,12 @@ class Services:
         """For each job, the last of its reports that are under way."""
         self.comparisons: dict[tuple[str, str], Any] = {}
         """The last few pairs of runs that were compared, for their next pages."""
+
+    def open_panel(
+        self, scorers: Sequence[Scorer], *, judge: JudgeSettings | None = None, **options: Any
+    ) -> AbstractAsyncContextManager[Panel]:
+        """Get scorers ready with the stored cache, and with the configured judge unless another is given."""
+        return open_panel(scorers, judge or self.config.judge, self.pool, self.cache, **options)
 
 
 def evals_home() -> Path:

@@ -1,25 +1,26 @@
-"""What a caller asked for, in the form in which it waits in the store.
+"""What a stored job holds: the caller's order, and the plan that was frozen when it started.
 
-What a job froze at its start, so that it goes on unchanged after a crash.
-
-A job's own questions, scorers and limits, for callers that bring them. The suite still makes the call.
+Both are stored formats, so a new field needs a default.
 """
 
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from evals_server.config.suites import Suite
+from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition
 from evals_server.core.metric import Metric
 from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
-from evals_server.jobs.context import Services
 from evals_server.scorers.base import Scorer
-from evals_server.scorers.catalog import Profile, parse_scorer
+from evals_server.scorers.catalog import Profile
 from evals_server.store import row_sets
+from evals_server.store.database import Database
+from evals_server.store.jobs import Job
+from evals_server.verdict.decision import RowChanges
+from evals_server.verdict.table import Rules
 from evals_server.verdict.thresholds import Threshold
 
 if TYPE_CHECKING:
@@ -30,12 +31,12 @@ _SEALED = "sealed:"
 
 @dataclass(frozen=True, slots=True)
 class Order:
-    """A stored format: a new field needs a default."""
+    """What a caller asked for, beyond what the job's `Evaluation` or `Run` shows."""
 
     url: str = ""
     main_url: str = ""
     local: bool = False
-    """Typed on the command line, so it may raise the concurrency."""
+    """It was typed on the command line, so it may raise the concurrency."""
     trusted: bool = False
     """The target's key may go to its addresses."""
     fresh_main: bool = False
@@ -46,11 +47,64 @@ class Order:
     app_dir: str = ""
     suite_file: str = ""
     brief: dict[str, Any] | None = None
-    """What to ask and score in place of the suite's own. See `briefs`."""
+    """The rows, scorers and thresholds that the caller brought, in place of the suite's."""
+
+
+async def order_with_own_rows(
+    db: Database,
+    rows: Sequence[Row],
+    scorers: Sequence[Scorer],
+    thresholds: Mapping[str, Threshold],
+    profile: Profile | None = None,
+) -> Order:
+    """Make the order of a caller that brings its own questions. The suite still says how to call the app."""
+    return Order(
+        brief={
+            "row_set": await row_sets.save(db, rows),
+            "scorers": [scorer.to_entry() for scorer in scorers],
+            "thresholds": _write_thresholds(thresholds),
+            "profile": profile,
+        }
+    )
+
+
+def write_rules(rules: Rules, metrics: Mapping[str, Metric]) -> dict[str, Any]:
+    """Return the part of a frozen plan by which its scores are judged."""
+    return {
+        "metrics": [asdict(metric) for metric in metrics.values()],
+        "thresholds": _write_thresholds(rules.thresholds),
+        "floor": _write_thresholds(rules.floor or {}),
+        "rounds": rules.rounds,
+        "added": sorted(rules.changes.added),
+        "dropped": sorted(rules.changes.dropped),
+    }
+
+
+def read_rules(job: Job, plan: Mapping[str, Any]) -> Rules:
+    return Rules(
+        thresholds=read_thresholds(plan["thresholds"]),
+        gate=job.is_gate,
+        rounds=plan["rounds"],
+        floor=read_thresholds(plan["floor"]),
+        changes=RowChanges(frozenset(plan.get("added", ())), frozenset(plan.get("dropped", ()))),
+        outage_wait=environment.outage_wait(),
+    )
+
+
+def read_metrics(plan: Mapping[str, Any]) -> dict[str, Metric]:
+    return {fields["name"]: Metric(**fields) for fields in plan["metrics"]}
+
+
+def read_thresholds(stored: Mapping[str, Any]) -> dict[str, Threshold]:
+    return {name: Threshold.model_validate(fields) for name, fields in stored.items()}
+
+
+def _write_thresholds(thresholds: Mapping[str, Threshold]) -> dict[str, Any]:
+    return {name: threshold.model_dump(mode="json") for name, threshold in thresholds.items()}
 
 
 def seal(url: str, secret: str) -> str:
-    """An address may hold a key, and no key reaches the store in the clear."""
+    """Encrypt an address that may hold a key, since no key reaches the store in the clear."""
     return url if url == redact(public_url(url)) else _SEALED + _cipher(secret).encrypt(url.encode()).decode()
 
 
@@ -72,68 +126,3 @@ def _cipher(secret: str) -> "Fernet":
     from cryptography.fernet import Fernet
 
     return Fernet(base64.urlsafe_b64encode(hashlib.sha256(f"addresses:{secret}".encode()).digest()))
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """A stored format: a new field needs a default. It holds no address and no key."""
-
-    scorers: list[object]
-    profile: Profile | None
-    metrics: list[dict[str, Any]]
-    thresholds: dict[str, Any]
-    rounds: int
-    dataset_sha256: str
-    notes: list[str]
-    apps: list[dict[str, Any] | None]
-    """The app's own settings for the run under test, then for main."""
-    calls: str
-    """A fingerprint of the targets and the judge, which are read from the suite each time."""
-    failed_before: bool = False
-    floor: dict[str, Any] = field(default_factory=dict)
-    """The suite's own thresholds, before the app's joined them."""
-
-    def read_metrics(self) -> dict[str, Metric]:
-        return {fields["name"]: Metric(**fields) for fields in self.metrics}
-
-    def read_thresholds(self) -> dict[str, Threshold]:
-        return thaw_thresholds(self.thresholds)
-
-    def read_floor(self) -> dict[str, Threshold]:
-        return thaw_thresholds(self.floor)
-
-
-def freeze_thresholds(thresholds: Mapping[str, Threshold]) -> dict[str, Any]:
-    return {name: threshold.model_dump(mode="json") for name, threshold in thresholds.items()}
-
-
-def thaw_thresholds(thresholds: Mapping[str, Any]) -> dict[str, Threshold]:
-    return {name: Threshold.model_validate(fields) for name, fields in thresholds.items()}
-
-
-@dataclass(frozen=True, slots=True)
-class Brief:
-    rows: Sequence[Row]
-    scorers: Sequence[Scorer]
-    thresholds: Mapping[str, Threshold]
-    profile: Profile | None = None
-
-
-async def write_brief(svc: Services, brief: Brief) -> dict[str, Any]:
-    """A stored format, as part of an order."""
-    return {
-        "row_set": await row_sets.save(svc.db, brief.rows),
-        "scorers": [scorer.to_entry() for scorer in brief.scorers],
-        "thresholds": freeze_thresholds(brief.thresholds),
-        "profile": brief.profile,
-    }
-
-
-async def read_brief(svc: Services, suite: Suite, stored: Mapping[str, Any]) -> tuple[Suite, list[Row]]:
-    briefed = replace(
-        suite,
-        scorers=tuple(parse_scorer(entry, folder=suite.folder) for entry in stored["scorers"]),
-        thresholds=thaw_thresholds(stored["thresholds"]),
-        profile=stored["profile"],
-    )
-    return briefed, await row_sets.load(svc.db, stored["row_set"])

@@ -15,7 +15,7 @@ from evals_server.core.text import fingerprint, one_line, well_formed
 from evals_server.core.wire import Subject, has_ended, mlflow_link, runs_of
 from evals_server.jobs.context import Services
 from evals_server.reporters.base import ReportContent, Reporter
-from evals_server.store import events, history, jobs
+from evals_server.store import answers, history, jobs
 from evals_server.store.leases import in_turn
 from evals_server.verdict.promotion import clears, standing_of_commit
 
@@ -86,7 +86,7 @@ async def _deliver(svc: Services, job: jobs.Job) -> None:
     roles = {run.id: run.role for run in runs_of(subject)}
 
     def rows(run_id: str) -> AsyncIterator[RowResult]:
-        return events.results(svc.db, job.seq, roles[run_id])
+        return answers.results(svc.db, job.seq, roles[run_id])
 
     link = page_of(svc, subject)
     reports = {report.reporter: report for report in subject.reports}

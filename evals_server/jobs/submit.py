@@ -67,6 +67,8 @@ async def start(
     check_name("request_id", request_id)
     if order.concurrency > CONCURRENCY:
         raise InvalidInput(f"concurrency is {order.concurrency:,}. The limit is {CONCURRENCY:,}.")
+    builds = [(run.deployment.SerializeToString(deterministic=True).hex()) for run in runs_of(subject)]
+    request_digest = fingerprint([suite.name, builds, order.rounds, order.row_ids]) if request_id else ""
     # A key is known to redaction only once it has been read. One that cannot be read is reported later.
     with suppress(InvalidInput):
         suite.target.read_key()
@@ -97,6 +99,7 @@ async def start(
             request_key=fingerprint([subject.DESCRIPTOR.name, caller.name, request_id])
             if request_id
             else None,
+            request_digest=request_digest,
             deadline=suite.deadline,
             capacity=svc.queue.capacity if svc.queue else None,
         )

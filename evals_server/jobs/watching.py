@@ -58,7 +58,7 @@ async def watch(svc: Services, job: Job, after: int = 0) -> AsyncGenerator[Event
                     raise NotFound(f"{job.id} was removed from the store. Start it again.")
                 last_sent = time.monotonic()
                 yield Event(heartbeat=Heartbeat())
-            await feed.wait(HEARTBEAT_SECONDS / 2 if svc.holdings.has(job.id) else pause)
+            await feed.wait(HEARTBEAT_SECONDS / 2 if svc.heartbeat.has(job.id) else pause)
             pause = min(pause * 1.5, _POLL_IDLE)
 
 

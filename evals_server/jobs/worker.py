@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from evals_api.v1.results_pb2 import (
@@ -18,10 +18,13 @@ from evals_server.core.errors import EvalsError, InvalidAppFile
 from evals_server.core.logs import current_job
 from evals_server.core.secrets import redact, secret_scope
 from evals_server.core.text import shorten, well_formed
-from evals_server.core.wire import Subject, runs_of
-from evals_server.jobs.conduct import conduct
+from evals_server.core.wire import Subject
+from evals_server.engine.evaluate import evaluate
+from evals_server.engine.result import Result, close
 from evals_server.jobs.context import Services
+from evals_server.jobs.planning import open_plan
 from evals_server.jobs.reporting import announce, is_reported
+from evals_server.jobs.sink import StoredSink
 from evals_server.store import jobs
 from evals_server.store.database import DatabaseAway
 from evals_server.store.events import Superseded
@@ -37,7 +40,7 @@ _OVERDUE = (
 
 
 async def execute(svc: Services, job_id: str) -> None:
-    """Safe to call at any time: it asks only what the job lacks, and any earlier worker is fenced off."""
+    """Run a job. It asks only what is lacking and fences off any earlier worker, so it is always safe."""
     current_job.set(job_id)
     with secret_scope():
         await _execute(svc, job_id)
@@ -50,8 +53,9 @@ async def _execute(svc: Services, job_id: str) -> None:
     svc.counters["attempts", "first" if job.attempt == 1 else "resumed"] += 1
     log.info("Started, attempt %d", job.attempt)
     try:
-        async with svc.holdings.hold(job):
-            decision = await conduct(svc, job)
+        async with svc.heartbeat.keep(job):
+            result = await _evaluate(svc, job)
+            await asyncio.to_thread(result.write_into, job.subject)
     except Exception as raised:
         error = _first(raised)
         if isinstance(error, Superseded) or (isinstance(error, DatabaseAway) and svc.queue):
@@ -62,14 +66,21 @@ async def _execute(svc: Services, job_id: str) -> None:
 
         def conclusion(stored: Subject) -> None:
             stored.CopyFrom(job.subject)  # type: ignore[arg-type]
-            stored.comparison.CopyFrom(decision.comparison)
-            _close(stored, STATE_FINISHED, decision.verdict, decision.reasons)
 
     await _end(svc, job_id, conclusion, job.attempt)
 
 
+async def _evaluate(svc: Services, job: jobs.Job) -> Result:
+    async with open_plan(svc, job) as (plan, sides), asyncio.TaskGroup() as tasks:
+        sink = StoredSink(svc, job, plan, sides)
+        flushing = tasks.create_task(sink.journal.keep_flushing())
+        result = await evaluate(plan, sides, sink)
+        flushing.cancel()
+    return result
+
+
 async def cancel(svc: Services, job_id: str, by: str) -> None:
-    """Takes effect at once, whichever replica has the job."""
+    """Cancel a job at once, whichever replica has it."""
     await _end(svc, job_id, _stopped(f"Cancelled by {by}.", state=STATE_CANCELLED), None)
 
 
@@ -84,7 +95,7 @@ async def _end(svc: Services, job_id: str, conclusion: Conclusion, attempt: int 
             if attempt is not None:
                 log.info(_LEFT)
             return
-        svc.holdings.stop(job_id)
+        svc.heartbeat.stop(job_id)
         if is_reported(svc, ended):
             announce(svc, job_id)
         svc.feeds.nudge(job_id)
@@ -116,15 +127,4 @@ def _stopped(
     message: str, verdict: Verdict.ValueType = VERDICT_ERROR, state: State.ValueType = STATE_FINISHED
 ) -> Conclusion:
     reason = Reason(verdict=verdict, message=shorten(well_formed(redact(message)), 10_000))
-    return lambda stored: _close(stored, state, verdict, [reason])
-
-
-def _close(
-    subject: Subject, state: State.ValueType, verdict: Verdict.ValueType, reasons: Sequence[Reason]
-) -> None:
-    runs = runs_of(subject)
-    for part in (subject, *runs):
-        part.state = state
-        part.finished_at.GetCurrentTime()
-    subject.verdict = runs[0].verdict = verdict
-    subject.reasons.extend(reasons)
+    return lambda stored: close(stored, state, verdict, [reason])

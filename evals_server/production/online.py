@@ -20,6 +20,7 @@ from evals_server.core.errors import EvalsError, FailedPrecondition, Unavailable
 from evals_server.core.rows import Answer, Row
 from evals_server.core.text import fingerprint, shorten
 from evals_server.datasets.folder import FROM_TRACES
+from evals_server.engine.evaluate import score_answers
 from evals_server.integrations.mlflow.client import Mlflow
 from evals_server.integrations.mlflow.traces import (
     BATCH,
@@ -32,7 +33,6 @@ from evals_server.integrations.mlflow.traces import (
 )
 from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace
 from evals_server.jobs.context import Services
-from evals_server.jobs.scoring import open_panel
 from evals_server.production.feedback import complaint, instance_of, new_item, suite_of
 from evals_server.production.review import production_tags
 from evals_server.scorers.panel import Panel
@@ -73,7 +73,7 @@ def is_sampled(trace_id: str, share: float) -> bool:
 
 def open_online_panel(svc: Services, suite: Suite) -> AbstractAsyncContextManager[Panel]:
     scorers = [scorer for scorer in suite.scorers if not scorer.needs_expected]
-    return open_panel(svc, scorers, profile=suite.profile, background=True, always_latency=True)
+    return svc.open_panel(scorers, profile=suite.profile, background=True, always_latency=True)
 
 
 async def score_exchange(panel: Panel, trace: TraceInfo, exchange: Exchange) -> RowResult:
@@ -82,8 +82,7 @@ async def score_exchange(panel: Panel, trace: TraceInfo, exchange: Exchange) -> 
         answer = Answer(error="the trace ended in an error")
     else:
         answer = Answer(exchange.answer, exchange.passages, exchange.tool_calls, trace.latency_ms)
-    result = RowResult()
-    await panel.score(row, answer, result)
+    [result], _ = await score_answers(panel, [(row, answer)])
     return result
 
 

@@ -4,7 +4,9 @@ from collections.abc import AsyncGenerator
 
 from evals_api.v1 import gate_pb2 as pb
 from evals_api.v1.events_pb2 import Event
-from evals_api.v1.results_pb2 import ROLE_BASELINE, ROLE_CANDIDATE, Evaluation
+from evals_api.v1.results_pb2 import ROLE_BASELINE, ROLE_CANDIDATE, Deployment, Evaluation
+from evals_server.config.sides import is_same_call, resolve_side
+from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, NotFound
 from evals_server.core.names import check_name, new_id
@@ -86,6 +88,8 @@ async def _start(
             f"candidate.instance is {instance!r} but main.instance is {main.instance!r}. One app is never "
             "compared with another's production: name the same instance, or only the candidate's."
         )
+    if instance and (candidate.commit or candidate.id) and not candidate.url:
+        _require_own_call(suite, candidate)
     gate = Evaluation(id=new_id("ev"), candidate=submit.new_run(ROLE_CANDIDATE, candidate))
     if main.url or not instance:
         gate.baseline.CopyFrom(submit.new_run(ROLE_BASELINE, main))
@@ -99,6 +103,18 @@ async def _start(
         concurrency=request.concurrency,
     )
     return await submit.start(svc, caller, suite, gate, order, request.request_id)
+
+
+def _require_own_call(suite: Suite, candidate: Deployment) -> None:
+    """Refuse to grade the suite's own target, which is production, in the name of another build."""
+    ours, usual = (
+        resolve_side(suite, role, trusted=lambda _: True).settings for role in ("candidate", "run")
+    )
+    if ours.url and is_same_call(ours, usual) and not (ours.version_path and candidate.commit):
+        raise InvalidInput(
+            "The candidate has no address, so the suite's own target would be graded in its place. Give it "
+            "one with --candidate URL, or in candidate.url."
+        )
 
 
 async def _find(svc: Services, caller: Caller, evaluation_id: str) -> Job:

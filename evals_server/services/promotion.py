@@ -23,7 +23,10 @@ from evals_server.store import history, overrides
 from evals_server.verdict.promotion import clears, covers, result_that_counts, why_stale
 
 _REASON_CHARS = 2000
-_NOT_LIFTED = "A later one does not replace it: it left out main or the repository, or no longer counts."
+_NOT_LIFTED = (
+    "A later one does not replace it: "
+    "it left out main or the repository, main failed more calls in it, or it no longer counts."
+)
 _MODES = {"off": pb.GATE_MODE_OFF, "warn": pb.GATE_MODE_WARN, "block": pb.GATE_MODE_BLOCK}
 _STANDING = {
     VERDICT_UNSPECIFIED: "The evaluation is still running.",
@@ -46,8 +49,8 @@ async def check_promotion(
             allowed=True, mode=_MODES[mode], message="The gate is off for this app."
         )
 
-    attempts = await _attempts(svc, deployment)
-    result = result_that_counts(attempts, deployment, request.main)
+    attempts, has_main = await _attempts(svc, deployment)
+    result = result_that_counts(attempts, deployment, request.main, has_main)
     response = pb.CheckPromotionResponse(
         mode=_MODES[mode],
         evaluation=result,
@@ -56,7 +59,7 @@ async def check_promotion(
         cannot_evaluate=caller.scopes.isdisjoint(("gate", "platform")),
         earlier_attempts=len(attempts) - (result is not None),
     )
-    sentences = [_standing(result, attempts, request)]
+    sentences = [_standing(result, attempts, request, has_main)]
     if result and not clears(result) and clears(attempts[0]):
         sentences.append(_NOT_LIFTED)
     if response.earlier_attempts:
@@ -83,7 +86,8 @@ async def override_promotion(
         raise InvalidInput(
             f"reason is required: say why it should ship, in up to {_REASON_CHARS:,} characters."
         )
-    result = result_that_counts(await _attempts(svc, deployment), deployment, request.main) or Evaluation()
+    attempts, has_main = await _attempts(svc, deployment)
+    result = result_that_counts(attempts, deployment, request.main, has_main) or Evaluation()
     if request.HasField("evaluation_id") and request.evaluation_id != result.id:
         raise FailedPrecondition(
             f"The result that counts is now {result.id or 'none'}, not the one you saw. Check it again."
@@ -141,12 +145,16 @@ def _require_instance(config: Config, deployment: Deployment) -> None:
         raise InvalidInput("deployment.instance is required, since `gate.instances` is set. Name the app.")
 
 
-async def _attempts(svc: Services, deployment: Deployment) -> list[Evaluation]:
-    return await history.attempts(svc.db, svc.config.suite(instance=deployment.instance).name, deployment)
+async def _attempts(svc: Services, deployment: Deployment) -> tuple[list[Evaluation], bool]:
+    """Return the build's gates, and whether one of them lacks a main that the app is known to have."""
+    suite = svc.config.suite(instance=deployment.instance).name
+    attempts = await history.attempts(svc.db, suite, deployment)
+    left_out = any(clears(attempt) and not attempt.HasField("baseline") for attempt in attempts)
+    return attempts, left_out and await history.has_compared(svc.db, suite, deployment.instance)
 
 
 def _standing(
-    result: Evaluation | None, attempts: list[Evaluation], request: pb.CheckPromotionRequest
+    result: Evaluation | None, attempts: list[Evaluation], request: pb.CheckPromotionRequest, has_main: bool
 ) -> str:
     if result is not None:
         first_reason = [one_line(reason.message, 300) for reason in result.reasons[:1]]
@@ -154,6 +162,6 @@ def _standing(
             [_STANDING[result.verdict], *(first_reason if result.verdict != VERDICT_PASS else [])]
         )
     if attempts:
-        why = why_stale(attempts[0], request.deployment, request.main)
+        why = why_stale(attempts[0], request.deployment, request.main, has_main)
         return f"Its last evaluation no longer counts: {why}."
     return "This build has not been evaluated."

@@ -1,6 +1,7 @@
 """The RPCs that start, watch, list and compare runs, and list their rows and the suites."""
 
 from collections.abc import AsyncGenerator
+from functools import partial
 
 from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event
@@ -12,13 +13,14 @@ from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
 from evals_server.core.names import check_name
 from evals_server.core.paging import Page
 from evals_server.core.wire import runs_of
+from evals_server.engine.result import side_by_side
 from evals_server.jobs import compare, submit, worker
 from evals_server.jobs.context import Services
 from evals_server.jobs.job import Order
 from evals_server.jobs.submit import check_deployment
 from evals_server.jobs.watching import admit_watcher, outcome, watch
 from evals_server.reporters.wire_wording import word_answer, word_question, word_subject
-from evals_server.store import events, history
+from evals_server.store import answers, history
 from evals_server.store.jobs import Job
 
 _COMPARED_AT_ONCE = 25
@@ -72,18 +74,13 @@ async def list_runs(svc: Services, caller: Caller, request: pb.ListRunsRequest) 
 async def list_rows(svc: Services, caller: Caller, request: pb.ListRowsRequest) -> pb.ListRowsResponse:
     job, run = await _find(svc, caller, request.id)
     page, response = Page(request), pb.ListRowsResponse()
-    results = await events.result_page(svc.db, job.seq, run.role, page.after, page.size + 1)
-    if request.with_wording:
-        for result in results:
-            word_answer(result, job.subject.comparison)
-    found = [((result.position, result.round), result) for result in results]
+    read = partial(answers.page, svc.db, job.seq, run.role, uncounted=request.include_uncounted)
+    found = await read(page.after, page.size + 1)
+    for _, result in found if request.with_wording else ():
+        word_answer(result, job.subject.comparison)
     response.next_page_token = page.fill(response.rows, found)
     # The store cuts a page of long texts short, too.
-    if (
-        found
-        and not response.next_page_token
-        and await events.result_page(svc.db, job.seq, run.role, found[-1][0], 1)
-    ):
+    if found and not response.next_page_token and await read(found[-1][0], 1):
         response.next_page_token = page.token(found[-1][0])
     return response
 
@@ -104,7 +101,7 @@ async def compare_runs(
     size = 0
     while len(rows) < len(wanted) and (size <= limits.PAGE_BYTES or len(rows) < 2):
         part = wanted[len(rows) : len(rows) + _COMPARED_AT_ONCE]
-        more = await compare.side_by_side(svc, part, pairing.candidate, pairing.baseline)
+        more = await side_by_side(part, pairing.fetch)
         if request.with_wording:
             for row in more:
                 word_question(row)

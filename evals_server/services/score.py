@@ -8,7 +8,6 @@ from pydantic import ValidationError
 
 from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.results_pb2 import VERDICT_ERROR, Reason, Run
-from evals_api.v1.rows_pb2 import Usage
 from evals_server.config.suites import own_suite
 from evals_server.core import limits
 from evals_server.core.caller import Caller
@@ -17,16 +16,13 @@ from evals_server.core.metric import COST, LATENCY, TOKENS
 from evals_server.core.names import check_name
 from evals_server.core.rows import Answer, Row
 from evals_server.core.text import shorten
-from evals_server.core.wire import merge_usage
 from evals_server.datasets.rows import row_from_message
+from evals_server.engine.evaluate import score_answers
 from evals_server.jobs.context import Services
-from evals_server.jobs.scoring import open_panel, score_answers
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import Profile, parse_scorer
 from evals_server.scorers.panel import metrics_of
-from evals_server.verdict.decision import decide
-from evals_server.verdict.scoreboard import Scoreboard
 from evals_server.verdict.thresholds import Threshold, metric_of
 
 _ECHOED = ("input", "expected", "answer", "contexts", "messages", "tool_calls", "tags")
@@ -60,24 +56,18 @@ async def grade(
 ) -> pb.ScoreResponse:
     """Without `answers`, each row's `output` is its answer. `judge` stands in for the configured one."""
     answers = answers or [Answer(row.output or "", row.contexts, row.tool_calls) for row in rows]
-    async with open_panel(svc, scorers, profile=profile, judge=judge) as panel:
-        results = await score_answers(panel, list(zip(rows, answers, strict=True)))
-
-    board, run, usage = Scoreboard(rows, panel.metrics), Run(), Usage()
-    for result in results:
-        board.add(result)
-        merge_usage(usage, result.usage)
-    board.summarise(run, final=True)
-    # Nothing was called, so limits on calls (latency, tokens, errors, rows) have nothing to measure.
-    limits_on_scores = {
-        name: threshold
-        for name, threshold in thresholds.items()
-        if (metric := panel.metrics.get(metric_of(name)))
-        and metric.name not in (LATENCY.name, TOKENS.name, COST.name)
-    }
-    decision = decide(board, None, limits_on_scores, gate=False)
+    async with svc.open_panel(scorers, profile=profile, judge=judge) as panel:
+        # Nothing was called, so limits on calls (latency, tokens, errors, rows) have nothing to measure.
+        limits_on_scores = {
+            name: threshold
+            for name, threshold in thresholds.items()
+            if (metric := panel.metrics.get(metric_of(name)))
+            and metric.name not in (LATENCY.name, TOKENS.name, COST.name)
+        }
+        results, result = await score_answers(panel, list(zip(rows, answers, strict=True)), limits_on_scores)
+    result.write_into(run := Run())
     response = pb.ScoreResponse(
-        results=results, metrics=run.metrics, verdict=decision.verdict, reasons=decision.reasons, usage=usage
+        results=results, metrics=run.metrics, verdict=run.verdict, reasons=run.reasons, usage=run.usage
     )
     if not limits_on_scores:
         _note_broken_scorers(response, scorers)

@@ -5,6 +5,7 @@ from pathlib import Path
 from evals_server import __version__
 from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition, InvalidInput
+from evals_server.store import answers
 from evals_server.store.database import Database, Tx
 from evals_server.store.sqlite import Sqlite
 
@@ -25,7 +26,10 @@ async def migrate(database: Database, folder: Path = MIGRATIONS) -> None:
         for number in sorted(known.keys() - applied.keys()):
             script = known[number].read_text(encoding="utf-8").replace("SERIAL_KEY", database.serial_key)
             for statement in filter(str.strip, script.split(";\n")):
-                tx.execute(statement)
+                if statement.endswith("\nMOVE_ANSWERS"):
+                    answers.move_out_of_events(tx)
+                else:
+                    tx.execute(statement)
             tx.execute("INSERT INTO migrations VALUES (?, ?)", number, __version__)
 
     await database.write(apply, patience=2)

@@ -1,21 +1,18 @@
-"""Hands newly committed events to this process's watchers, which then need not ask the database.
-
-Reads a job's event log, and the results in it.
-
-Writes a running job's events, and with them its results, in small batches.
-"""
+"""A job's event log: writes it in small batches, reads it back, and hands new events to watchers."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 from evals_api.v1.events_pb2 import Event
-from evals_api.v1.rows_pb2 import RowResult
-from evals_server.core.limits import KB, MB, PAGE_BYTES
+from evals_server.core.limits import KB, MB
 from evals_server.core.wire import Subject
-from evals_server.store.database import Database, Tx, Where
+from evals_server.store import answers
+from evals_server.store.database import Database, Tx
 from evals_server.store.jobs import Job
 
 _BACKLOG_BYTES = 4 * MB
@@ -40,7 +37,7 @@ class Feed:
         self._news.set()
 
     def take(self, after: int) -> list[bytes]:
-        """The events that follow number `after` without a gap."""
+        """Return the events that follow number `after` without a gap."""
         found: list[bytes] = []
         for first, payloads in self._batches:
             if (skip := after + len(found) + 1 - first) < 0:
@@ -52,7 +49,7 @@ class Feed:
         return found
 
     async def wait(self, seconds: float) -> None:
-        """Returns when there is news. If none comes, another process may have written some."""
+        """Wait for news. If none comes, another process may have written some."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._news.wait()
@@ -84,63 +81,30 @@ class Feeds:
             feed.offer(first, payloads, size)
 
     def nudge(self, job_id: str) -> None:
-        """Sends the job's watchers to the log."""
+        """Send the job's watchers to the log."""
         self.publish(job_id, 0, [])
 
 
-_PAGE_ROWS = 1000
+_WATCHER_PAGE_EVENTS = 250
 _WATCHER_PAGE_BYTES = 64 * KB
 """A watcher that stops reading keeps its page in memory, and there may be a thousand of them."""
 
 
-def _page(tx: Tx, where: Where, order: str, limit: int, most_bytes: int = PAGE_BYTES) -> list[bytes]:
-    """Up to `limit` payloads, and none after the one that passes `most_bytes`."""
-    query = f"FROM events {where.sql} ORDER BY {order} LIMIT ?"
-    total = fitting = 0
-    for (size,) in tx.all(f"SELECT length(payload) {query}", *where.params, limit):
-        if total > most_bytes:
-            break
-        total, fitting = total + size, fitting + 1
-    return (
-        [payload for (payload,) in tx.all(f"SELECT payload {query}", *where.params, fitting)]
-        if fitting
-        else []
-    )
-
-
-def _results(payloads: Iterable[bytes]) -> list[RowResult]:
-    return [Event.FromString(payload).row.result for payload in payloads]
-
-
 async def after(db: Database, job: int, sequence: int) -> list[bytes]:
-    """The next serialised events."""
-    where = Where().add("job = ? AND sequence > ?", job, sequence)
-    return await db.read(lambda tx: _page(tx, where, "sequence", 250, _WATCHER_PAGE_BYTES), patience=60)
+    """Return the serialised events that follow number `sequence`, or the first page of them."""
+    tail = "WHERE job = ? AND sequence > ? ORDER BY sequence LIMIT ?"
+    # An answer's event is stored once, with the answer.
+    sql = f"""SELECT * FROM (SELECT sequence, {{0}} FROM events {tail}) AS others
+        UNION ALL SELECT * FROM (SELECT sequence, {{0}} FROM answers {tail}) AS answered ORDER BY 1 LIMIT ?"""
 
+    def select(tx: Tx, column: str, limit: int) -> list[Any]:
+        return [value for _, value in tx.all(sql.format(column), *(job, sequence, limit) * 2, limit)]
 
-async def result_page(
-    db: Database, job: int, role: int, after: Sequence[int] | None, limit: int, round: int = 0
-) -> list[RowResult]:
-    """Results that follow the (position, round) `after`, in that order."""
-    where = Where().add("job = ? AND role = ?", job, role).equal("round", round)
-    if after:
-        where.add("(position, round) > (?, ?)", after[0], after[-1])
-    return _results(await db.read(lambda tx: _page(tx, where, "position, round", limit), patience=30))
+    def read(tx: Tx) -> list[bytes]:
+        sizes = select(tx, "length(payload)", _WATCHER_PAGE_EVENTS)
+        return select(tx, "payload", answers.page_size(sizes, _WATCHER_PAGE_BYTES)) if sizes else []
 
-
-async def results(db: Database, job: int, role: int, round: int = 0) -> AsyncIterator[RowResult]:
-    """All results of one side, or those of one round."""
-    cursor = None
-    while page := await result_page(db, job, role, cursor, _PAGE_ROWS, round):
-        cursor = (page[-1].position, page[-1].round)
-        for result in page:
-            yield result
-
-
-async def pick(db: Database, wanted: Sequence[tuple[int, int, int, int]]) -> list[RowResult]:
-    """The results at these (job, role, position, round)."""
-    sql = "SELECT payload FROM events WHERE job = ? AND role = ? AND position = ? AND round = ?"
-    return _results(await db.read(lambda tx: [tx.all(sql, *key)[0][0] for key in wanted], patience=30))
+    return await db.read(read, patience=60)
 
 
 _PAUSE = 0.025
@@ -153,36 +117,64 @@ class Superseded(Exception):
     """The job was cancelled, or another worker has it now."""
 
 
+@dataclass(slots=True)
+class _Batch:
+    events: list[tuple[object, ...]] = field(default_factory=list)
+    answers: list[tuple[object, ...]] = field(default_factory=list)
+    streamed: list[bytes] = field(default_factory=list)
+    replaced: list[tuple[int, ...]] = field(default_factory=list)
+    discarded: list[tuple[int, ...]] = field(default_factory=list)
+    size: int = 0
+
+    def is_full(self) -> bool:
+        return len(self.answers) >= _UNSAVED_EVENTS or self.size >= _UNSAVED_BYTES
+
+
 class Journal:
+    """Writes a running job's events and answers. Each batch is fenced by the job's attempt."""
+
     def __init__(self, db: Database, feeds: Feeds, job: Job, current: Callable[[], Subject]) -> None:
-        """`current` gives the subject as of the last event added; it is saved with each batch."""
+        """`current` gives the job's `Evaluation` or `Run` as it stands, which is saved with each batch."""
         self._db, self._feeds, self._job, self._current = db, feeds, job, current
         self._sequence = job.last_sequence
-        self._rows: list[tuple[object, ...]] = []
-        self._payloads: list[bytes] = []
-        self._bytes = 0
+        self._batch = _Batch()
         self._waiting = asyncio.Event()
         self._saving = asyncio.Lock()
 
     async def add(self, event: Event) -> None:
-        """Numbers the event. Returns at once, unless the database has fallen behind."""
-        self._sequence += 1
-        event.sequence = self._sequence
-        payload = event.SerializeToString()
-        if event.HasField("row"):
-            row = event.row
-            result = row.result
-            self._rows.append(
-                (self._job.seq, self._sequence, row.role, result.position, result.round, payload)
-            )
-        else:
-            self._rows.append((self._job.seq, self._sequence, None, None, None, payload))
-        self._payloads.append(payload)
-        self._bytes += len(payload)
+        """Number the event. This returns at once, unless the database has fallen behind."""
+        payload = self._number(event)
+        self._batch.events.append((self._job.seq, self._sequence, payload))
+        await self._added(payload)
+
+    async def add_answer(self, event: Event, *, streamed: bool, replaces: bool) -> None:
+        """Store the answer in a row's event. It `replaces` any earlier one to that row in that round."""
+        payload = self._number(event) if streamed else event.SerializeToString()
+        side, result = event.row.role, event.row.result
+        position, round, attempt = result.position, result.round, result.attempt
+        sequence = self._sequence if streamed else None
+        self._batch.answers.append(
+            (self._job.seq, side, result.row_id, attempt, position, round, int(round > 0), sequence, payload)
+        )
+        if replaces:
+            self._batch.replaced.append((side, round, position, attempt))
+        await self._added(payload)
+
+    def discard(self, side: int, rounds: Sequence[int]) -> None:
+        """Stop counting a side's rounds. Call this between steps, when all their answers are saved."""
+        self._batch.discarded += [(side, round) for round in rounds]
+
+    def _number(self, event: Event) -> bytes:
+        event.sequence = self._sequence = self._sequence + 1
+        self._batch.streamed.append(payload := event.SerializeToString())
+        return payload
+
+    async def _added(self, payload: bytes) -> None:
+        self._batch.size += len(payload)
         self._waiting.set()
-        if self._full():
+        if self._batch.is_full():
             async with self._saving:
-                if self._full():
+                if self._batch.is_full():
                     await self._save()
 
     async def flush(self) -> None:
@@ -195,14 +187,11 @@ class Journal:
             await self.flush()
             await asyncio.sleep(_PAUSE)
 
-    def _full(self) -> bool:
-        return len(self._rows) >= _UNSAVED_EVENTS or self._bytes >= _UNSAVED_BYTES
-
     async def _save(self) -> None:
-        if not self._rows:
+        job, batch, last = self._job, self._batch, self._sequence
+        if not (batch.size or batch.discarded):
             return
-        job, rows, payloads, last = self._job, self._rows, self._payloads, self._sequence
-        self._rows, self._payloads, self._bytes = [], [], 0
+        self._batch = _Batch()
         self._waiting.clear()
         snapshot = self._current().SerializeToString()
 
@@ -212,9 +201,15 @@ class Journal:
             )
             if not tx.execute(sql, last, snapshot, time.time(), job.seq, job.attempt):
                 raise Superseded
+            uncount = "UPDATE answers SET counts = 0 WHERE job = ? AND side = ? AND round = ? AND counts = 1"
+            for key in batch.discarded:
+                tx.execute(uncount, job.seq, *key)
             # A commit whose acknowledgement was lost is simply repeated.
-            columns = "job, sequence, role, position, round, payload"
-            tx.insert("events", columns, rows, "ON CONFLICT (job, sequence) DO NOTHING")
+            tx.insert("events", "job, sequence, payload", batch.events, "ON CONFLICT DO NOTHING")
+            tx.insert("answers", answers.COLUMNS, batch.answers, "ON CONFLICT DO NOTHING")
+            for key in batch.replaced:
+                tx.execute(f"{uncount} AND position = ? AND attempt < ?", job.seq, *key)
 
         await self._db.write(write, patience=job.deadline_at - time.time())
-        self._feeds.publish(job.id, last - len(payloads) + 1, payloads)
+        if batch.streamed:
+            self._feeds.publish(job.id, last - len(batch.streamed) + 1, batch.streamed)

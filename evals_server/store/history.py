@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from evals_api.v1.gate_pb2 import ListEvaluationsRequest
-from evals_api.v1.results_pb2 import VERDICT_FAIL, Deployment, Evaluation, Run
+from evals_api.v1.results_pb2 import (
+    ROLE_BASELINE,
+    VERDICT_FAIL,
+    VERDICT_PASS,
+    VERDICT_WARN,
+    Deployment,
+    Evaluation,
+    Run,
+)
 from evals_api.v1.runs_pb2 import ListRunsRequest
 from evals_server.core.names import build_key, canonical, is_sha
 from evals_server.core.wire import runs_of
@@ -72,8 +80,11 @@ async def attempts(db: Database, suite: str, deployment: Deployment) -> list[Eva
     return await _newest_first(db, where)
 
 
-async def has_failed(db: Database, suite: str, deployment: Deployment) -> bool:
-    return any(attempt.verdict == VERDICT_FAIL for attempt in await attempts(db, suite, deployment))
+async def has_compared(db: Database, suite: str, instance: str) -> bool:
+    """Say whether any gate of this app has reached a verdict against a main."""
+    sql = f"""SELECT 1 FROM jobs JOIN runs ON runs.job = jobs.seq WHERE suite = ? AND instance = ?
+        AND role = {ROLE_BASELINE} AND verdict IN ({VERDICT_PASS}, {VERDICT_WARN}, {VERDICT_FAIL}) LIMIT 1"""
+    return await db.read(lambda tx: tx.one(sql, suite, instance) is not None)
 
 
 async def gates_of_commit(db: Database, deployment: Deployment) -> list[Evaluation]:

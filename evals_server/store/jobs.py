@@ -12,7 +12,7 @@ from typing import Any
 
 from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import STATE_QUEUED, STATE_RUNNING, Evaluation, Report, Run
-from evals_server.core.errors import Exhausted
+from evals_server.core.errors import Exhausted, InvalidInput
 from evals_server.core.names import build_key, canonical
 from evals_server.core.wire import Subject, has_ended, runs_of, snapshot_of
 from evals_server.store.database import Database, Tx
@@ -39,6 +39,10 @@ class Job:
     @property
     def id(self) -> str:
         return self.subject.id
+
+    @property
+    def is_gate(self) -> bool:
+        return isinstance(self.subject, Evaluation)
 
     @property
     def instance(self) -> str:
@@ -88,6 +92,7 @@ async def create(
     request_key: str | None,
     deadline: float,
     capacity: int | None,
+    request_digest: str = "",
 ) -> Job:
     """Stores a job and its first event, or returns the one that has this `request_key`.
 
@@ -99,6 +104,7 @@ async def create(
         "id": subject.id,
         "kind": "gate" if isinstance(subject, Evaluation) else "run",
         "request_key": request_key,
+        "request_digest": request_digest,
         "state": subject.state,
         "suite": subject.suite,
         "instance": deployment.instance,
@@ -118,6 +124,14 @@ async def create(
     def insert(tx: Tx) -> Job:
         db.exclude_others(tx, "new job")
         if earlier := _select(tx, "id = ?", subject.id) or _select(tx, "request_key = ?", request_key):
+            sql = "SELECT request_digest, commit_sha, instance FROM jobs WHERE seq = ?"
+            digest, *build = tx.all(sql, earlier.seq)[0]
+            # Release 0.1 stored no digest.
+            if digest not in ("", request_digest) or build != [values["commit_sha"], deployment.instance]:
+                raise InvalidInput(
+                    f"This request_id already started {earlier.id}, which asked for something else. Use a "
+                    "new request_id for each build, and repeat one only with the same request."
+                )
             return earlier
         if capacity is not None and sum(_count_active(tx).values()) >= capacity:
             raise Exhausted(

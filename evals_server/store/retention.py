@@ -44,7 +44,8 @@ def remove_expired_rows(tx: Tx, before: float, after: int) -> int | None:
             del gate.comparison.lost[:], gate.comparison.gained[:]
         last = Event(sequence=2)
         last.finished.evaluation.CopyFrom(gate)
-        tx.execute("DELETE FROM main_rounds WHERE job = ?", seq)
+        tx.execute("DELETE FROM main_answers WHERE job = ?", seq)
+        tx.execute("DELETE FROM answers WHERE job = ?", seq)
         tx.execute("DELETE FROM events WHERE job = ? AND sequence > 1", seq)
         tx.insert("events", "job, sequence, payload", [(seq, 2, last.SerializeToString())])
         sql = "UPDATE jobs SET row_set = '', plan = NULL, last_sequence = 2, snapshot = ? WHERE seq = ?"

@@ -4,7 +4,7 @@ Scores by source of question and by tag.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -21,7 +21,7 @@ from evals_server.core.rows import Row
 from evals_server.core.text import count, shorten
 from evals_server.verdict.estimates import rounding
 from evals_server.verdict.scoreboard import SOURCES, Column, Positions, Scoreboard
-from evals_server.verdict.thresholds import Threshold, best_at_zero, metric_of
+from evals_server.verdict.thresholds import Threshold, best_at_zero, metric_of, parse_name
 
 _TEXT_CHARS = 500
 _SHARED_CHARS = 200
@@ -49,7 +49,7 @@ class _Sides:
 
     def columns(self, name: str) -> tuple[Column, Column]:
         ours = self.candidate.column(name, answered_only=name in self.best_at_zero)
-        return ours, self.main.column(name, answered_only=True)
+        return ours, self.main.column(name, answered_only=True, keep_confirmed=name not in self.best_at_zero)
 
 
 def moves(
@@ -93,10 +93,16 @@ def ranked_changes(
     thresholds: Mapping[str, Threshold],
     *,
     include_unchanged: bool = False,
+    failed: Iterable[str] = (),
 ) -> list[Change]:
-    """Those lost, the worst first; those gained, the best first; then the rest that both were asked."""
+    """List the rows lost, the worst first; those gained, the best first; then the rest, if they are wanted.
+
+    Rows that are picked by a threshold that `failed`, such as `contains[critical=true]`, come before all.
+    """
+    tags = {tag for name in failed if (tag := parse_name(name).tag)}
+    decisive = {at for tag in tags for at in candidate.positions(tag)}
     moved, sides = moves(candidate, main, thresholds), _Sides(candidate, main, thresholds)
-    order = sorted(moved, key=lambda at: (moved[at][0] > 0, -abs(moved[at][0]), at))
+    order = sorted(moved, key=lambda at: (moved[at][0] > 0, at not in decisive, -abs(moved[at][0]), at))
     changes = [
         _change(sides, at, moved[at][1], TREND_WORSE if moved[at][0] < 0 else TREND_BETTER) for at in order
     ]
@@ -112,7 +118,7 @@ def _unchanged(sides: _Sides, position: int, names: list[str]) -> Change | None:
         if all(column.counts[position] for column in sides.columns(name)):
             return _change(sides, position, name, TREND_UNCLEAR)
     boards = sides.candidate, sides.main
-    ours, theirs = (next((n for n in board.askings if board.has(n, position)), 0) for board in boards)
+    ours, theirs = (next((n for n in board.by_round if board.has(n, position)), 0) for board in boards)
     return Change(position, TREND_UNCLEAR, ours, theirs) if ours and theirs else None
 
 

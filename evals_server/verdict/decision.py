@@ -1,10 +1,7 @@
-"""The verdict table: every finding, and the verdict that it alone would give.
+"""The verdict: every rule that can give one, and the figures that a result shows beside it."""
 
-The verdict, its reasons and the figures behind it.
-"""
-
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from evals_api.v1.results_pb2 import (
     TREND_BETTER,
@@ -22,20 +19,36 @@ from evals_api.v1.results_pb2 import (
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED
 from evals_server.core.metric import LATENCY
 from evals_server.verdict.changes import breakdowns, moves
-from evals_server.verdict.checks import CLOSE, Check, Finding, examine, standing
+from evals_server.verdict.checks import CLOSE, Check, Finding, describe_check, examine, limit_margin
 from evals_server.verdict.estimates import Figure, rounding
-from evals_server.verdict.scoreboard import Scoreboard
-from evals_server.verdict.thresholds import ERRORS, Threshold, best_at_zero, resolve
+from evals_server.verdict.scoreboard import Positions, Scoreboard
+from evals_server.verdict.thresholds import ERRORS, ROWS, Threshold, best_at_zero, metric_of, resolve
 
 WORST_FIRST = (VERDICT_FAIL, VERDICT_ERROR, VERDICT_WARN, VERDICT_PASS)
+ALLOWING = (VERDICT_PASS, VERDICT_WARN)
+
+_MORE_FAILURES = 0.1
+"""How far the candidate's share of failed calls may lie above main's, unless the suite limits `errors`."""
+_NOTICED_MS, _NOTICED_SHARE = 20.0, 0.1
+_CACHE_ADVICE = "Give the gate an address that bypasses the cache, or make it obey `Cache-Control: no-cache`."
+
+
+@dataclass(frozen=True, slots=True)
+class RowChanges:
+    """How the candidate's rows differ from those that main's own commit is asked. The sets hold positions."""
+
+    added: frozenset[int] = frozenset()
+    dropped: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
     findings: list[Finding]
-    """One for each threshold."""
+    """One for each threshold, on the candidate's own rows."""
+    on_mains_rows: list[Finding]
+    """Those that hold on main's rows as well, when the candidate's differ."""
     reasons: list[Reason]
-    """The worst first."""
+    """The worst comes first."""
 
     @property
     def verdict(self) -> Verdict.ValueType:
@@ -43,7 +56,21 @@ class Assessment:
 
     @property
     def checks(self) -> list[Check]:
-        return [check for finding in self.findings for check in finding.checks]
+        return [check for finding in self.findings + self.on_mains_rows for check in finding.checks]
+
+    def adding(self, *reasons: Reason) -> "Assessment":
+        ranked = sorted([*self.reasons, *reasons], key=lambda reason: WORST_FIRST.index(reason.verdict))
+        if ranked and ranked[0].verdict not in ALLOWING:
+            ranked = [reason for reason in ranked if reason.verdict != VERDICT_PASS]
+        return replace(self, reasons=ranked)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: Verdict.ValueType
+    reasons: list[Reason]
+    comparison: Comparison
+    """It is whole but for `lost` and `gained`, which need the answers' texts."""
 
 
 def assess(
@@ -53,37 +80,119 @@ def assess(
     *,
     gate: bool,
     floor: Mapping[str, Threshold] | None = None,
+    changes: RowChanges | None = None,
 ) -> Assessment:
-    findings = [examine(name, thresholds, candidate, main) for name in thresholds]
-    reasons = [*_calls(candidate)]
+    """Apply every rule. A new rule is a function that yields `Reason`s, called from here.
+
+    Without `gate`, it is no finding to have no main or no limits. `floor` is the suite's own thresholds,
+    where an app's may have joined them.
+    """
+    floor, changes = thresholds if floor is None else floor, changes or RowChanges()
+    everything = candidate.positions()
+    own = set(everything) - changes.dropped if changes.dropped else None
+    findings = [examine(name, thresholds, candidate, main, own) for name in thresholds]
+    on_mains_rows = list(_examine_mains_rows(candidate, main, thresholds, floor, changes))
+
+    reasons = [*_candidates_calls(candidate, main, changes, strict=gate and ERRORS.name not in floor)]
     for finding in findings:
         reasons += _threshold(finding, candidate, main, gate)
+    broken = {reason.metric for reason in reasons if reason.verdict == VERDICT_FAIL}
+    reasons += _mains_rows([finding for finding in on_mains_rows if finding.figure.name not in broken])
     if main:
-        reasons += _main_calls(main, any(t.tolerance is not None for t in thresholds.values()))
+        reasons += _mains_calls(main, changes, any(t.tolerance is not None for t in thresholds.values()))
     elif gate:
         message = "There is no main to compare with, so only limits were checked."
         reasons.append(Reason(verdict=VERDICT_WARN, message=message))
-    has_limits = any(t.min is not None or t.max is not None for t in thresholds.values())
-    if (gate or has_limits) and not any(finding.checks for finding in findings):
-        advice = "" if thresholds else " The suite has none: add `thresholds`."
-        reasons.append(Reason(verdict=VERDICT_ERROR, message=f"No threshold could be checked.{advice}"))
-    elif gate and floor and not _checked_any(floor, findings):
-        message = "No threshold of the suite's could be checked, and the app's own cannot stand in for them."
-        reasons.append(Reason(verdict=VERDICT_ERROR, message=message))
-    reasons.sort(key=lambda reason: WORST_FIRST.index(reason.verdict))
-    if reasons and reasons[0].verdict in (VERDICT_FAIL, VERDICT_ERROR):
-        reasons = [reason for reason in reasons if reason.verdict != VERDICT_PASS]
-    return Assessment(findings, reasons)
+    reasons += _nothing_checked(findings, thresholds, floor, gate)
+    if any(check.missing for finding in findings + on_mains_rows for check in finding.checks):
+        reasons += _caches(candidate, main)
+    return Assessment(findings, on_mains_rows, []).adding(*reasons)
 
 
-def _checked_any(floor: Mapping[str, Threshold], findings: list[Finding]) -> bool:
-    checks = (check for finding in findings for check in finding.checks)
-    return any(check.name in floor and getattr(floor[check.name], check.kind) is not None for check in checks)
+def decide(
+    candidate: Scoreboard,
+    main: Scoreboard | None,
+    thresholds: Mapping[str, Threshold],
+    *,
+    gate: bool,
+    floor: Mapping[str, Threshold] | None = None,
+    changes: RowChanges | None = None,
+    objections: Sequence[Reason] = (),
+) -> Decision:
+    """Give the verdict with its figures. `objections` count against a build that is otherwise allowed."""
+    assessment = assess(candidate, main, thresholds, gate=gate, floor=floor, changes=changes)
+    if assessment.verdict in ALLOWING:
+        assessment = assessment.adding(*objections)
+    comparison = Comparison(
+        breakdowns=breakdowns(candidate, main, best_at_zero(candidate.metrics, thresholds))
+    )
+    for finding in assessment.findings:
+        entry = _entry(finding)
+        verdicts = [check.verdict for check in finding.checks]
+        verdicts += [reason.verdict for reason in assessment.reasons if reason.metric == entry.metric]
+        compared = finding.threshold and finding.threshold.tolerance is not None
+        if (
+            main
+            and compared
+            and _severity(*main.calls(changes.dropped if changes else frozenset())) == VERDICT_FAIL
+        ):
+            verdicts.append(VERDICT_ERROR)
+        if verdicts:
+            entry.verdict = min(verdicts, key=WORST_FIRST.index)
+        entry.close = any(_is_close(check, candidate, gate) for check in finding.checks)
+        comparison.metrics.append(entry)
+    for name in _other_metrics(candidate, main):
+        if name not in thresholds:
+            comparison.metrics.append(_entry(examine(name, thresholds, candidate, main)))
+    if main:
+        moved = moves(candidate, main, thresholds)
+        comparison.lost_count = sum(move < 0 for move, _ in moved.values())
+        comparison.gained_count = len(moved) - comparison.lost_count
+    return Decision(assessment.verdict, assessment.reasons, comparison)
 
 
-def is_close(check: Check, candidate: Scoreboard, gate: bool) -> bool:
-    # A single pass of `evals run` knows nothing of noise, and would call most deterministic results close.
-    return (gate or candidate.rounds > 1) and check.within(CLOSE)
+def _examine_mains_rows(
+    candidate: Scoreboard,
+    main: Scoreboard | None,
+    thresholds: Mapping[str, Threshold],
+    floor: Mapping[str, Threshold],
+    changes: RowChanges,
+) -> Iterator[Finding]:
+    """Make sure that a change gains nothing by adding easy rows or by dropping those that it breaks."""
+    if not (changes.added or changes.dropped):
+        return
+
+    def only(finding: Finding, *kinds: str) -> Finding:
+        return replace(finding, checks=[check for check in finding.checks if check.kind in kinds])
+
+    def kept_by_main(finding: Finding) -> Iterator[str]:
+        value = finding.main.value if finding.main else None
+        for check in finding.checks:
+            if value is None or limit_margin(check.kind, check.limit, value) >= 0:
+                yield check.kind
+
+    mains = set(candidate.positions()) - changes.added
+    kept = set(candidate.positions()) - changes.added - changes.dropped
+    for name, threshold in thresholds.items():
+        if metric_of(name) == ROWS.name:
+            continue
+        if name in floor and changes.added:
+            yield only(examine(name, floor, candidate, main, kept), "min", "max")
+        if threshold.tolerance is not None:
+            yield only(examine(name, thresholds, candidate, main, mains), "tolerance")
+        elif name in floor and changes.dropped:
+            # With no tolerance to go by, a limit holds on the dropped rows if main shows that it fits them.
+            finding = examine(name, floor, candidate, main, mains)
+            yield only(finding, *kept_by_main(finding))
+
+
+def _mains_rows(findings: list[Finding]) -> Iterator[Reason]:
+    for finding in findings:
+        rows = f"On the {len(finding.figure.positions):,} questions that main's own commit is asked"
+        for check in finding.checks:
+            if check.verdict != VERDICT_PASS:
+                message = f"{rows}, {describe_check(finding, check)}"
+                yield Reason(metric=check.name, verdict=check.verdict, message=message)
 
 
 def _severity(part: int, whole: int) -> Verdict.ValueType:
@@ -92,30 +201,71 @@ def _severity(part: int, whole: int) -> Verdict.ValueType:
     return VERDICT_WARN if part * 10 > whole else VERDICT_PASS
 
 
-def _calls(candidate: Scoreboard) -> Iterator[Reason]:
-    failed, asked = candidate.calls()
-    if (verdict := _severity(failed, asked)) != VERDICT_PASS:
-        message = f"{failed:,} of the candidate's {asked:,} calls failed."
-        yield Reason(metric="errors", verdict=verdict, message=message)
-    if asked < (due := len(candidate.rows) * max(1, candidate.rounds)):
-        yield Reason(verdict=VERDICT_ERROR, message=f"Only {asked:,} of {due:,} questions were asked.")
+def _candidates_calls(
+    candidate: Scoreboard, main: Scoreboard | None, changes: RowChanges, *, strict: bool
+) -> Iterator[Reason]:
+    def fails_more_than_main(rows: Positions) -> bool:
+        more = candidate.errors(rows) - (main.errors(rows, confirmed_only=True) if main else 0)
+        return round(more, 6) > round(_MORE_FAILURES * len(rows), 6)
+
+    failed, asked = candidate.calls(changes.dropped)
+    verdict, message = _severity(failed, asked), f"{failed:,} of the candidate's {asked:,} calls failed."
+    if failed and strict and verdict != VERDICT_FAIL:
+        everything = candidate.positions()
+        if any(map(fails_more_than_main, (everything, [at for at in everything if at not in changes.added]))):
+            verdict = VERDICT_FAIL
+            message += " That share is over 10 points above main's. A threshold on `errors` sets another bar."
+    if verdict != VERDICT_PASS:
+        yield Reason(metric=ERRORS.name, verdict=verdict, message=message)
+    done, due = sum(map(candidate.done, candidate.by_round)), len(candidate.rows) * max(1, candidate.rounds)
+    if done < due:
+        yield Reason(verdict=VERDICT_ERROR, message=f"Only {done:,} of {due:,} questions were asked.")
 
 
-def answered_too_little(main: Scoreboard) -> bool:
-    """Whether no tolerance can be said to be kept."""
-    return _severity(*main.calls()) == VERDICT_FAIL
-
-
-def _main_calls(main: Scoreboard, has_tolerance: bool) -> Iterator[Reason]:
-    failed, asked = main.calls()
+def _mains_calls(main: Scoreboard, changes: RowChanges, has_tolerance: bool) -> Iterator[Reason]:
+    failed, asked = main.calls(changes.dropped)
     fact = f"{failed:,} of main's {asked:,} calls failed"
-    if has_tolerance and answered_too_little(main):
+    if has_tolerance and _severity(failed, asked) == VERDICT_FAIL:
         message = f"{fact}, which leaves too little to measure a drop against. Check main's address and key."
         yield Reason(verdict=VERDICT_ERROR, message=message)
     elif _severity(failed, asked) != VERDICT_PASS:
-        yield Reason(
-            verdict=VERDICT_WARN, message=f"{fact}, so it is compared only on those that it answered."
+        yield Reason(verdict=VERDICT_WARN, message=f"{fact}, so it is a weak baseline.")
+
+
+def _caches(candidate: Scoreboard, main: Scoreboard | None) -> Iterator[Reason]:
+    for whose, side in (("the candidate's", candidate), ("main's", main)):
+        if side and (cached := sum(len(each.cached & each.doubted) for each in side.by_round.values())):
+            message = f"{cached:,} of {whose} replies came from a cache, and may be the other side's answers."
+            yield Reason(verdict=VERDICT_ERROR, message=f"{message} {_CACHE_ADVICE}")
+
+
+def _nothing_checked(
+    findings: list[Finding], thresholds: Mapping[str, Threshold], floor: Mapping[str, Threshold], gate: bool
+) -> Iterator[Reason]:
+    checks = [check for finding in findings for check in finding.checks]
+    has_limits = any(t.min is not None or t.max is not None for t in thresholds.values())
+    of_the_suite = (c.name in floor and getattr(floor[c.name], c.kind) is not None for c in checks)
+    if (gate or has_limits) and not checks:
+        advice = "" if thresholds else " The suite has none: add `thresholds`."
+        yield Reason(verdict=VERDICT_ERROR, message=f"No threshold could be checked.{advice}")
+    elif gate and floor and not any(of_the_suite):
+        message = "No threshold of the suite's could be checked, and the app's own cannot stand in for them."
+        yield Reason(verdict=VERDICT_ERROR, message=message)
+    for finding in filter(_compares_zeros, findings) if gate else ():
+        message = (
+            f"{finding.figure.name} is 0 on both sides, so its tolerance checked nothing. Check that the "
+            "scorer fits the answers, and that both apps work."
         )
+        yield Reason(metric=finding.figure.name, verdict=VERDICT_ERROR, message=message)
+
+
+def _compares_zeros(finding: Finding) -> bool:
+    """Say whether a whole metric is at 0 on both sides, and has a tolerance but no limit to say so."""
+    figure, pair = finding.figure, finding.pair
+    if figure.is_count or figure.tag or figure.percentile is not None or figure.lower_is_better:
+        return False
+    kinds = {check.kind for check in finding.checks if check.kind == "tolerance" or check.limit}
+    return kinds == {"tolerance"} and pair is not None and pair.candidate.value == pair.main.value == 0
 
 
 def _threshold(
@@ -123,18 +273,23 @@ def _threshold(
 ) -> Iterator[Reason]:
     name = finding.figure.name
     for check in finding.checks:
-        close = check.verdict != VERDICT_ERROR and is_close(check, candidate, gate)
+        close = check.verdict != VERDICT_ERROR and _is_close(check, candidate, gate)
         if close or check.verdict != VERDICT_PASS:
             remark = " This is a close call: asking again could change it." if close else ""
-            yield Reason(metric=name, verdict=check.verdict, message=standing(finding, check) + remark)
+            yield Reason(metric=name, verdict=check.verdict, message=describe_check(finding, check) + remark)
     if main and not finding.figure.is_count:
-        skipped, scored = _coverage(finding.figure, candidate, main)
+        skipped, scored = _skipped_by_candidate(finding.figure, candidate, main)
         if (verdict := _severity(skipped, scored)) != VERDICT_PASS:
             share = f"{skipped:,} of the {scored:,} answers that main scored"
             message = f"{name} was skipped for the candidate on {share}."
             yield Reason(metric=name, verdict=verdict, message=message)
     if why := _unmeasured(finding):
         yield Reason(metric=name, verdict=VERDICT_WARN, message=f"{name} was not {why}.")
+
+
+def _is_close(check: Check, candidate: Scoreboard, gate: bool) -> bool:
+    # A single pass of `evals run` knows nothing of noise, and would call most deterministic results close.
+    return (gate or candidate.rounds > 1) and check.within(CLOSE)
 
 
 def _unmeasured(finding: Finding) -> str:
@@ -148,74 +303,24 @@ def _unmeasured(finding: Finding) -> str:
     return ""
 
 
-def _coverage(figure: Figure, candidate: Scoreboard, main: Scoreboard) -> tuple[int, int]:
-    """Of the answers that main scored, how many went unscored for the candidate in the same round."""
+def _skipped_by_candidate(figure: Figure, candidate: Scoreboard, main: Scoreboard) -> tuple[int, int]:
+    """Count the candidate's unscored answers, and all of its answers, on the rows that main scored."""
     ours = candidate.column(figure.metric.name)
-    theirs = main.column(figure.metric.name, answered_only=True)
     if min(ours.counts, default=0) == len(ours.rounds):
         return 0, 0
+    theirs = main.column(figure.metric.name, answered_only=True)
     skipped = scored = 0
-    for number in ours.rounds.keys() & theirs.rounds.keys():
-        own, other = ours.rounds[number].states, theirs.rounds[number].states
-        failed = set(candidate.askings[number].failed)
-        due = [at for at in figure.positions if other[at] == SCORE_STATE_SCORED]
+    for number, cells in ours.rounds.items():
+        scores, same_round = candidate.by_round[number], theirs.rounds.get(number)
+        due = {
+            at
+            for at in figure.positions
+            if (same_round.states[at] == SCORE_STATE_SCORED if same_round else theirs.counts[at])
+        }
         scored += len(due)
-        skipped += sum(
-            own[at] not in (SCORE_STATE_SCORED, SCORE_STATE_ERRORED) and at not in failed for at in due
-        )
+        due -= scores.failed | scores.doubted | scores.repeats
+        skipped += sum(cells.states[at] not in (SCORE_STATE_SCORED, SCORE_STATE_ERRORED) for at in due)
     return skipped, scored
-
-
-_NOTICED_MS, _NOTICED_SHARE = 20.0, 0.1
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    verdict: Verdict.ValueType
-    reasons: list[Reason]
-    comparison: Comparison
-    """Whole but for `lost` and `gained`, which need the answers' texts: see `changes`."""
-
-
-def decide(
-    candidate: Scoreboard,
-    main: Scoreboard | None,
-    thresholds: Mapping[str, Threshold],
-    *,
-    gate: bool,
-    floor: Mapping[str, Threshold] | None = None,
-) -> Decision:
-    """Without `gate`, having no main or no limits is no finding.
-
-    `floor` is the suite's own thresholds, where an app's may have joined them.
-    """
-    assessment = assess(candidate, main, thresholds, gate=gate, floor=floor)
-    comparison = Comparison(
-        breakdowns=breakdowns(candidate, main, best_at_zero(candidate.metrics, thresholds))
-    )
-    for finding in assessment.findings:
-        entry = _entry(finding)
-        verdicts = [check.verdict for check in finding.checks]
-        verdicts += [reason.verdict for reason in assessment.reasons if reason.metric == entry.metric]
-        if (
-            main
-            and finding.threshold
-            and finding.threshold.tolerance is not None
-            and answered_too_little(main)
-        ):
-            verdicts.append(VERDICT_ERROR)
-        if verdicts:
-            entry.verdict = min(verdicts, key=WORST_FIRST.index)
-        entry.close = any(is_close(check, candidate, gate) for check in finding.checks)
-        comparison.metrics.append(entry)
-    for name in _other_metrics(candidate, main):
-        if name not in thresholds:
-            comparison.metrics.append(_entry(examine(name, thresholds, candidate, main)))
-    if main:
-        moved = moves(candidate, main, thresholds)
-        comparison.lost_count = sum(move < 0 for move, _ in moved.values())
-        comparison.gained_count = len(moved) - comparison.lost_count
-    return Decision(assessment.verdict, assessment.reasons, comparison)
 
 
 def _other_metrics(candidate: Scoreboard, main: Scoreboard | None) -> list[str]:
@@ -258,7 +363,7 @@ def _entry(finding: Finding) -> MetricComparison:
 
 
 def _negligible(finding: Finding, main: float) -> float:
-    """The calls of one run share their machine's load, so the interval of latency is too narrow to go by."""
+    """Return the change that is too small to call a trend. Latency drifts with the load of its machine."""
     if finding.figure.metric.name != LATENCY.name:
         return 0.0
     tolerances = [check.limit for check in finding.checks if check.kind == "tolerance"]

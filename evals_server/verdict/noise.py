@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from random import Random
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL
+from evals_server.verdict.asks import next_round
 from evals_server.verdict.checks import Finding, bound, number
 from evals_server.verdict.decision import assess
 from evals_server.verdict.estimates import Z95, Figure, rounding
-from evals_server.verdict.rounds import next_round
 from evals_server.verdict.scoreboard import Scoreboard
 from evals_server.verdict.thresholds import Threshold, resolve
 
@@ -65,7 +65,7 @@ def rehearse(
 
 def _ask(observed: Scoreboard, candidate: Scoreboard, main: Scoreboard, random: Random) -> None:
     # The two sides never get the very same answer, which would make the app look steadier than it is.
-    pairs = [(one, other) for one in observed.askings for other in observed.askings if one != other]
+    pairs = [(one, other) for one in observed.by_round for other in observed.by_round if one != other]
     ours, theirs = zip(*random.choices(pairs, k=len(observed.rows)), strict=True)
     candidate.add_drawn(observed, ours)
     main.add_drawn(observed, theirs)

@@ -1,4 +1,4 @@
-"""Which of a build's evaluations counts for its promotion, and which override covers it."""
+"""Decides which of a build's evaluations counts for its promotion, and which override covers it."""
 
 from collections.abc import Sequence
 
@@ -23,52 +23,63 @@ def clears(evaluation: Evaluation) -> bool:
     return evaluation.verdict in (VERDICT_PASS, VERDICT_WARN)
 
 
-def why_stale(evaluation: Evaluation, deployment: Deployment, main: Deployment) -> str:
-    """Why the result no longer counts, or ""."""
+def why_stale(
+    evaluation: Evaluation, deployment: Deployment, main: Deployment, has_main: bool = False
+) -> str:
+    """Say why the result does not count, or return "". `has_main` says that the app has been gated on one."""
     if _deployed_again(deployment, evaluation.candidate.deployment, evaluation.created_at):
         return "it has been deployed again"
     if main.commit and not same_commit(main.commit, evaluation.baseline.deployment.commit):
         return "it was not compared with the commit that main runs now"
+    if has_main and clears(evaluation) and not evaluation.HasField("baseline"):
+        return "it left out main, against which this app has been gated before"
     return ""
 
 
 def result_that_counts(
-    attempts: Sequence[Evaluation], deployment: Deployment, main: Deployment
+    attempts: Sequence[Evaluation], deployment: Deployment, main: Deployment, has_main: bool = False
 ) -> Evaluation | None:
-    """`attempts` come newest first."""
+    """Pick the result that decides a promotion. `attempts` come newest first."""
     for at, attempt in enumerate(attempts):
-        if not why_stale(attempt, deployment, main):
+        if not why_stale(attempt, deployment, main, has_main):
             if not clears(attempt):
                 return attempt
-            return _unlifted(attempts[at:], deployment, main) or attempt
+            return _blocking_attempt(attempts[at:], deployment, main) or attempt
         if not clears(attempt):
             # Whichever main or deployment it was about, an older pass must not hide it.
             return None
     return None
 
 
-def _unlifted(attempts: Sequence[Evaluation], deployment: Deployment, main: Deployment) -> Evaluation | None:
-    """Leaving out main, or the app's own files, must not be a way around a fail or a comparison under way."""
-    later: list[Evaluation] = []
+def _blocking_attempt(
+    attempts: Sequence[Evaluation], deployment: Deployment, main: Deployment
+) -> Evaluation | None:
+    """Return an earlier fail, or a comparison under way, that no equally strict pass has replaced."""
+
+    def replaces(later: Evaluation, earlier: Evaluation) -> bool:
+        # An app that has no main could otherwise never recover by being deployed again.
+        needs_main = earlier.HasField("baseline") or not why_stale(earlier, deployment, main)
+        weaker_main = later.verdict == VERDICT_WARN and later.baseline.errors > earlier.baseline.errors
+        return (
+            (later.HasField("baseline") or not needs_main)
+            and bool(later.candidate.deployment.repository or not earlier.candidate.deployment.repository)
+            and not (weaker_main and earlier.HasField("baseline"))
+        )
+
+    cleared: list[Evaluation] = []
     for attempt in attempts:
-        compared = attempt.HasField("baseline")
+        under_way = attempt.HasField("baseline") and not has_ended(attempt)
         if clears(attempt):
-            later.append(attempt)
-        elif attempt.verdict == VERDICT_FAIL or (compared and not has_ended(attempt)):
-            # An app that has no main could otherwise never recover by being deployed again.
-            needs_main = compared or not why_stale(attempt, deployment, main)
-            needs_files = bool(attempt.candidate.deployment.repository)
-            if not any(
-                (each.HasField("baseline") or not needs_main)
-                and (each.candidate.deployment.repository or not needs_files)
-                for each in later
-            ):
-                return attempt
+            cleared.append(attempt)
+        elif (attempt.verdict == VERDICT_FAIL or under_way) and not any(
+            replaces(c, attempt) for c in cleared
+        ):
+            return attempt
     return None
 
 
 def standing_of_commit(cleared: Evaluation, gates: Sequence[Evaluation]) -> Evaluation:
-    """The worst result that counts among a commit's gates, of any suite and app. They come newest first."""
+    """Return the worst result that counts among a commit's gates of any suite and app, newest first."""
     attempts: dict[tuple[str, str], list[Evaluation]] = {}
     for gate in gates:
         # Cancelling is how a gate on the wrong suite or app is taken back.

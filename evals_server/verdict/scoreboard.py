@@ -1,11 +1,10 @@
-"""One side's scores on one metric, summed up question by question.
-
-One side's scores in every round: compact numbers, without the texts.
-"""
+"""One side's scores in every round, kept as compact numbers without the texts."""
 
 import math
 from array import array
-from collections.abc import Container, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -18,13 +17,15 @@ from evals_server.core.metric import LATENCY, Metric
 from evals_server.core.rows import Row, Source
 
 Positions = Sequence[int]
+"""Places of rows among the job's rows, in order."""
 
+SOURCES: tuple[str, ...] = get_args(Source)
 
-def _only(state: int) -> bytes:
-    return bytes(int(byte == state) for byte in range(256))
-
-
-_SCORED, _ERRORED = _only(SCORE_STATE_SCORED), _only(SCORE_STATE_ERRORED)
+_LARGEST = 1e60
+"""A larger score counts as errored, since the square of its variance would overflow."""
+_SCORED, _ERRORED = (
+    bytes(int(byte == state) for byte in range(256)) for state in (SCORE_STATE_SCORED, SCORE_STATE_ERRORED)
+)
 
 
 @dataclass(slots=True)
@@ -34,22 +35,18 @@ class Cells:
     states: bytearray
     values: "array[float]"
 
-    @classmethod
-    def empty(cls, size: int) -> "Cells":
-        return cls(bytearray(size), array("d", bytes(8 * size)))
-
-    def without(self, positions: Positions) -> "Cells":
+    def without(self, positions: Collection[int]) -> "Cells":
         if not positions:
             return self
-        copy = Cells(self.states[:], self.values[:])
+        cells = Cells(self.states[:], self.values[:])
         for position in positions:
-            copy.states[position] = 0
-            copy.values[position] = 0.0
-        return copy
+            cells.states[position] = 0
+            cells.values[position] = 0.0
+        return cells
 
 
 class Column:
-    """Works on whole rounds at a time, which keeps the loops over rows inside the interpreter's C code."""
+    """One metric's scores summed row by row. It adds whole rounds at a time, which is fast in CPython."""
 
     def __init__(self, rounds: dict[int, Cells], size: int) -> None:
         self.rounds = rounds
@@ -69,7 +66,7 @@ class Column:
 
     @cached_property
     def means(self) -> Sequence[float]:
-        """0 for a row that has no value."""
+        """Each row's mean, or 0 if it has no value."""
         if len(self.rounds) == 1:
             return self.totals
         return array(
@@ -88,19 +85,19 @@ class Column:
         return array("d", sums)
 
     def mean(self, positions: Positions) -> float | None:
-        """Pooled over the rounds."""
-        count = total(self.counts, positions)
-        return total(self.totals, positions) / count if count else None
+        """Return the mean of these rows' means, so that a row with more answers weighs no more."""
+        rows = having(positions, self.counts)
+        return math.fsum(pick(self.means, rows)) / len(rows) if rows else None
 
     def values(self, positions: Positions) -> list[float]:
-        """Every value of these rows, in no useful order."""
+        """Return every value of these rows, in no useful order."""
         found: list[float] = []
         for scored, cells in zip(self._scored, self.rounds.values(), strict=True):
             found += compress(pick(cells.values, positions), pick(scored, positions))
         return found
 
     def history(self, position: int) -> dict[int, float]:
-        """A row's value in each round that gave one."""
+        """Return a row's value in each round that gave one."""
         return {
             number: cells.values[position]
             for number, cells in self.rounds.items()
@@ -108,187 +105,283 @@ class Column:
         }
 
 
-def pick(by_row: Sequence[float], positions: Positions) -> Sequence[float]:
-    return by_row if len(positions) == len(by_row) else [by_row[position] for position in positions]
-
-
-def total(by_row: Sequence[float], positions: Positions) -> float:
-    return math.fsum(pick(by_row, positions))
-
-
-SOURCES: tuple[str, ...] = get_args(Source)
-
-_LARGEST = 1e60
-"""Beyond this, a variance's square overflows. No real score comes near it."""
-
-
 @dataclass(slots=True)
-class Asking:
-    """One round."""
+class RoundScores:
+    """One side's answers in one round. The sets hold positions."""
 
     asked: bytearray
     cells: dict[str, Cells]
-    failed: list[int] = field(default_factory=list)
+    texts: "array[int]"
+    """A hash of each answer, which is enough to tell equal answers."""
     done: int = 0
-
-
-@dataclass(slots=True)
-class _Tally:
-    """A metric's running figures, so that progress costs nothing per row."""
-
-    first_round_only: bool
-    states: list[int] = field(default_factory=lambda: [0] * (SCORE_STATE_ERRORED + 1))
-    total: float = 0.0
-    count: int = 0
+    reused: bool = False
+    """Some of the answers were given in an earlier job."""
+    failed: set[int] = field(default_factory=set)
+    confirmed: set[int] = field(default_factory=set)
+    """Failed calls that kept failing while the side answered other rows, and so are its real behaviour."""
+    cached: set[int] = field(default_factory=set)
+    repeats: set[int] = field(default_factory=set)
+    """Cached replies to rows that were answered before. They are not new answers, and have no scores."""
+    doubted: set[int] = field(default_factory=set)
+    """Answers that may not be this side's own, or may be out of date. Their scores count as missing."""
 
 
 class Scoreboard:
     def __init__(self, rows: Sequence[Row], metrics: Mapping[str, Metric]) -> None:
         self.rows = rows
         self.metrics = metrics
-        self.askings: dict[int, Asking] = {}
-        # A gateway may answer repeats from its cache, so only the first round's latency is real.
-        self._tallies = {name: _Tally(first_round_only=name == LATENCY.name) for name in metrics}
-        self._columns: dict[tuple[str, bool], Column] = {}
+        self.by_round: dict[int, RoundScores] = {}
+        # Running sums, so that progress costs nothing for each row.
+        self._totals = dict.fromkeys(metrics, 0.0)
+        self._counts = dict.fromkeys(metrics, 0)
+        self._columns: dict[tuple[str, bool, bool], Column] = {}
 
     @property
     def rounds(self) -> int:
-        """Rounds begun."""
-        return len(self.askings)
+        """The number of rounds that have any answer."""
+        return len(self.by_round)
 
-    def add(self, result: RowResult, position: int | None = None) -> None:
-        """Takes results in any order. Of two for the same round and row, the first stands."""
+    @property
+    def whole_rounds(self) -> int:
+        return sum(scores.done == len(self.rows) for scores in self.by_round.values())
+
+    @property
+    def reused(self) -> bool:
+        return any(scores.reused for scores in self.by_round.values())
+
+    def add(self, result: RowResult, position: int | None = None, *, replace: bool = False) -> None:
+        """Take a result. Of two for the same round and row the first stands, unless `replace` is set."""
         number = result.round or 1
-        if position is None:
-            position = result.position
-        asking = self.askings.get(number) or self._begin(number)
-        if asking.asked[position]:
-            return
-        asking.asked[position] = 1
-        asking.done += 1
-        if result.error:
-            asking.failed.append(position)
+        at = result.position if position is None else position
+        scores = self.by_round.get(number) or self._begin(number)
+        if scores.asked[at]:
+            if not replace:
+                return
+            self._remove(number, at)
         self._columns.clear()
-        scores = result.scores
-        for name in scores:
-            tally = self._tallies.get(name)
-            if tally is None:
+        if result.cached:
+            repeat = any(other.asked[at] and at not in other.failed for other in self.by_round.values())
+            (scores.repeats if repeat else scores.cached).add(at)
+        scores.asked[at] = 1
+        scores.done += 1
+        if at in scores.repeats:
+            return
+        scores.texts[at] = hash(result.answer)
+        if result.error:
+            scores.failed.add(at)
+        if result.reused:
+            scores.reused = True
+        written = result.scores
+        for name in written:
+            if (cells := scores.cells.get(name)) is None:
                 continue
-            score, cells = scores[name], asking.cells[name]
+            score = written[name]
             if not score.HasField("value"):
-                state = SCORE_STATE_SKIPPED if score.state == SCORE_STATE_SKIPPED else SCORE_STATE_ERRORED
+                skipped = score.state == SCORE_STATE_SKIPPED
+                cells.states[at] = SCORE_STATE_SKIPPED if skipped else SCORE_STATE_ERRORED
             elif -_LARGEST < (value := score.value) < _LARGEST:
-                state = SCORE_STATE_SCORED
-                cells.values[position] = value
-                if number == 1 or not tally.first_round_only:
-                    tally.total += value
-                    tally.count += 1
+                cells.states[at], cells.values[at] = SCORE_STATE_SCORED, value
+                if number == 1 or name != LATENCY.name:
+                    self._totals[name] += value
+                    self._counts[name] += 1
             else:
-                state = SCORE_STATE_ERRORED
-            cells.states[position] = state
-            tally.states[state] += 1
+                cells.states[at] = SCORE_STATE_ERRORED
 
     def add_drawn(self, source: "Scoreboard", rounds: Sequence[int]) -> None:
-        """Adds a whole round, in which each row repeats its result from the given round of `source`."""
-        asking = self._begin(self.rounds + 1)
-        asking.asked, asking.done = bytearray([1]) * len(rounds), len(rounds)
-        asking.failed = [at for n, past in source.askings.items() for at in past.failed if rounds[at] == n]
-        for name, tally in self._tallies.items():
-            past = {number: other.cells[name] for number, other in source.askings.items()}
-            cells = asking.cells[name] = Cells(
+        """Add a whole round, in which each row repeats its result from the given round of `source`."""
+        scores = self._begin(self.rounds + 1)
+        scores.asked, scores.done = bytearray([1]) * len(rounds), len(rounds)
+        scores.failed = {at for n, past in source.by_round.items() for at in past.failed if rounds[at] == n}
+        scores.confirmed = set(scores.failed)
+        for name in self.metrics:
+            past = {number: other.cells[name] for number, other in source.by_round.items()}
+            scores.cells[name] = Cells(
                 bytearray([past[number].states[at] for at, number in enumerate(rounds)]),
                 array("d", [past[number].values[at] for at, number in enumerate(rounds)]),
             )
-            for state in (SCORE_STATE_SCORED, SCORE_STATE_SKIPPED, SCORE_STATE_ERRORED):
-                tally.states[state] += cells.states.count(state)
-            if self.rounds == 1 or not tally.first_round_only:
-                tally.total += sum(cells.values)
-                tally.count += cells.states.count(SCORE_STATE_SCORED)
         self._columns.clear()
 
-    def _begin(self, number: int) -> Asking:
+    def discard(self, number: int) -> None:
+        for at in self.positions():
+            if self.has(number, at):
+                self._remove(number, at)
+        del self.by_round[number]
+        self._columns.clear()
+
+    def confirm_failures(self, positions: Container[int]) -> None:
+        """Count these rows' failed calls, and no others, as the side's real behaviour."""
+        for scores in self.by_round.values():
+            scores.confirmed = {at for at in scores.failed if at in positions}
+        self._columns.clear()
+
+    def doubt(self, positions: Iterable[int]) -> None:
+        """Count every score that these rows have so far as missing."""
+        doubted = list(positions)
+        for scores in self.by_round.values():
+            scores.doubted.update(at for at in doubted if scores.asked[at] and at not in scores.repeats)
+        self._columns.clear()
+
+    def with_rounds(self, by_round: dict[int, RoundScores]) -> "Scoreboard":
+        """Return a view of the same rows with other rounds, to ask what the verdict would then be."""
+        view = copy(self)
+        view.by_round, view._columns = by_round, {}
+        return view
+
+    def _begin(self, number: int) -> RoundScores:
         size = len(self.rows)
-        asking = Asking(bytearray(size), {name: Cells.empty(size) for name in self.metrics})
-        self.askings = dict(sorted({**self.askings, number: asking}.items()))
-        return asking
+        cells = {name: Cells(bytearray(size), array("d", bytes(8 * size))) for name in self.metrics}
+        scores = RoundScores(bytearray(size), cells, array("q", bytes(8 * size)))
+        self.by_round = dict(sorted({**self.by_round, number: scores}.items()))
+        return scores
+
+    def _remove(self, number: int, at: int) -> None:
+        scores = self.by_round[number]
+        scores.asked[at] = 0
+        scores.done -= 1
+        for marked in (scores.failed, scores.confirmed, scores.cached, scores.repeats, scores.doubted):
+            marked.discard(at)
+        for name, cells in scores.cells.items():
+            if cells.states[at] == SCORE_STATE_SCORED and (number == 1 or name != LATENCY.name):
+                self._totals[name] -= cells.values[at]
+                self._counts[name] -= 1
+            cells.states[at], cells.values[at] = 0, 0.0
 
     def has(self, round: int, position: int) -> bool:
-        return round in self.askings and bool(self.askings[round].asked[position])
+        return round in self.by_round and bool(self.by_round[round].asked[position])
 
     def done(self, round: int) -> int:
-        return self.askings[round].done if round in self.askings else 0
+        return self.by_round[round].done if round in self.by_round else 0
 
-    def failed(self, round: int) -> int:
-        return len(self.askings[round].failed) if round in self.askings else 0
+    def lacking(self, round: int) -> list[int]:
+        """Return the rows that have no answer in this round."""
+        if round not in self.by_round:
+            return list(self.positions())
+        return [at for at, asked in enumerate(self.by_round[round].asked) if not asked]
+
+    def outages(self) -> dict[int, list[int]]:
+        """Return, by round, the failed calls that are not known to be the side's real behaviour."""
+        found = {number: sorted(each.failed - each.confirmed) for number, each in self.by_round.items()}
+        return {number: positions for number, positions in found.items() if positions}
 
     def has_scores(self, metric: str) -> bool:
-        """Skipped and errored ones count."""
-        return metric in self._tallies and any(self._tallies[metric].states)
+        """Say whether any answer has a score on this metric, even a skipped or an errored one."""
+        rounds = self.by_round.values() if metric in self.metrics else ()
+        return any(any(scores.cells[metric].states) for scores in rounds)
 
-    def calls(self) -> tuple[int, int]:
-        """How many calls failed, and how many there were, in all rounds."""
-        return sum(map(self.failed, self.askings)), sum(map(self.done, self.askings))
+    def calls(self, left_out: frozenset[int] = frozenset()) -> tuple[int, int]:
+        """Return how many calls failed, and how many there were, in all rounds."""
+        failed = asked = 0
+        for scores in self.by_round.values():
+            failed += len(scores.failed - left_out)
+            asked += scores.done - sum(scores.asked[at] for at in scores.repeats | left_out)
+        return failed, asked
 
-    def errors(self, positions: Positions) -> int:
-        """Failed calls per round on these rows, rounded up."""
-        wanted = positions if isinstance(positions, range) else set(positions)
-        failed = sum(position in wanted for asking in self.askings.values() for position in asking.failed)
-        return math.ceil(failed / self.rounds) if failed else 0
+    def answers(self, metric: str) -> Sequence[int]:
+        """Return how many answers each row has, with or without a score, in the rounds that count."""
+        sums = [0] * len(self.rows)
+        for scores in self._rounds_of(metric).values():
+            sums = list(map(add, sums, scores.asked))
+            for at in scores.repeats:
+                sums[at] -= 1
+        return sums
+
+    def failures(self, metric: str = "", *, confirmed_only: bool = False) -> Counter[int]:
+        """Return how many calls failed on each row, in the rounds that count for the metric."""
+        rounds = self._rounds_of(metric).values()
+        return Counter(at for each in rounds for at in (each.confirmed if confirmed_only else each.failed))
+
+    def errors(self, positions: Positions, *, confirmed_only: bool = False) -> float:
+        """Return the number of failed calls that these rows have in an average round."""
+        failures = self.failures(confirmed_only=confirmed_only)
+        wanted = positions if isinstance(positions, range) or not failures else set(positions)
+        rounds = self.by_round.values()
+        return math.fsum(
+            failed / sum(each.asked[at] and at not in each.repeats for each in rounds)
+            for at, failed in failures.items()
+            if at in wanted
+        )
 
     def positions(self, tag: tuple[str, str] | None = None) -> Positions:
-        """The rows with this tag, or all."""
-        if tag is None:
-            return range(len(self.rows))
-        name, value = tag
-        if name == "source" and value in SOURCES:
-            return [at for at, row in enumerate(self.rows) if row.source == value]
-        return [at for at, row in enumerate(self.rows) if row.tags.get(name) == value]
+        return range(len(self.rows)) if tag is None else rows_with(tag, self.rows)
 
-    def column(self, metric: str, *, answered_only: bool = False) -> Column:
-        """Valid until the next `add`. `answered_only` leaves out the scores of failed calls."""
-        answered_only = answered_only and any(asking.failed for asking in self.askings.values())
-        if (metric, answered_only) not in self._columns:
-            rounds = {
-                number: asking.cells[metric].without(asking.failed if answered_only else ())
-                for number, asking in self.askings.items()
-                if metric in self.metrics and (number == 1 or not self._tallies[metric].first_round_only)
-            }
-            self._columns[metric, answered_only] = Column(rounds, len(self.rows))
-        return self._columns[metric, answered_only]
+    def column(self, metric: str, *, answered_only: bool = False, keep_confirmed: bool = False) -> Column:
+        """Return the metric's scores, which stay valid until the scoreboard changes.
+
+        `answered_only` leaves out the 0 of each failed call, except for those that `keep_confirmed` spares.
+        """
+        answered_only = answered_only and any(scores.failed for scores in self.by_round.values())
+        key = (metric, answered_only, answered_only and keep_confirmed)
+        if key not in self._columns:
+            rounds = {}
+            for number, scores in self._rounds_of(metric).items() if metric in self.metrics else ():
+                failed = scores.failed - scores.confirmed if keep_confirmed else scores.failed
+                left_out = scores.doubted | failed if answered_only else scores.doubted
+                rounds[number] = scores.cells[metric].without(left_out)
+            self._columns[key] = Column(rounds, len(self.rows))
+        return self._columns[key]
+
+    def _rounds_of(self, metric: str) -> dict[int, RoundScores]:
+        # A gateway may answer repeats from its cache, so only the first round's latency is real.
+        return dict(list(self.by_round.items())[:1]) if metric == LATENCY.name else self.by_round
 
     def means(self) -> dict[str, float]:
-        return {name: tally.total / tally.count for name, tally in self._tallies.items() if tally.count}
+        """Return each metric's running mean over all answers so far."""
+        return {name: self._totals[name] / count for name, count in self._counts.items() if count}
 
     def summarise(self, run: Run, *, final: bool, answered_only: Container[str] = ()) -> None:
-        """Sets `rows`, `errors` and `metrics`.
+        """Set the run's `rows`, `errors` and `metrics`.
 
-        When `final`, with percentiles, and with failed calls as skipped on the `answered_only` metrics.
+        The `final` figures have percentiles, and count failed calls as skipped on `answered_only` metrics.
         """
-        everything = self.positions()
+        everything, running = self.positions(), self.means()
         run.rows = len(self.rows)
-        run.errors = self.errors(everything)
+        run.errors = whole_calls(self.errors(everything))
         run.metrics.clear()
-        for name, tally in self._tallies.items():
-            if not self.has_scores(name):
-                continue
+        for name in filter(self.has_scores, self.metrics):
             summary = run.metrics[name]
-            summary.scored = tally.states[SCORE_STATE_SCORED]
-            summary.skipped = tally.states[SCORE_STATE_SKIPPED]
-            summary.errored = tally.states[SCORE_STATE_ERRORED]
-            if tally.count and final:
-                values = sorted(self.column(name, answered_only=name in answered_only).values(everything))
-                summary.scored -= tally.count - len(values)
-                summary.skipped += tally.count - len(values)
-                if values:
-                    # Unlike the running total, this does not depend on the order in which rows finished.
-                    summary.mean = math.fsum(values) / len(values)
-                    summary.p50, summary.p95 = percentile(values, 50), percentile(values, 95)
-            elif tally.count:
-                summary.mean = tally.total / tally.count
+            states = b"".join(scores.cells[name].states for scores in self.by_round.values())
+            summary.scored = states.count(SCORE_STATE_SCORED)
+            summary.skipped = states.count(SCORE_STATE_SKIPPED)
+            summary.errored = states.count(SCORE_STATE_ERRORED)
+            if not final:
+                if name in running:
+                    summary.mean = running[name]
+                continue
+            column = self.column(name, answered_only=name in answered_only)
+            values = sorted(column.values(everything))
+            counted = (scores.cells[name].states for scores in self._rounds_of(name).values())
+            left_out = b"".join(counted).count(SCORE_STATE_SCORED) - len(values)
+            summary.scored -= left_out
+            summary.skipped += left_out
+            if (mean := column.mean(everything)) is not None:
+                summary.mean, summary.p50, summary.p95 = mean, percentile(values, 50), percentile(values, 95)
+
+
+def rows_with(tag: tuple[str, str], rows: Sequence[Row]) -> list[int]:
+    """Return the positions that a filter such as `area=finance`, `source=app` or `id=q8` picks."""
+    name, value = tag
+    if name == "source" and value in SOURCES:
+        return [at for at, row in enumerate(rows) if row.source == value]
+    return [at for at, row in enumerate(rows) if row.tags.get(name) == value or tag == ("id", row.id)]
+
+
+def whole_calls(errors: float) -> int:
+    """Round an average number of failed calls up, ignoring floating-point error."""
+    return math.ceil(round(errors, 6))
+
+
+def having(positions: Positions, counts: Sequence[float]) -> Positions:
+    """Return the positions whose count is not 0."""
+    picked = pick(counts, positions)
+    return positions if all(picked) else list(compress(positions, picked))
+
+
+def pick(by_row: Sequence[float], positions: Positions) -> Sequence[float]:
+    return by_row if len(positions) == len(by_row) else [by_row[position] for position in positions]
 
 
 def percentile(ordered: Sequence[float], percent: float) -> float:
-    """Interpolates between ranks, as NumPy does by default."""
+    """Return a percentile of sorted values. It interpolates between ranks, as NumPy does by default."""
     rank = (len(ordered) - 1) * percent / 100
     below, above = ordered[math.floor(rank)], ordered[math.ceil(rank)]
     return below + (above - below) * (rank - math.floor(rank))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -10,7 +10,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from evals_server.core.errors import suggest
 from evals_server.core.metric import Metric
+from evals_server.core.rows import Row
 from evals_server.core.settings import Settings
+from evals_server.verdict.scoreboard import SOURCES, rows_with
 
 ROWS = Metric("rows", high=math.inf)
 ERRORS = Metric.cost("errors")
@@ -118,7 +120,7 @@ def metric_of(name: str) -> str:
     return parse_name(name).metric
 
 
-def compass(name: str, thresholds: Mapping[str, Threshold]) -> Threshold | None:
+def directing_threshold(name: str, thresholds: Mapping[str, Threshold]) -> Threshold | None:
     """The threshold that says which way is better: its own, the whole metric's, or a percentile's.
 
     Tags may pull opposite ways, so one is followed only by a metric that has no threshold to turn round.
@@ -138,7 +140,7 @@ def best_at_zero(metrics: Mapping[str, Metric], thresholds: Mapping[str, Thresho
     return {
         name
         for name, metric in metrics.items()
-        if metric.quality and lower_is_better(metric, compass(name, thresholds))
+        if metric.quality and lower_is_better(metric, directing_threshold(name, thresholds))
     }
 
 
@@ -160,6 +162,24 @@ def check_threshold(name: str, threshold: Threshold, metrics: Mapping[str, Metri
         raise ValueError(f"threshold {name!r}: a percentile is at most 100, as in {selector.metric}.p95.")
     if problem := _misfit(threshold, known[selector.metric]):
         raise ValueError(f"threshold {name!r}: {problem}")
+
+
+def empty_filter(name: str, rows: Sequence[Row]) -> str:
+    """Say what is wrong if a threshold's filter picks no row. A source may be empty for now."""
+    tag = parse_name(name).tag
+    if tag is None or (tag[0] == "source" and tag[1] in SOURCES) or rows_with(tag, rows):
+        return ""
+    pairs = (
+        (("id", row.id) for row in rows[:1000])
+        if tag[0] == "id"
+        else (t for row in rows[:1000] for t in row.tags.items())
+    )
+    known = set(map("=".join, pairs))
+    hint = suggest("=".join(tag), known)
+    return (
+        f"The threshold {name!r} picks no row, so it could never fail. "
+        f"{hint if 0 < len(hint) < 200 else 'Correct its filter, or tag the rows.'}"
+    )
 
 
 def _misfit(threshold: Threshold, metric: Metric) -> str:
@@ -204,9 +224,9 @@ def merge_thresholds(
         merged[name] = Threshold.model_validate(values)
     for name in floor:
         metric = known[metric_of(name)]
-        direction = lower_is_better(metric, compass(name, floor))
+        direction = lower_is_better(metric, directing_threshold(name, floor))
         # A new limit must not turn the suite's tolerance round, which would let any drop through.
-        if lower_is_better(metric, compass(name, merged)) != direction:
+        if lower_is_better(metric, directing_threshold(name, merged)) != direction:
             merged[name] = merged[name].model_copy(update={"lower_is_better": direction})
         if name in app and app[name].lower_is_better not in (None, direction):
             notes.append(f"The app's `lower_is_better` for {name} contradicts the suite, so it was ignored.")

@@ -62,7 +62,7 @@ async def aimed_at(app, client):
     """Stores one of everything for an app. Returns, for each RPC, a request that touches it."""
     instance = f"{app}-1"
     deployment = {"instance": instance, "commit": "abc1234"}
-    gate = (await client.start_evaluation(candidate=deployment, wait=True)).evaluation
+    gate = (await client.start_evaluation(candidate={"instance": instance}, wait=True)).evaluation
     run = (await client.start_run(deployment=deployment, wait=True)).run
     override = {"deployment": deployment, "actor": "Ada", "reason": "It is urgent."}
     await client.override_promotion(**override)
@@ -73,7 +73,7 @@ async def aimed_at(app, client):
     for name in (f"{app}/reviewed.jsonl", "common/reviewed.jsonl", f"{app}.jsonl"):
         await client.append_dataset(name=name, rows=rows)
     return {
-        "Gate.Evaluate": {"candidate": deployment},
+        "Gate.Evaluate": {"candidate": {"instance": instance}},
         "Gate.StartEvaluation": {"main": deployment},
         "Gate.GetEvaluation": {"id": gate.id},
         "Gate.ListEvaluations": {"instance": instance},

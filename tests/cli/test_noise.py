@@ -62,7 +62,7 @@ async def test_questions_that_vary_on_a_metric_with_a_threshold_come_first(noise
         pytest.param({"contains": {"tolerance": 0.5}}, "could be as tight as", id="loose"),
         pytest.param({"contains": {"min": 0.99}}, "already breaks the minimum of 0.99", id="broken-limit"),
         pytest.param({"contains": {"min": 0.84}}, "within noise of the minimum", id="close-limit"),
-        pytest.param({"contains[a=b]": {"min": 0.5}}, "nothing is known of it", id="not-measured"),
+        pytest.param({"contains[source=app]": {"min": 0.5}}, "nothing is known of it", id="not-measured"),
     ],
 )
 async def test_advice(noise, thresholds, words):

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server.core.errors import FailedPrecondition, InvalidInput
 from tests.support.gates import call, finished
 from tests.support.promotion_fixtures import BUILD, COMMIT
@@ -12,7 +12,7 @@ from tests.support.promotion_fixtures import BUILD, COMMIT
 async def test_the_table(promoting, mode):
     p = await promoting(mode=mode)
 
-    for number, outcome in enumerate(["pass", "warn", "fail", "error", "none", "running"]):
+    for number, outcome in enumerate(["warn", "pass", "fail", "error", "none", "running"]):
         build = {"instance": "shop", "commit": str(number) * 8}
         if outcome != "none":
             await p.evaluate(outcome, build)
@@ -65,9 +65,9 @@ async def test_a_result_stops_counting(promoting):
     ("outcomes", "verdict"),
     [
         (["fail", "warn"], VERDICT_FAIL),
-        (["fail", "error", "warn"], VERDICT_FAIL),
+        (["fail", "error", "warn"], VERDICT_ERROR),
         (["fail", "pass"], VERDICT_PASS),
-        (["fail", "pass", "warn"], VERDICT_WARN),
+        (["fail", "pass", "warn"], VERDICT_PASS),
         (["pass", "fail"], VERDICT_FAIL),
     ],
 )

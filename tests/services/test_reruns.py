@@ -42,16 +42,16 @@ async def test_an_override_of_no_result_does_not_come_back_when_a_later_fail_goe
 
 async def test_deploying_again_and_leaving_main_out_does_not_lift_a_fail(promoting):
     p = await promoting()
-    failed = await p.evaluate("fail", deployed(100))
+    await p.evaluate("fail", deployed(100))
     await p.evaluate("warn", deployed(50))
 
     answer = await p.check(deployed(50))
 
-    assert (answer.allowed, answer.evaluation.id) == (False, failed.id)
-    assert "left out" in answer.message
+    assert (answer.allowed, "left out main" in answer.message) == (False, True)
     await p.evaluate("pass", deployed(50))
+    assert (await p.check(deployed(50))).allowed
     await p.evaluate("warn", deployed(10))
-    assert (await p.check(deployed(10))).allowed
+    assert not (await p.check(deployed(10))).allowed
 
 
 async def test_an_app_without_a_main_starts_afresh_when_it_is_deployed_again(promoting):

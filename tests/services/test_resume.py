@@ -47,7 +47,7 @@ async def test_a_worker_that_was_only_paused_cannot_write_over_its_successor(
     started = await stalled_gate(paused, candidate, await http_app(candidate.handler))
 
     await jobs.resume(successor, started.id)
-    await eventually(lambda: successor.holdings.has(started.id))
+    await eventually(lambda: successor.heartbeat.has(started.id))
     candidate.release.set()
 
     events = await events_of(successor, "Gate.WatchEvaluation", id=started.id)

@@ -5,7 +5,7 @@ from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_PASS
 from evals_server.jobs import submit as jobs
-from evals_server.store import main_rounds
+from evals_server.store import answers
 from tests.support.gates import QuizApp, call, every_page, finished, gate, interrupt, quiz_suite
 from tests.support.waiting import eventually
 
@@ -38,7 +38,6 @@ async def test_the_next_gate_reuses_main_and_says_how_old_it_is(either_database,
         pytest.param({}, {"main": {"commit": "2222222"}}, id="another-commit"),
         pytest.param({}, {"main": MAIN | {"deployed_at": {"seconds": 1}}}, id="deployed-again"),
         pytest.param({}, {"fresh_main": True}, id="fresh-main"),
-        pytest.param({"rows": 11}, {}, id="other-rows"),
         pytest.param({"scorers": ["contains", "exact_match"]}, {}, id="other-scorers"),
         pytest.param({"target": {"headers": {"X-Mode": "b"}}}, {}, id="other-target-settings"),
         pytest.param({"thresholds": {"latency_ms": {"tolerance": 9000}}}, {}, id="tolerance-on-latency"),
@@ -68,23 +67,37 @@ async def test_main_expires(services, apps, monkeypatch):
     main, main_url, url = apps
     svc = await services(quiz_suite(main_url))
     await gate(svc, url, main=MAIN)
-    monkeypatch.setattr(main_rounds, "REUSE_SECONDS", 0)
+    monkeypatch.setattr(answers, "REUSE_SECONDS", 0)
 
     await gate(svc, url, main=MAIN)
 
     assert main.calls == 20
 
 
-@pytest.mark.parametrize(("broken", "calls"), [({0}, 10), ({0, 1}, 20)])
-async def test_main_is_never_reused_when_over_a_tenth_of_its_calls_failed(services, apps, broken, calls):
+async def test_adding_or_editing_a_row_asks_main_only_that_row(either_database, services, apps):
     main, main_url, url = apps
-    main.broken = broken
+    await gate(await services(quiz_suite(main_url)), url, main=MAIN)
+    rows = [{"id": f"r{n}", "input": f"q{n}", "expected": f"a{n}."} for n in (10, *range(10))]
+    rows[4]["input"] = "q33"
+    rows[4]["expected"] = "a33."
+    main.asked.clear()
+
+    result = await gate(await services(quiz_suite(main_url, dataset={"rows": rows})), url, main=MAIN)
+
+    assert (result.verdict, main.asked) == (VERDICT_PASS, {10: 1, 33: 1})
+
+
+async def test_a_failed_call_of_main_is_never_reused(services, apps):
+    main, main_url, url = apps
+    main.broken = {0}
     svc = await services(quiz_suite(main_url))
+    await gate(svc, url, main=MAIN)
+    main.broken = set()
+    main.asked.clear()
 
-    for _ in range(2):
-        await gate(svc, url, main=MAIN)
+    result = await gate(svc, url, main=MAIN)
 
-    assert main.calls == calls
+    assert (result.baseline.errors, main.asked) == (0, {0: 1})
 
 
 async def test_ten_gates_ask_main_once(either_database, services, apps):

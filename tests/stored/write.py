@@ -20,7 +20,7 @@ from evals_server.core.wire import to_json
 from evals_server.integrations.recif import agents, releases
 from evals_server.jobs.context import open_services
 from evals_server.jobs.job import Order
-from evals_server.jobs.planning import set_up
+from evals_server.jobs.planning import open_plan
 from evals_server.jobs.submit import new_run
 from evals_server.services import rpcs
 from evals_server.store import jobs
@@ -74,7 +74,8 @@ async def fill(svc, candidate_url, main_url):
     job = await jobs.create(
         svc.db, interrupted, asdict(Order()), request_key=None, deadline=60, capacity=None
     )
-    await set_up(svc, job)
+    async with open_plan(svc, job):
+        pass
     return failed, interrupted
 
 

@@ -10,7 +10,7 @@ from evals_server.datasets.files import parse_dataset
 from evals_server.datasets.folder import open_folder
 from evals_server.datasets.rows import row_to_json
 from evals_server.datasets.s3 import Bucket
-from evals_server.jobs.app_sources import candidate_files
+from evals_server.jobs.rows import candidate_files
 from tests.support.gates import QuizApp, gate, quiz_suite
 from tests.support.github import FakeGitHub
 
@@ -45,7 +45,10 @@ SHARED = {"contains[source=shared]": {"min": 0.8}, "rows[source=shared]": {"min"
 @pytest.mark.parametrize(
     ("floor", "written", "verdict"),
     [
-        pytest.param(MEAN, "", VERDICT_WARN, id="its-questions-join-the-mean"),
+        pytest.param(MEAN, "", VERDICT_FAIL, id="easy-questions-do-not-lift-the-suites-mean"),
+        pytest.param(
+            {"contains": {"min": 0.5}}, "thresholds: {contains: {min: 0.9}}", VERDICT_WARN, id="its-own-mean"
+        ),
         pytest.param(MEAN, "thresholds: {contains: {min: 0.95}}", VERDICT_FAIL, id="stricter"),
         pytest.param(MEAN, "model: ${HOME}", VERDICT_FAIL, id="invalid"),
         pytest.param(SHARED, "", VERDICT_FAIL, id="easy-questions-do-not-hide-shared-ones"),

@@ -7,7 +7,7 @@ from evals_server.verdict.thresholds import (
     Selector,
     Threshold,
     check_threshold,
-    compass,
+    directing_threshold,
     lower_is_better,
     merge_thresholds,
     metric_of,
@@ -120,7 +120,7 @@ def test_an_apps_maximum_cannot_turn_round_the_suites_tolerance_on_a_tag():
 
     merged, _ = merge_thresholds(floor, app, METRICS)
 
-    assert not lower_is_better(METRICS["score"], compass("score[area=x]", merged))
+    assert not lower_is_better(METRICS["score"], directing_threshold("score[area=x]", merged))
 
 
 NUMBERS = st.floats(0, 1)
@@ -151,7 +151,9 @@ def test_the_stricter_of_each_value_applies_and_the_floors_direction_holds(floor
             assert wanted == (None if getattr(kept, key) is None else resolve(getattr(kept, key), main))
     for name in floor:
         metric = METRICS[metric_of(name)]
-        assert lower_is_better(metric, compass(name, merged)) == lower_is_better(metric, compass(name, floor))
+        assert lower_is_better(metric, directing_threshold(name, merged)) == lower_is_better(
+            metric, directing_threshold(name, floor)
+        )
 
 
 @given(THRESHOLDS, THRESHOLDS)

@@ -41,7 +41,8 @@ _REMOVED_PREFIXES = (
 
 def isolated_environment(environment: Mapping[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in environment.items() if not _is_removed(name)}
-    return kept | AWS_SETTINGS | NO_TELEMETRY
+    # Many tests have an app that is down, and would each wait 8 s for it.
+    return kept | AWS_SETTINGS | NO_TELEMETRY | {"EVALS_OUTAGE_WAIT": "0.05"}
 
 
 def _is_removed(name: str) -> bool:

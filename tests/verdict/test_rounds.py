@@ -1,8 +1,8 @@
 import pytest
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Run
+from evals_server.verdict.asks import next_round
 from evals_server.verdict.decision import decide
-from evals_server.verdict.rounds import next_round
 from tests.support.boards import DOWN, ERR, SKIP, board, limits, result, right
 
 TOLERANCE = {"score": {"tolerance": 0.05}}
@@ -93,7 +93,7 @@ def test_over_several_rounds_latency_is_the_firsts_and_errors_are_averaged_up():
     summary = run.metrics["score"]
     assert (run.rows, run.errors, run.metrics["latency_ms"].mean) == (3, 1, 900)
     assert (summary.scored, summary.skipped, summary.errored) == (7, 1, 1)
-    assert summary.mean == pytest.approx(6 / 7)
+    assert summary.mean == pytest.approx((0.5 + 1 + 1) / 3)
     assert decide(scores, None, limits({"latency_ms": {"max": 500}}), gate=False).verdict == VERDICT_FAIL
 
 

@@ -13,6 +13,7 @@ from tests.support.boards import ABSENT, DOWN, ERR, METRICS, SKIP, board, limits
 
 MIN, TOLERANCE = {"score": {"min": 0.8}}, {"score": {"tolerance": 0.05}}
 LENIENT = {"score": {"min": 0}}
+ANY_ERRORS = LENIENT | {"errors": {"max": "100%"}}
 RISE = {"score": {"tolerance": 0.05, "lower_is_better": True}}
 PERFECT = right(20, 20)
 
@@ -90,7 +91,7 @@ DROPS = [
         "fail",
         "score fell",
     ),
-    case("only-rows-that-both-scored", some(2, 0.0), some(2, SKIP), TOLERANCE, "pass"),
+    case("mains-skips-could-hide-a-drop", some(2, 0.0), some(2, SKIP), TOLERANCE, "error", "2 of main's"),
     case("mains-failed-call-hides-no-drop", some(3, 0.0), [1.0] * 18 + [DOWN] * 2, TOLERANCE, "fail"),
     case("a-failed-call-is-a-drop", some(2, DOWN), PERFECT, TOLERANCE, "fail", "fell by 0.1"),
 ]
@@ -99,13 +100,19 @@ COVERAGE = [
     case("failed-calls-flatter-no-maximum", some(2, DOWN, 0.11), PERFECT, {"score": {"max": 0.1}}, "fail"),
     case("nor-hide-a-rise", some(10, DOWN, 0.4), [0.2] * 20, RISE, "fail", "rose by 0.2, from 0.2"),
     case("a-tenth-of-calls-fail", some(2, DOWN), PERFECT, LENIENT, "pass"),
-    case("over-a-tenth-fail", some(3, DOWN), PERFECT, LENIENT, "warn", "3 of the candidate's 20 calls"),
-    case("half-fail", some(10, DOWN), PERFECT, LENIENT, "warn"),
-    case("over-half-fail", some(11, DOWN), PERFECT, LENIENT, "fail", "11 of the candidate's 20 calls"),
+    case("over-a-tenth-more-than-main", some(3, DOWN), PERFECT, LENIENT, "fail", "10 points above main's"),
+    case("mains-outage-excuses-none", some(3, DOWN), some(3, DOWN), LENIENT, "fail", "10 points"),
+    case("over-a-tenth-fail", some(3, DOWN), PERFECT, ANY_ERRORS, "warn", "3 of the candidate's 20 calls"),
+    case("half-fail", some(10, DOWN), PERFECT, ANY_ERRORS, "warn"),
+    case("over-half-fail", some(11, DOWN), PERFECT, ANY_ERRORS, "fail", "11 of the candidate's 20 calls"),
     timed("down-with-only-a-latency-limit", [DOWN] * 20, [10] * 20, {"max": 500}, "fail", "calls failed"),
     case("skipped-on-a-tenth", some(2, SKIP), PERFECT, MIN, "pass"),
     case("skipped-on-over-a-tenth", some(3, SKIP), PERFECT, MIN, "warn", "3 of the 20 answers that main"),
-    case("skipped-on-half", some(10, SKIP), PERFECT, MIN, "warn"),
+    case("skipped-on-half", some(10, SKIP), PERFECT, LENIENT, "warn"),
+    case("skips-that-could-hide-a-fail", some(5, SKIP), PERFECT, MIN, "error", "5 of the candidate's"),
+    case("failed-calls-that-could-hide-a-rise", some(2, DOWN, 0.1), [0.1] * 20, RISE, "error"),
+    case("both-sides-at-zero", right(0, 20), right(0, 20), TOLERANCE, "error", "0 on both sides"),
+    case("both-at-zero-is-best", right(0, 20), right(0, 20), RISE, "pass"),
     case("skipped-on-over-half", some(11, SKIP), PERFECT, MIN, "fail"),
     case("no-passages-on-30-of-40", some(30, SKIP, of=40), right(40, 40), MIN, "fail", "30 of the 40"),
     case("skipped-on-all", [SKIP] * 20, PERFECT, MIN, "fail", "20 of the 20"),
@@ -123,7 +130,8 @@ MAIN = [
     case("no-main-and-a-broken-limit", right(5, 20), None, MIN, "fail", "no main"),
     case("no-main-and-only-a-tolerance", PERFECT, None, TOLERANCE, "error", "No threshold could be checked"),
     case("a-tenth-of-main-fails", PERFECT, some(2, DOWN), TOLERANCE, "pass"),
-    case("over-a-tenth-of-main", some(3, 0.0), some(3, DOWN), TOLERANCE, "warn", "3 of main's 20 calls"),
+    case("over-a-tenth-of-main", PERFECT, some(3, DOWN), TOLERANCE, "warn", "3 of main's 20 calls"),
+    case("an-outage-could-hide-a-drop", some(3, 0.0), some(3, DOWN), TOLERANCE, "error", "hide a fail"),
     case("half-of-main", PERFECT, some(10, DOWN), TOLERANCE, "warn"),
     case("over-half-of-main", PERFECT, some(11, DOWN), TOLERANCE, "error", "Check main's address and key"),
     case("over-half-without-a-tolerance", PERFECT, some(11, DOWN), MIN, "warn"),
@@ -203,9 +211,9 @@ def test_every_reason_is_listed_the_worst_first():
     reasons = decide(candidate, None, thresholds, gate=True).reasons
 
     assert [(Verdict.Name(reason.verdict), reason.metric) for reason in reasons] == [
+        ("VERDICT_FAIL", "errors"),
         ("VERDICT_FAIL", "score"),
         ("VERDICT_ERROR", "other"),
-        ("VERDICT_WARN", "errors"),
         ("VERDICT_WARN", "tokens"),
         ("VERDICT_WARN", ""),
     ]

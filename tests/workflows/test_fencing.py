@@ -1,7 +1,7 @@
 import time
 
 from evals_api.v1.results_pb2 import STATE_QUEUED, Run
-from evals_server.store import jobs, main_rounds
+from evals_server.store import answers, jobs
 from tests.support.gates import quiz_suite
 
 
@@ -12,9 +12,9 @@ async def test_a_replaced_worker_neither_shares_nor_drops_its_successors_round(s
         for id in ("run_1", "run_2")
     ]
     paused, successor = [await jobs.claim(db, own.id, by_force=True) for _ in range(2)]
-    asking = await main_rounds.find_or_claim(db, "main", 1, successor)
+    assert await answers.take_turn(db, "main", successor)
 
-    await main_rounds.publish(db, "main", 1, paused, time.time())
-    assert await main_rounds.find_or_claim(db, "main", 1, other) == asking
-    await main_rounds.release(db, "main", 1, paused)
-    assert await main_rounds.find_or_claim(db, "main", 1, other) == asking
+    await answers.publish(db, "main", paused, time.time(), [("digest", "r1", 1)])
+
+    assert await answers.reusable(db, "main", other) == []
+    assert not await answers.take_turn(db, "main", other)

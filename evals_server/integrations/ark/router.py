@@ -1,5 +1,6 @@
 """Serves the routes of Ark's evaluator, by grading each evaluation with the `criteria` scorer."""
 
+import asyncio
 import hmac
 import os
 from dataclasses import replace
@@ -10,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED
+from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, ModelUsage
 from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput, Unauthenticated
-from evals_server.core.rows import Row, with_minimum
+from evals_server.core.rows import Answer, Row, with_minimum
 from evals_server.core.secrets import public_url, redact, register_secret
 from evals_server.core.text import shorten
 from evals_server.datasets.rows import parse_row
@@ -33,7 +34,7 @@ from evals_server.integrations.inbound import (
     validated,
 )
 from evals_server.jobs.context import Services
-from evals_server.jobs.scoring import answers_of_judge
+from evals_server.judges.base import JudgeFailed
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Score
 from evals_server.scorers.panel import passes
@@ -182,7 +183,7 @@ async def _baseline(
     rows = [replace(row, contexts=row.contexts + context) for row in examples]
     rows = with_minimum(rows, parameters.min_score)
     scorer = Criteria(scope=parameters.criteria(with_context=bool(context)), role=parameters.role)
-    answers, usage = await answers_of_judge(svc, judge, rows)
+    answers, usage = await _answers_of_judge(svc, judge, rows)
     if all(answer.error for answer in answers):
         return wire.failure(f"The model answered no example: {answers[0].error}", usage)
     response = await grade(svc, rows, [scorer], {}, judge=judge, answers=answers)
@@ -218,3 +219,21 @@ def _ark_error(request: Request) -> RefusalFormat:
 
 def _plain_error(error: EvalsError, status: int, message: str) -> Response:
     return JSONResponse({"detail": message}, status)
+
+
+async def _answers_of_judge(
+    svc: Services, settings: JudgeSettings, rows: list[Row]
+) -> tuple[list[Answer], ModelUsage]:
+    """Put the questions to the judge's own model, as a baseline for what a bare model achieves."""
+    from evals_server.judges.judge import open_judge
+
+    usage = ModelUsage()
+
+    async def answer(row: Row) -> Answer:
+        try:
+            return Answer(await judge.write(row.conversation, usage))
+        except JudgeFailed as failure:
+            return Answer(error=str(failure))
+
+    with open_judge(settings, svc.pool, svc.cache) as judge:
+        return await asyncio.gather(*map(answer, rows)), usage

@@ -20,7 +20,7 @@ from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.integrations.recif.agents import Agent
 from evals_server.jobs import submit
 from evals_server.jobs.context import Services
-from evals_server.jobs.job import Brief, Order, write_brief
+from evals_server.jobs.job import order_with_own_rows
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import PROFILE_MINIMUM, profile_scorers
 from evals_server.scorers.panel import PASS_RATE, PROFILE
@@ -71,10 +71,10 @@ async def start(
     run = submit.new_run(ROLE_ADHOC, Deployment(instance=agent.instance, id=ticket.version))
     if ticket.callback:
         run.reports.append(Report(reporter=CALLBACK, error="It is sent when the run ends."))
-    brief = await write_brief(svc, Brief(with_minimum(rows, ticket.minimum), scorers, {}))
+    order = await order_with_own_rows(svc.db, with_minimum(rows, ticket.minimum), scorers, {})
     # First, since the run may end and look for its callback at any moment. Without a job it is not listed.
     await agents.add(svc.db, ticket, run.id)
-    return await submit.start(svc, caller, agent.suite, run, Order(brief=brief), "")
+    return await submit.start(svc, caller, agent.suite, run, order, "")
 
 
 def outcome_of(ticket: Ticket, subject: Subject) -> Outcome | None:

@@ -11,7 +11,7 @@ from evals_server.integrations.recif.agents import Agent, every_question
 from evals_server.integrations.recif.evaluations import usual_minimum
 from evals_server.jobs import submit
 from evals_server.jobs.context import Services
-from evals_server.jobs.job import Brief, Order, write_brief
+from evals_server.jobs.job import order_with_own_rows
 from evals_server.scorers.panel import PASS_RATE
 from evals_server.store import agents, releases
 from evals_server.store.agents import Ticket
@@ -78,5 +78,5 @@ async def _start_gate(svc: Services, caller: Caller, agent: Agent) -> str:
     deployment = Deployment(instance=agent.instance, id=new_id("release"))
     gate = Evaluation(id=new_id("ev"), candidate=submit.new_run(ROLE_CANDIDATE, deployment))
     gate.candidate.evaluation_id = gate.id
-    brief = await write_brief(svc, Brief(rows, suite.scorers, suite.thresholds, suite.profile))
-    return (await submit.start(svc, caller, suite, gate, Order(brief=brief), "")).id
+    order = await order_with_own_rows(svc.db, rows, suite.scorers, suite.thresholds, suite.profile)
+    return (await submit.start(svc, caller, suite, gate, order, "")).id

@@ -1,4 +1,4 @@
-"""The jobs that this process is working on."""
+"""Renews the lease on each job that this process is working on."""
 
 import asyncio
 import time
@@ -12,15 +12,15 @@ from evals_server.store.jobs import Job, keep_alive
 _PULSE = 1.0
 
 
-class Holdings:
+class Heartbeat:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._held: dict[tuple[str, int], tuple[Job, asyncio.Timeout]] = {}
         self._pulse: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def hold(self, job: Job) -> AsyncIterator[None]:
-        """Shows that the job is alive. Raises TimeoutError at its deadline, or once it is no longer ours."""
+    async def keep(self, job: Job) -> AsyncIterator[None]:
+        """Renew the job's lease every second. Raise TimeoutError at its deadline, or if the lease is lost."""
         async with asyncio.timeout(job.deadline_at - time.time()) as scope:
             self._held[job.id, job.attempt] = (job, scope)
             self._pulse = self._pulse or asyncio.create_task(self._keep_alive())

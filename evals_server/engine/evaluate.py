@@ -1,0 +1,84 @@
+"""The engine's loop: ask what the verdict wants to know, score it, and decide."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
+
+from evals_api.v1.rows_pb2 import RowResult
+from evals_server.core.rows import Answer, Row
+from evals_server.engine.asking import Asker
+from evals_server.engine.plan import Plan, Side, Sink
+from evals_server.engine.result import Result, explain
+from evals_server.scorers.panel import Panel
+from evals_server.targets.base import RecordedTarget
+from evals_server.verdict.asks import Asks, next_asks
+from evals_server.verdict.changes import ranked_changes
+from evals_server.verdict.decision import ALLOWING
+from evals_server.verdict.table import MAIN, Rules, Table
+from evals_server.verdict.thresholds import Threshold
+
+T = TypeVar("T")
+
+_ROWS_WORTH_A_THREAD = 100
+
+
+async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
+    """Ask the sides the plan's rows until nothing more is worth asking, and give the verdict."""
+    table = Table(plan.rows, plan.panel.metrics, len(sides), plan.rules)
+    await sink.open(table)
+    askers = [Asker(plan, table, sink, number, side) for number, side in enumerate(sides)]
+    async with asyncio.TaskGroup() as tasks:
+        for side in sides if plan.rows else ():
+            tasks.create_task(side.target.wait_ready(side.commit, plan.rows[0]))
+
+    steps = next_asks(table)
+    while step := await _compute(table, partial(next, steps, None)):
+        table.rounds = step.round or table.rounds
+        for round in step.discard:
+            table.sides[MAIN].discard(round)
+        await sink.begin(step)
+        await asyncio.sleep(step.pause)
+        async with asyncio.TaskGroup() as tasks:
+            for asker in askers:
+                tasks.create_task(_ask_in_turn(asker, step.asks))
+        await sink.end(step)
+        # Another gate of the same build may have failed in the meantime.
+        table.attempts = await sink.earlier_attempts()
+
+    decision = await _compute(table, table.decide)
+    if main := table.main:
+        failed = [reason.metric for reason in decision.reasons if reason.verdict not in ALLOWING]
+        ranked = partial(ranked_changes, table.candidate, main, plan.rules.thresholds, failed=failed)
+        await explain(decision.comparison, await _compute(table, ranked), sink.answers)
+    return Result(table, decision)
+
+
+async def score_answers(
+    panel: Panel, pairs: Sequence[tuple[Row, Answer]], thresholds: Mapping[str, Threshold] | None = None
+) -> tuple[list[RowResult], Result]:
+    """Evaluate answers that are already at hand. The rows' results come back in the same order."""
+    rows, sink = [row for row, _ in pairs], Sink()
+    side = Side("given", _GivenAnswers([answer for _, answer in pairs]), concurrency=1)
+    result = await evaluate(Plan(rows, panel, Rules(thresholds or {}, outage_wait=0)), [side], sink)
+    return sink.results(0), result
+
+
+class _GivenAnswers(RecordedTarget):
+    def __init__(self, answers: Sequence[Answer]) -> None:
+        self._answers = iter(answers)
+
+    async def ask(self, row: Row) -> Answer:
+        return next(self._answers)
+
+
+async def _ask_in_turn(asker: Asker, all_asks: Sequence[Asks]) -> None:
+    for asks in all_asks:
+        if asks.side == asker.number:
+            await asker.ask(asks)
+
+
+async def _compute(table: Table, work: Callable[[], T]) -> T:
+    """Do the verdict's arithmetic, on a thread if there is enough of it to hold up the event loop."""
+    size = len(table.candidate.rows) * (table.rounds + len(table.attempts))
+    return await asyncio.to_thread(work) if size > _ROWS_WORTH_A_THREAD else work()

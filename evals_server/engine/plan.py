@@ -1,0 +1,108 @@
+"""What the engine is given: a plan, the sides to ask, and a sink for the answers."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from evals_api.v1.rows_pb2 import RowResult
+from evals_server.core.rows import Row
+from evals_server.http.pool import Pool
+from evals_server.judges.base import JudgeCache
+from evals_server.judges.settings import JudgeSettings
+from evals_server.scorers.base import Scorer
+from evals_server.scorers.catalog import Profile
+from evals_server.scorers.panel import Panel, build_panel
+from evals_server.targets.base import Target
+from evals_server.verdict.asks import Asks, Step
+from evals_server.verdict.table import Attempt, Rules, Table
+
+AnswerKey = tuple[int, int, int]
+"""The side, the row's position and the round of an answer that counts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    rows: Sequence[Row]
+    panel: Panel
+    """The scorers, ready to run."""
+    rules: Rules = field(default_factory=Rules)
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """An app to ask. In a gate, the first side is the candidate and the second is main."""
+
+    name: str
+    target: Target
+    concurrency: int = 8
+    commit: str = ""
+    """The commit that it must be running, if its target can tell."""
+    identity: str = ""
+    """A fingerprint of all that shapes its answers, by which a sink finds those that it may reuse."""
+
+
+class Sink:
+    """Takes each answer, and offers earlier ones. This one keeps them in memory, and has none to offer."""
+
+    def __init__(self) -> None:
+        self._answers: dict[AnswerKey, RowResult] = {}
+
+    async def open(self, table: Table) -> None:
+        """Put into the table whatever this job had found before it was interrupted."""
+
+    async def begin(self, step: Step) -> None:
+        """Take note of a step before it is carried out."""
+        self._answers = {
+            key: result for key, result in self._answers.items() if key[0] == 0 or key[2] not in step.discard
+        }
+
+    def reusable(self, asks: Asks) -> AbstractAsyncContextManager[AsyncIterator[RowResult] | None]:
+        """Offer earlier answers to these rows. The engine asks the rest before the block ends."""
+        return nullcontext()
+
+    async def add(self, side: int, result: RowResult, *, ahead: bool = False) -> None:
+        """Take a scored answer. One that is `ahead` was reused for a round that has not begun."""
+        if result.round:
+            self._answers[side, result.position, result.round] = result
+
+    async def end(self, step: Step) -> None:
+        """Take note that a step has been carried out."""
+
+    async def earlier_attempts(self) -> Sequence[Attempt]:
+        return ()
+
+    async def answers(self, keys: Sequence[AnswerKey]) -> list[RowResult]:
+        return [self._answers[key] for key in keys]
+
+    def results(self, side: int) -> list[RowResult]:
+        """Return the side's answers that count, by row and then by round."""
+        return [self._answers[key] for key in sorted(self._answers) if key[0] == side]
+
+
+@asynccontextmanager
+async def open_panel(
+    scorers: Sequence[Scorer],
+    judge: JudgeSettings | None,
+    pool: Pool,
+    cache: JudgeCache,
+    *,
+    profile: Profile | None = None,
+    background: bool = False,
+    always_latency: bool = False,
+) -> AsyncIterator[Panel]:
+    """Get scorers ready for a plan. A `background` panel lets gates go first at the judge."""
+    with ExitStack() as stack:
+        opened = None
+        if judge and any(scorer.judged for scorer in scorers):
+            from evals_server.judges.judge import open_judge
+
+            opened = stack.enter_context(open_judge(judge, pool, cache, background=background))
+        yield await build_panel(
+            scorers, profile=profile, judge=opened, load_rubric=_load_rubric, always_latency=always_latency
+        )
+
+
+async def _load_rubric(reference: str) -> str:
+    from evals_server.integrations.mlflow.client import load_prompt
+
+    return await load_prompt(reference)

@@ -1,0 +1,99 @@
+"""What the engine returns, and the messages that show it to users: `Evaluation` and `Run`."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from evals_api.v1.results_pb2 import (
+    STATE_FINISHED,
+    TREND_BETTER,
+    TREND_WORSE,
+    Comparison,
+    Evaluation,
+    Reason,
+    Round,
+    State,
+    Verdict,
+)
+from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.runs_pb2 import RowComparison
+from evals_server.core.wire import Subject, merge_usage, runs_of
+from evals_server.engine.plan import AnswerKey
+from evals_server.verdict.asks import Step
+from evals_server.verdict.changes import Change, describe
+from evals_server.verdict.decision import Decision
+from evals_server.verdict.table import CANDIDATE, MAIN, Table
+from evals_server.verdict.thresholds import best_at_zero
+
+FetchAnswers = Callable[[Sequence[AnswerKey]], Awaitable[list[RowResult]]]
+
+_LISTED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    table: Table
+    decision: Decision
+
+    def write_into(self, subject: Subject) -> None:
+        """Give an `Evaluation` or a `Run` its final figures and its verdict."""
+        write_progress(self.table, subject, final=True)
+        subject.comparison.CopyFrom(self.decision.comparison)
+        if line := self.table.describe_asked_again():
+            subject.notes.append(line)
+        close(subject, STATE_FINISHED, self.decision.verdict, self.decision.reasons)
+
+
+def write_progress(table: Table, subject: Subject, *, final: bool = False) -> None:
+    """Bring the figures of an `Evaluation` or a `Run` up to date."""
+    subject.rounds = table.rounds
+    answered_only = best_at_zero(table.candidate.metrics, table.rules.thresholds) if final else ()
+    for run, board, usage in zip(runs_of(subject), table.sides, table.usage, strict=True):
+        board.summarise(run, final=final, answered_only=answered_only)
+        run.rounds = board.rounds if final else table.rounds
+        run.usage.CopyFrom(usage)
+    if isinstance(subject, Evaluation):
+        subject.usage.Clear()
+        for usage in table.usage:
+            merge_usage(subject.usage, usage)
+
+
+def log_round(table: Table, step: Step, subject: Subject) -> Round:
+    """Record the round that a step begins."""
+    round = Round(number=step.round, limit=max(step.round, table.rules.rounds), why=step.why)
+    if isinstance(subject, Evaluation):
+        subject.round_log.append(round)
+    return round
+
+
+def close(
+    subject: Subject, state: State.ValueType, verdict: Verdict.ValueType, reasons: Sequence[Reason]
+) -> None:
+    runs = runs_of(subject)
+    for part in (subject, *runs):
+        part.state = state
+        part.finished_at.GetCurrentTime()
+    subject.verdict = runs[0].verdict = verdict
+    subject.reasons.extend(reasons)
+
+
+async def side_by_side(changes: Sequence[Change], fetch: FetchAnswers) -> list[RowComparison]:
+    """Put both sides' answers beside each change."""
+    keys = [
+        (side, change.position, round)
+        for change in changes
+        for side, round in ((CANDIDATE, change.candidate_round), (MAIN, change.baseline_round))
+    ]
+    results = await fetch(keys) if keys else []
+    return [
+        RowComparison(change=describe(change, new, old), trend=change.trend, candidate=new, baseline=old)
+        for change, new, old in zip(changes, results[::2], results[1::2], strict=True)
+    ]
+
+
+async def explain(comparison: Comparison, changes: Sequence[Change], fetch: FetchAnswers) -> None:
+    """Add the questions that were lost and gained to a comparison."""
+    lost = [change for change in changes if change.trend == TREND_WORSE]
+    gained = [change for change in changes if change.trend == TREND_BETTER]
+    comparison.lost_count, comparison.gained_count = len(lost), len(gained)
+    for row in await side_by_side(lost[:_LISTED] + gained[:_LISTED], fetch):
+        (comparison.lost if row.trend == TREND_WORSE else comparison.gained).append(row.change)

@@ -1,0 +1,190 @@
+"""The engine's sink for a stored job: it saves and streams each answer, and offers those of earlier gates."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from evals_api.v1.events_pb2 import Event, Recheck, RoundProgress
+from evals_api.v1.results_pb2 import ROLE_CANDIDATE, VERDICT_FAIL, Evaluation
+from evals_api.v1.rows_pb2 import RowResult
+from evals_server.core.metric import LATENCY
+from evals_server.core.rows import Row
+from evals_server.core.text import fingerprint
+from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.datasets.rows import row_to_json
+from evals_server.engine.plan import AnswerKey, Plan, Side, Sink
+from evals_server.engine.result import log_round, write_progress
+from evals_server.jobs.context import Services
+from evals_server.jobs.job import Order
+from evals_server.store import answers, history, jobs, row_sets
+from evals_server.store.events import Journal
+from evals_server.verdict.asks import Asks, Step
+from evals_server.verdict.promotion import clears
+from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.table import MAIN, Attempt, Table
+from evals_server.verdict.thresholds import metric_of
+
+_LONGEST_POLL = 0.5
+_POOLED_ATTEMPTS = 12
+
+
+class StoredSink(Sink):
+    def __init__(self, svc: Services, job: jobs.Job, plan: Plan, sides: Sequence[Side]) -> None:
+        self._db, self._job, self._plan, self._subject = svc.db, job, plan, job.subject
+        self._roles = [run.role for run in runs_of(job.subject)]
+        self.journal = Journal(svc.db, svc.feeds, job, self._progress)
+        self._retrying = False
+        self._digests: list[str] = []
+        self._attempts: dict[str, Scoreboard] = {}
+
+        # Without its commit, nothing shows that main is the build that answered before.
+        self._reuse_key = ""
+        if len(sides) > MAIN and plan.rules.gate and sides[MAIN].commit:
+            judge = svc.config.judge if plan.panel.judged else None
+            parts = [
+                job.instance,
+                sides[MAIN].identity,
+                plan.panel.fingerprint,
+                judge and judge.fingerprint(),
+            ]
+            self._reuse_key = fingerprint(parts)
+        self._fresh_main = Order(**job.order).fresh_main
+        # Latency is only comparable when both sides are measured at the same time.
+        self._may_reuse = not self._fresh_main and not any(
+            metric_of(name) == LATENCY.name and threshold.tolerance is not None
+            for name, threshold in plan.rules.thresholds.items()
+        )
+        self._offered: Counter[int] = Counter()
+        self._unpublished: list[tuple[str, str, int]] = []
+        # Main may have been replaced while the job was interrupted, and so may a scorer's code.
+        self._may_publish = not job.subject.rounds
+
+    async def open(self, table: Table) -> None:
+        self._table, table.rounds = table, self._subject.rounds
+        if self._fresh_main and self._reuse_key:
+            await answers.forget(self._db, self._reuse_key, self._job)
+        for side, run in enumerate(runs_of(self._subject)) if table.rounds else ():
+            table.usage[side].CopyFrom(run.usage)
+            for position, attempt in await answers.times_asked(self._db, self._job.seq, run.role):
+                table.times_asked[side][position] = attempt
+            async for result in answers.results(self._db, self._job.seq, run.role):
+                table.add(side, result)
+                self._offered[result.position] += result.reused
+
+    async def begin(self, step: Step) -> None:
+        self._retrying = any(asks.again for asks in step.asks)
+        if step.discard:
+            self.journal.discard(self._roles[MAIN], step.discard)
+            if self._reuse_key:
+                await answers.forget(self._db, self._reuse_key, self._job)
+            if isinstance(self._subject, Evaluation) and not self._table.sides[MAIN].reused:
+                self._subject.ClearField("baseline_asked_at")
+        if step.round:
+            round = log_round(self._table, step, self._subject)
+            progress = RoundProgress(round=round, rows=len(self._plan.rows), sides=len(step.asks))
+            await self.journal.add(Event(round=progress))
+        elif step.why:
+            await self.journal.add(Event(recheck=Recheck(why=step.why)))
+
+    @asynccontextmanager
+    async def reusable(self, asks: Asks) -> AsyncIterator[AsyncIterator[RowResult] | None]:
+        if not (self._reuse_key and asks.side == MAIN and asks.round):
+            yield None
+            return
+        reuse, pause = asks.reuse and self._may_reuse, 0.02
+        # Gates that need the same answers take turns, so that only the first has to ask.
+        while reuse and not await answers.take_turn(self._db, self._reuse_key, self._job):
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_POLL)
+        await self._row_digests()
+        asked_at = time.time()
+        yield self._stored_answers(asks.rows) if reuse else None
+        fresh, self._unpublished = self._unpublished, []
+        await self.journal.flush()
+        await answers.publish(self._db, self._reuse_key, self._job, asked_at, fresh)
+
+    async def add(self, side: int, result: RowResult, *, ahead: bool = False) -> None:
+        board, event = self._table.sides[side], Event()
+        progress = event.row
+        progress.role, progress.total, progress.done = (
+            self._roles[side],
+            len(board.rows),
+            board.done(result.round),
+        )
+        progress.result.CopyFrom(result)
+        means = progress.means
+        for name, mean in board.means().items():
+            means[name] = mean
+        counts = result.round > 0
+        is_fresh = counts and not (result.reused or result.error or result.cached)
+        if is_fresh and side == MAIN and self._reuse_key and self._may_publish:
+            self._unpublished.append((self._digests[result.position], result.row_id, result.attempt))
+        await self.journal.add_answer(
+            event, streamed=counts and not ahead, replaces=counts and self._retrying
+        )
+
+    async def end(self, step: Step) -> None:
+        await self.journal.flush()
+
+    async def earlier_attempts(self) -> Sequence[Attempt]:
+        if not isinstance(self._subject, Evaluation):
+            return ()
+        gates = await history.attempts(self._db, self._subject.suite, self._subject.candidate.deployment)
+        # A gate that was cancelled, or ended in an error, may have been on its way to a fail.
+        blocked = [gate for gate in gates if has_ended(gate) and not clears(gate)]
+        blocked.sort(key=lambda gate: gate.verdict != VERDICT_FAIL)
+        for gate in blocked[:_POOLED_ATTEMPTS]:
+            if gate.id not in self._attempts:
+                self._attempts[gate.id] = await self._load_attempt(gate.id)
+        empty = Scoreboard(self._plan.rows, self._plan.panel.metrics)
+        return [Attempt(gate.verdict == VERDICT_FAIL, self._attempts.get(gate.id, empty)) for gate in blocked]
+
+    async def answers(self, keys: Sequence[AnswerKey]) -> list[RowResult]:
+        await self.journal.flush()
+        return await answers.pick(
+            self._db, [(self._job.seq, self._roles[side], at, n) for side, at, n in keys]
+        )
+
+    def _progress(self) -> Subject:
+        write_progress(self._table, self._subject)
+        return self._subject
+
+    async def _row_digests(self) -> list[str]:
+        self._digests = self._digests or await asyncio.to_thread(_digests_of, self._plan.rows)
+        return self._digests
+
+    async def _stored_answers(self, wanted: Sequence[int]) -> AsyncIterator[RowResult]:
+        """Yield every answer that main has given to these rows and that this job has not had yet."""
+        assert isinstance(self._subject, Evaluation)
+        positions = {self._digests[at]: at for at in wanted}
+        seen: Counter[int] = Counter()
+        chosen: dict[int, tuple[int, float]] = {}
+        for stored in await answers.reusable(self._db, self._reuse_key, self._job):
+            if (at := positions.get(stored.row_digest)) is not None:
+                seen[at] += 1
+                if self._offered[at] < seen[at] <= self._plan.rules.rounds:
+                    chosen[stored.seq] = (at, stored.asked_at)
+        oldest = self._subject.baseline_asked_at
+        async for seq, result in answers.load_reusable(self._db, list(chosen)):
+            result.position, asked_at = chosen[seq]
+            if not self._subject.HasField("baseline_asked_at") or asked_at < oldest.seconds:
+                self._subject.baseline_asked_at.FromMilliseconds(int(asked_at * 1000))
+            yield result
+        self._offered |= seen
+
+    async def _load_attempt(self, gate_id: str) -> Scoreboard:
+        """Load the candidate's scores in an earlier gate, on the rows that this one has too."""
+        board, job = Scoreboard(self._plan.rows, self._plan.panel.metrics), await jobs.get(self._db, gate_id)
+        if job and job.row_set:
+            ours = {digest: at for at, digest in enumerate(await self._row_digests())}
+            theirs = await asyncio.to_thread(_digests_of, await row_sets.load(self._db, job.row_set))
+            async for result in answers.results(self._db, job.seq, ROLE_CANDIDATE):
+                if (at := ours.get(theirs[result.position])) is not None and not result.cached:
+                    board.add(result, at)
+        return board
+
+
+def _digests_of(rows: Sequence[Row]) -> list[str]:
+    return [fingerprint([row.id, row.source, row.personal, row_to_json(row)])[:32] for row in rows]

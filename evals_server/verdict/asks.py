@@ -1,0 +1,342 @@
+"""Decides what to ask next. A round, a retry and a spot check are all a set of (side, row) to ask.
+
+Nothing here calls an app. `next_asks` yields a step, the engine adds its answers to the table, and the
+generator goes on from there. docs/verdict.md explains the rules and measures them.
+"""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL
+from evals_server.core.text import count
+from evals_server.verdict import evidence
+from evals_server.verdict.checks import Check, bound, number
+from evals_server.verdict.decision import ALLOWING, Assessment, assess
+from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.table import MAIN, Table
+from evals_server.verdict.thresholds import Threshold
+
+CHECK = 0
+"""The round of an answer that only checks others. Asked because of them, it would bias a mean."""
+
+_CERTAINTY = 1.7
+"""In standard deviations of what the remaining rounds could still move. About 1 in 22 would reverse."""
+_ROUNDS_AFTER_A_FAIL = 5
+_ROUNDS_TO_TELL = 3
+"""Whatever the suite's limit, it takes this many to tell a build that was mended from one that was lucky."""
+_MOST_RETRIES = 10
+_MOST_DISCARDS = 3
+_PROBE_PAUSES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 17 / 32)
+_RETRY_PAUSES = (1 / 8, 1 / 4, 5 / 8)
+"""Both are shares of `Rules.outage_wait`."""
+
+
+class Asks(NamedTuple):
+    side: int
+    round: int
+    rows: Sequence[int]
+    again: bool = False
+    """These rows failed or are being checked, so a run of failures does not show that the side is down."""
+    reuse: bool = False
+    """Answers from earlier jobs may stand in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    asks: Sequence[Asks] = ()
+    why: str = ""
+    round: int = 0
+    """The number of the round that this step begins, if it begins one."""
+    pause: float = 0.0
+    """Seconds to wait first."""
+    discard: Sequence[int] = ()
+    """The rounds of main to throw away first."""
+
+
+T = TypeVar("T")
+Steps = Generator[Step, None, T]
+
+
+def next_asks(table: Table) -> Iterator[Step]:
+    """Yield steps until nothing more is worth asking. It goes on from whatever the table already holds."""
+    if table.rules.gate:
+        yield from _Gate(table).steps()
+        return
+    for round in range(max(1, table.rounds), table.rules.rounds + 1):
+        asks = [Asks(side, round, board.lacking(round)) for side, board in enumerate(table.sides)]
+        why = f"{table.rules.rounds} rounds were asked for." if round > 1 else ""
+        yield Step(asks, why, round if round > table.rounds else 0)
+
+
+def clear_at(done: int, limit: int) -> float:
+    """Return how many standard errors from a threshold settle it. The bar falls as the rounds run out."""
+    return _CERTAINTY * math.sqrt(1 - done / limit)
+
+
+def open_checks(assessment: Assessment, errors: float) -> list[Check] | None:
+    """Return the checks within that many standard errors of their threshold, or None after a clear fail."""
+    doubtful = [check for check in assessment.checks if check.within(errors)]
+    failures = sum(reason.verdict == VERDICT_FAIL for reason in assessment.reasons)
+    clear = any(check.verdict == VERDICT_FAIL and check not in doubtful for check in assessment.checks)
+    return None if clear or failures > sum(c.verdict == VERDICT_FAIL for c in doubtful) else doubtful
+
+
+def next_round(
+    candidate: Scoreboard,
+    main: Scoreboard | None,
+    thresholds: Mapping[str, Threshold],
+    *,
+    limit: int,
+    failed_before: bool,
+) -> str:
+    """Say why noise calls for another round of these scores, or return "" if it does not."""
+    if candidate.rounds >= limit:
+        return ""
+    return _why_again(assess(candidate, main, thresholds, gate=True), candidate.rounds, limit, failed_before)
+
+
+def _why_again(assessment: Assessment, done: int, limit: int, failed_before: bool) -> str:
+    doubtful = open_checks(assessment, clear_at(done, limit))
+    if doubtful is None or not assessment.checks:
+        return ""
+    if doubtful:
+        check = min(doubtful, key=lambda check: abs(check.margin or 0) / check.error)
+        margin = check.margin or 0
+        where = (
+            f"{number(abs(margin), 2)} {'inside' if margin > 0 else 'outside'}" if margin else "exactly at"
+        )
+        return (
+            f"{check.name} is too close to call: {where} its {bound(check)}, "
+            f"and noise could move it by about {number(check.error, 2)}."
+        )
+    if failed_before and done < (rounds := min(limit, _ROUNDS_AFTER_A_FAIL)):
+        return f"This commit has failed before, so it must hold up over {rounds} rounds to pass."
+    return ""
+
+
+class _Gate:
+    """Asks rounds while noise could change the verdict, and makes sure of main's answers before it ends."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._wait = table, table.rules.outage_wait
+        self._main_is_down = False
+        self._has_new_failures = False
+        self._upheld: set[bool] = set()
+        """Whether a spot check of main has been made for a pass (True), and for a block (False)."""
+        self._discards = self._probes = 0
+
+    def steps(self) -> Iterator[Step]:
+        table, why = self._table, ""
+        wanted = max(1, table.rounds)
+        while True:
+            asks = [self._next_asks(side) for side in self._live() if table.sides[side].whole_rounds < wanted]
+            yield Step(asks, why, wanted if wanted > table.rounds else 0)
+            if table.main:
+                yield from self._ask_failed_again(table.main)
+                yield from self._discard_bad_rounds(table.main)
+            while not (why := self._why_another_round()):
+                if not table.main or not (yield from self._make_sure_of(table.main)):
+                    return
+            wanted = self._rounds_done() + 1
+
+    def _live(self) -> range:
+        return range(1 if self._main_is_down else len(self._table.sides))
+
+    def _rounds_done(self) -> int:
+        return min(self._table.sides[side].whole_rounds for side in self._live())
+
+    def _next_asks(self, side: int) -> Asks:
+        board = self._table.sides[side]
+        round = next(n for n in range(1, board.rounds + 2) if board.done(n) < len(board.rows))
+        return Asks(side, round, board.lacking(round), reuse=side == MAIN)
+
+    def _why_another_round(self) -> str:
+        table, done, limit = self._table, self._rounds_done(), self._table.rules.rounds
+        if not done:
+            return "Main's answers were thrown away."
+        latest = table.candidate.by_round[table.candidate.rounds]
+        if len(latest.repeats | latest.cached) == latest.done or (done >= limit and not table.attempts):
+            return ""
+        assessment = table.assess()
+        if assessment.verdict in ALLOWING and done < max(limit, _ROUNDS_TO_TELL) and table.objections():
+            return "Earlier attempts of this build did not pass, so it must be clearly good enough."
+        if done >= limit:
+            return ""
+        if self._main_is_down and assessment.verdict == VERDICT_ERROR:
+            return ""
+        if why := _why_again(assessment, done, limit, table.failed_before):
+            return why
+        if table.main and not self._main_is_down and self._rests_on_weak_round(table.main, assessment):
+            return "A pass would rest on one round in which main did worse than in its others."
+        return ""
+
+    # Failed calls of main.
+
+    def _ask_failed_again(self, main: Scoreboard) -> Steps[None]:
+        """Ask main's failed rows again for as long as that brings answers."""
+        main.doubt(evidence.echoes(self._table.candidate, main))
+        if self._main_is_down or not (failed := _count_outages(main)):
+            return
+        self._has_new_failures = True
+        self._table.asked_again["{} of main's calls failed and were made again"] += failed
+        for _ in range(_MOST_RETRIES):
+            if not (yield from self._retry(main, _PROBE_PAUSES[0])):
+                return
+            before, failed = failed, _count_outages(main)
+            if failed in (0, before):
+                return
+
+    def _retry(self, main: Scoreboard, pause: float) -> Steps[bool]:
+        """Wait for main to answer anything, then ask its failed rows. Return False if it stays down."""
+        why = f"{count(_count_outages(main), 'call')} to main failed. Asking again."
+        if not (yield from self._wait_for(main, pause, why)):
+            return False
+        yield Step([Asks(MAIN, round, rows, again=True) for round, rows in main.outages().items()])
+        return True
+
+    def _wait_for(self, main: Scoreboard, first_pause: float, why: str) -> Steps[bool]:
+        for pause in (first_pause, *_PROBE_PAUSES[1:]):
+            if (yield from self._probe(main, pause, why)):
+                return True
+            why = ""
+        self._main_is_down = True
+        self._table.asked_again[f"main stayed down for {self._wait:g} s"] += 0
+        return False
+
+    def _probe(self, main: Scoreboard, pause: float, why: str = "") -> Steps[bool]:
+        """Ask main one row, if possible one that it has answered, and return whether it answers now."""
+        failed = main.failures()
+        rows = [at for at in main.positions() if at not in failed] or main.positions()
+        self._probes += 1
+        row = rows[int(self._probes * 0.618 % 1 * len(rows))]
+        yield Step([Asks(MAIN, CHECK, [row], again=True)], why, pause=pause * self._wait)
+        scores = self._table.checks[MAIN].by_round[1]
+        return row not in scores.failed and row not in scores.cached
+
+    def _confirm_failures(self, main: Scoreboard) -> Steps[None]:
+        """Score as 0 the rows that main keeps failing while it answers others."""
+        table, blocked = self._table, self._table.assess().verdict not in ALLOWING
+        confirmed = set(main.failures(confirmed_only=True))
+        main.confirm_failures(main.failures())
+        helps = blocked and table.assess().verdict in ALLOWING
+        main.confirm_failures(confirmed)
+        if helps and table.failed_before:
+            return
+        # Where a 0 would let the build through, a fault on some rows gets as long to pass as an outage does.
+        for pause in _RETRY_PAUSES if helps else ():
+            if not main.outages() or not (yield from self._retry(main, pause)):
+                return
+        if (failed := _count_outages(main)) and (yield from self._probe(main, 0)):
+            main.confirm_failures(main.failures())
+            table.asked_again["{} kept failing while main answered others, which scores 0"] += failed
+
+    # Answers of main that may not be its usual ones.
+
+    def _make_sure_of(self, main: Scoreboard) -> Steps[bool]:
+        """Check the next thing that the verdict assumes of main. Return False if nothing is left to check."""
+        if self._has_new_failures and not self._main_is_down:
+            self._has_new_failures = False
+            yield from self._confirm_failures(main)
+            return True
+        assessment = self._table.assess()
+        allowed = assessment.verdict in ALLOWING
+        if (weak := self._rests_on_weak_round(main, assessment)) and weak.one_sided:
+            yield from self._discard(main, [weak.number], "it was worse than main's others")
+        elif allowed in self._upheld:
+            return False
+        elif allowed:
+            self._upheld.add(allowed)
+            yield from self._check_for_a_better_main(main, assessment)
+        else:
+            self._upheld.add(allowed)
+            yield from self._check_for_a_worse_main(main, assessment)
+        return True
+
+    def _check_for_a_better_main(self, main: Scoreboard, assessment: Assessment) -> Steps[None]:
+        check = evidence.SpotCheck(self._table.candidate, main, assessment)
+        if not check.rows:
+            return
+        if unanswered := (yield from self._ask_as_checks(main, check.rows)):
+            main.doubt(check.suspects if self._main_is_down else unanswered)
+        if not self._main_is_down and check.differing(self._table.checks[MAIN]):
+            yield from self._replace(main, assessment, "fresh answers were better")
+
+    def _check_for_a_worse_main(self, main: Scoreboard, assessment: Assessment) -> Steps[None]:
+        """Accept a lower baseline only if it lasts, and does not look like an apology."""
+        table = self._table
+        if not main.reused or self._main_is_down:
+            return
+        check = evidence.SpotCheck(table.candidate, main, assessment, lower=True)
+        for pause in (0, _RETRY_PAUSES[1] * self._wait):
+            if not check.rows:
+                return
+            yield self._checking(check.rows, pause)
+            if not (rows := check.differing(table.checks[MAIN])):
+                return
+        if evidence.is_one_message(table.checks[MAIN], rows):
+            phrase = "main now gives one wrong answer to {} of them, so its stored answers were kept"
+            table.asked_again[f"{phrase} (--fresh-main drops them)"] += len(rows)
+        else:
+            yield from self._replace(main, assessment, "fresh answers were worse", lower=True)
+
+    def _checking(self, rows: Sequence[int], pause: float = 0) -> Step:
+        self._table.asked_again["{} of main's answers were checked against fresh ones"] += len(rows)
+        why = f"Checking {len(rows):,} of main's answers against fresh ones."
+        return Step([Asks(MAIN, CHECK, rows, again=True)], why, pause=pause)
+
+    def _ask_as_checks(self, main: Scoreboard, rows: Sequence[int]) -> Steps[Sequence[int]]:
+        """Ask these rows, waiting out an outage, and return those that got no answer."""
+        if self._main_is_down:
+            return rows
+        yield self._checking(rows)
+        for tries_left in reversed(range(len(_PROBE_PAUSES))):
+            failed = self._table.checks[MAIN].by_round[1].failed
+            rows = [at for at in rows if at in failed]
+            if not (rows and tries_left and (yield from self._wait_for(main, _PROBE_PAUSES[0], ""))):
+                break
+            yield Step([Asks(MAIN, CHECK, rows, again=True)])
+        return rows
+
+    def _replace(
+        self, main: Scoreboard, assessment: Assessment, why: str, *, lower: bool = False
+    ) -> Steps[None]:
+        """Ask main a whole fresh round, and throw its earlier ones away if they differ beyond noise."""
+        old, fresh = list(main.by_round), max(main.by_round) + 1
+        yield Step([Asks(MAIN, fresh, main.lacking(fresh))], f"Asking main every question again: {why}.")
+        yield from self._ask_failed_again(main)
+        # A check of one round cannot tell a change from noise, but a second round can.
+        weak = evidence.weakest_round(main, assessment, lower=lower)
+        if len(old) > 1 or (weak and weak.number in old and (weak.one_sided or weak.deviations > 1.5)):
+            yield from self._discard(main, old, why)
+        else:
+            self._table.asked_again["main was asked a further round, since its answers vary"] += 0
+
+    def _discard_bad_rounds(self, main: Scoreboard) -> Steps[None]:
+        while main.rounds > 1 and self._discards < _MOST_DISCARDS:
+            weak = evidence.weakest_round(main, self._table.assess())
+            if not weak or weak.deviations < evidence.BEYOND_NOISE:
+                return
+            yield from self._discard(main, [weak.number], "it was far worse than main's others")
+
+    def _discard(self, main: Scoreboard, rounds: Sequence[int], why: str) -> Steps[None]:
+        self._discards += 1
+        self._table.asked_again[f"{{}} of main's rounds did not count, because {why}"] += len(rounds)
+        yield Step(discard=rounds)
+        self._upheld.clear()
+        if self._discards > _MOST_DISCARDS:
+            # Main keeps changing, so none of its answers shows what it usually does.
+            main.doubt(main.positions())
+
+    def _rests_on_weak_round(self, main: Scoreboard, assessment: Assessment) -> evidence.WeakRound | None:
+        """Return a round of main that looks bad, though not beyond doubt, if a pass depends on it."""
+        weak = evidence.weakest_round(main, assessment) if assessment.verdict in ALLOWING else None
+        if weak is None or not (weak.one_sided or weak.deviations > 2):
+            return None
+        others = main.with_rounds({n: scores for n, scores in main.by_round.items() if n != weak.number})
+        return weak if self._table.assess(others).verdict == VERDICT_FAIL else None
+
+
+def _count_outages(main: Scoreboard) -> int:
+    return sum(map(len, main.outages().values()))

@@ -1,0 +1,140 @@
+"""The table of scores that a job fills in, and the rules by which it is judged."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Reason
+from evals_api.v1.rows_pb2 import RowResult, Usage
+from evals_server.core.metric import LATENCY, Metric
+from evals_server.core.rows import Row
+from evals_server.core.text import count
+from evals_server.verdict.checks import describe_check
+from evals_server.verdict.decision import Assessment, Decision, RowChanges, assess, decide
+from evals_server.verdict.evidence import has_improved
+from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.thresholds import Threshold
+
+CANDIDATE, MAIN = 0, 1
+"""The numbers of a gate's sides."""
+
+_BAR_FOR_EACH_FAIL = 0.75
+"""After n fails, a pass must be this many standard errors times the root of n clear of each threshold."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    thresholds: Mapping[str, Threshold] = field(default_factory=dict)
+    gate: bool = False
+    """A gate compares its first side with main, and stops when it is sure. Any other job asks every round."""
+    rounds: int = 1
+    """The most rounds that may be asked."""
+    floor: Mapping[str, Threshold] | None = None
+    """The suite's own thresholds, where an app's may have joined them."""
+    changes: RowChanges = field(default_factory=RowChanges)
+    outage_wait: float = 8.0
+    """How many seconds a side that is down is given to come back. With 0, no side is ever given up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """An earlier gate of the same build that did not pass, with the candidate's scores in it."""
+
+    failed: bool
+    scores: Scoreboard
+
+
+class Table:
+    def __init__(self, rows: Sequence[Row], metrics: Mapping[str, Metric], sides: int, rules: Rules) -> None:
+        self.rules = rules
+        self.sides = [Scoreboard(rows, metrics) for _ in range(sides)]
+        self.checks = [Scoreboard(rows, metrics) for _ in range(sides)]
+        """Each side's latest answers among those that only check others, and count in no figure."""
+        self.times_asked = [array("I", bytes(4 * len(rows))) for _ in range(sides)]
+        """How many answers each side has given to each row, whether or not they count."""
+        self.usage = [Usage() for _ in range(sides)]
+        self.rounds = 0
+        """The number of rounds that have begun."""
+        self.attempts: Sequence[Attempt] = ()
+        """The newest comes first."""
+        self.asked_again: Counter[str] = Counter()
+        """What was asked again or thrown away: phrases with `{}` for a number, and their numbers."""
+
+    @property
+    def candidate(self) -> Scoreboard:
+        return self.sides[CANDIDATE]
+
+    @property
+    def main(self) -> Scoreboard | None:
+        return self.sides[MAIN] if self.rules.gate and len(self.sides) > MAIN else None
+
+    @property
+    def failed_before(self) -> bool:
+        return any(attempt.failed for attempt in self.attempts)
+
+    def add(self, side: int, result: RowResult) -> None:
+        """Take an answer. It replaces any earlier one to that row in that round, and round 0 is a check."""
+        (self.sides if result.round else self.checks)[side].add(result, replace=True)
+        if result.cached and result.round and self.rules.gate and side == CANDIDATE:
+            scores = self.candidate.by_round[result.round]
+            scores.doubted |= scores.cached & {result.position}
+
+    def assess(self, main: Scoreboard | None = None) -> Assessment:
+        """Apply the rules to this job's own answers, with `main` in place of main's if it is given."""
+        return self._assess(self.candidate, main or self.main)
+
+    def objections(self) -> list[Reason]:
+        """Return the thresholds that the build does not keep once its earlier attempts are counted too.
+
+        Earlier attempts can only block. They are left out if the build has since improved beyond noise.
+        """
+        earlier = [attempt for attempt in self.attempts if not self._has_improved([attempt])]
+        if not earlier or self._has_improved(earlier):
+            return []
+        pooled = self._assess(self._joined([self.candidate, *(each.scores for each in earlier)]), self.main)
+        # Each further try is another chance to be lucky, so the bar rises with their number.
+        bar = _BAR_FOR_EACH_FAIL * math.sqrt(sum(attempt.failed for attempt in earlier))
+        together = f"Together with {count(len(earlier), 'earlier attempt')} of this build"
+        return [
+            Reason(
+                metric=check.name,
+                verdict=VERDICT_FAIL,
+                message=f"{together}, {describe_check(finding, check)}"
+                + (" That is too close to lift its fail." if check.verdict == VERDICT_PASS else ""),
+            )
+            for finding in pooled.findings + pooled.on_mains_rows
+            for check in finding.checks
+            if finding.figure.metric.name != LATENCY.name
+            and (check.verdict == VERDICT_FAIL or (check.verdict == VERDICT_PASS and check.within(bar)))
+        ]
+
+    def decide(self) -> Decision:
+        rules = self.rules
+        return decide(
+            *(self.candidate, self.main, rules.thresholds),
+            gate=rules.gate,
+            floor=rules.floor,
+            changes=rules.changes,
+            objections=self.objections(),
+        )
+
+    def describe_asked_again(self) -> str:
+        """Say in one line what was asked again or thrown away, and why. It is empty if nothing was."""
+        line = "; ".join(phrase.format(f"{number:,}") for phrase, number in self.asked_again.items())
+        return line and f"{line[0].upper()}{line[1:]}."
+
+    def _assess(self, candidate: Scoreboard, main: Scoreboard | None) -> Assessment:
+        rules = self.rules
+        return assess(
+            candidate, main, rules.thresholds, gate=rules.gate, floor=rules.floor, changes=rules.changes
+        )
+
+    def _has_improved(self, attempts: Sequence[Attempt]) -> bool:
+        earlier = self._joined([attempt.scores for attempt in attempts])
+        return has_improved(self.candidate, earlier, self.rules.thresholds)
+
+    def _joined(self, boards: Sequence[Scoreboard]) -> Scoreboard:
+        rounds = [scores for board in boards for scores in board.by_round.values()]
+        return self.candidate.with_rounds(dict(enumerate(rounds, 1)))
