@@ -19,6 +19,7 @@ from evals_server.verdict.asks import Asks
 from evals_server.verdict.table import Table
 
 _FAILURES_IN_A_ROW = 16
+_FEWEST_PROBES = 5
 _MOST_UNSCORED = 256
 """How many of one side's answers may wait for their scores. A crash asks these again."""
 
@@ -90,7 +91,9 @@ class Asker:
         wait, clock = self._plan.rules.outage_wait, asyncio.get_running_loop().time
         give_up, pause, probes = clock() + wait * 31 / 32, wait / 32, 0
         # Quick refusals come back before slow answers do, so the calls in flight must have their say.
-        while waiting and self._failures >= _FAILURES_IN_A_ROW and (clock() < give_up or self._in_flight):
+        while waiting and self._failures >= _FAILURES_IN_A_ROW:
+            if probes >= _FEWEST_PROBES and clock() >= give_up:
+                break
             await asyncio.sleep(pause)
             if self._failures >= _FAILURES_IN_A_ROW and not self._in_flight:
                 # Neighbouring rows often fail alike, so the probes are spread over those that are left.

@@ -68,7 +68,7 @@ class _GivenAnswers(RecordedTarget):
     def __init__(self, answers: Sequence[Answer]) -> None:
         self._answers = iter(answers)
 
-    async def ask(self, row: Row) -> Answer:
+    async def ask(self, row: Row, session: object = None) -> Answer:
         return next(self._answers)
 
 

@@ -34,7 +34,7 @@ def next_release(folder):
     shutil.copytree(Path(evals_server.__file__).parent, package)
     (package / "__init__.py").write_text('__version__ = "99.0.0"\n')
     (package / "store/migrations/9999_later.sql").write_text("ALTER TABLE jobs ADD COLUMN later TEXT;\n")
-    queues = package / "workflows/queues.py"
+    queues = package / "jobs/queue.py"
     signature = "def workflow(queue: str, argument: str) -> None:"
     assert signature in queues.read_text()
     # By default, DBOS takes a workflow's source for its version.
