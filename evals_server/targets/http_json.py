@@ -75,7 +75,7 @@ class HttpJson(Dialect):
             try:
                 document = parse_json(reply.body)
             except CallFailed as failure:
-                stream = _json_lines(reply, self.stream_end, failure)
+                stream = json_lines(reply, self.stream_end, failure)
             else:
                 return self._completion([document], reply)
         end, events = self.stream_end, stream.events
@@ -198,7 +198,7 @@ def _decoded(data: bytes) -> str:
         raise CallFailed(f"the reply is not UTF-8 text: {excerpt(data)}") from None
 
 
-def _json_lines(reply: Reply, end: str, not_json: CallFailed) -> EventStream:
+def json_lines(reply: Reply, end: str, not_json: CallFailed) -> EventStream:
     """Read a stream of one JSON object to a line, whatever its Content-Type."""
     body = reply.body
     if not body.strip():
