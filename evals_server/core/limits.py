@@ -9,6 +9,8 @@ DATASET_ROWS = 200_000
 ROW_BYTES = 1 * MB
 ROW_FIELDS = 500
 """Keys of a row, or columns of a table."""
+TURNS = 100
+"""The most turns in one conversation."""
 TABLE_LINES = 5_000_000
 """Of a CSV or TSV file, empty ones too."""
 NESTING = 64

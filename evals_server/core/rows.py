@@ -106,6 +106,12 @@ class Turn:
     answer: Answer
 
 
+def messages_of(earlier: Sequence[Turn], question: str) -> tuple[Message, ...]:
+    """Return the `messages` of a row that asks `question` after the earlier turns."""
+    said = [(Message("user", turn.input), Message("assistant", turn.answer.text)) for turn in earlier]
+    return (*(message for pair in said for message in pair), Message("user", question)) if said else ()
+
+
 def with_minimum(rows: Sequence[Row], minimum: float) -> list[Row]:
     """Give `minimum` to the rows that have none, so that `pass_rate` counts every row."""
     return [replace(row, min_score=minimum) if row.min_score is None else row for row in rows]

@@ -7,7 +7,7 @@ from google.protobuf.message import Message as ProtoMessage
 from evals_api.v1 import rows_pb2 as pb
 from evals_api.v1.events_pb2 import Snapshot
 from evals_api.v1.results_pb2 import STATE_CANCELLED, STATE_FINISHED, Evaluation, Run
-from evals_server.core.rows import Answer, Row, ToolCall
+from evals_server.core.rows import Answer, Row, ToolCall, Turn
 
 Subject = Evaluation | Run
 """What a job produces: a gate's Evaluation, or a Run on its own."""
@@ -38,6 +38,15 @@ def answer_of(result: pb.RowResult) -> Answer:
         tool_calls=tuple(ToolCall(call.name, call.arguments) for call in result.tool_calls),
         latency_ms=result.latency_ms if result.HasField("latency_ms") else None,
         error=result.error,
+        transcript=tuple(Turn(turn.input, _answer_in(turn)) for turn in result.transcript),
+        interrupted=result.interrupted,
+    )
+
+
+def _answer_in(turn: pb.Turn) -> Answer:
+    calls = tuple(ToolCall(call.name, call.arguments) for call in turn.tool_calls)
+    return Answer(
+        turn.answer, tuple(turn.contexts), calls, turn.latency_ms if turn.HasField("latency_ms") else None
     )
 
 

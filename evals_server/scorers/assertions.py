@@ -433,7 +433,11 @@ class Assertions(Scorer):
     def for_rows(self, rows: Sequence[Row]) -> "Assertions":
         """Return a copy that also knows what the rows' assertions need, such as a judge."""
         scorer = self.model_copy()
-        scorer._add_scorers(sorted({text for row in rows for text in row.assertions}), None, False)
+        scorer._add_scorers(
+            sorted({text for row in rows for part in (row, *row.turns) for text in part.assertions}),
+            None,
+            False,
+        )
         return scorer
 
     def _add_scorers(self, texts: Sequence[str], folder: Path | None, trusted: bool) -> None:
@@ -466,6 +470,10 @@ class Assertions(Scorer):
 
     def skip_reason(self, row: Row) -> str:
         return "" if self.each or row.assertions else "the row has no assertions"
+
+    def for_turn(self, turn: Row) -> "Assertions | None":
+        # The suite's own assertions are about the last reply, and are checked with the row's.
+        return self.model_copy(update={"each": ()}) if turn.assertions else None
 
     def warning(self, rows: Sequence[Row]) -> str:
         for row in rows:

@@ -169,13 +169,21 @@ class Scorer(Settings):
         """Say why the row is skipped whatever the app answers, or return "" if it can be scored."""
         return NO_EXPECTED if self.needs_expected and not row.expected else ""
 
+    def for_turn(self, turn: Row) -> "Scorer | None":
+        """Return the scorer that checks what a conversation's turn expects, or None if it cannot."""
+        return self if self.skip_reason(Row(turn.id, turn.input)) and not self.skip_reason(turn) else None
+
     def score_failure(self, row: Row, context: Context) -> Score:
         """Return the score of a failed call, on a row that is not skipped."""
         return FAILED_CALL
 
     def warning(self, rows: Sequence[Row]) -> str:
         """Say why the scorer suits these rows badly, for `evals check`, or return ""."""
-        reasons = [reason for row in rows if (reason := self.skip_reason(row))]
+        reasons = [
+            reason
+            for row in rows
+            if (reason := self.skip_reason(row)) and not any(map(self.for_turn, row.turns))
+        ]
         if not reasons:
             return ""
         return f"{self.name} will skip {len(reasons):,} of {count(len(rows), 'row')}: {reasons[0]}."

@@ -32,6 +32,8 @@ LAYOUT = (
 )
 GRADER = "You grade an AI application's work, strictly and impartially."
 _ANY_EXPECTED = "Where several expected answers are given, any one of them is right."
+_EARLIER_ANSWER = "earlier_answer"
+_WHOLE_CONVERSATION = "The application also wrote each earlier answer, so assess the whole conversation."
 _YES_NO_VALUES = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
@@ -39,8 +41,9 @@ def question(row: Row) -> list[Section]:
     if len(row.messages) <= 1:
         return [("question", row.input)]
     last = max((place for place, turn in enumerate(row.messages) if turn.role == "user"), default=-1)
+    labels = {"assistant": _EARLIER_ANSWER} if row.turns or row.user else {}
     return [
-        ("question" if place == last else f"conversation_{turn.role}", turn.content)
+        ("question" if place == last else labels.get(turn.role, f"conversation_{turn.role}"), turn.content)
         for place, turn in enumerate(row.messages)
     ]
 
@@ -62,7 +65,13 @@ def all_sections(row: Row, answer: Answer) -> list[Section]:
     # A recorded answer's passages are the row's own, and one copy is enough.
     references = () if row.contexts == answer.contexts else row.contexts
     return [
+        *each("user_goal", [row.user.goal] if row.user else []),
         *question(row),
+        *(
+            (f"{label}_in_turn_{number}", text)
+            for number, turn in enumerate(row.turns, 1)
+            for label, text in (*expectations(turn), *each("guideline", turn.guidelines))
+        ),
         *expectations(row),
         *each("guideline", row.guidelines),
         *each("reference_passage", references),
@@ -127,6 +136,8 @@ class JudgedScorer(Scorer):
         read: Callable[[dict[str, Any]], Score],
     ) -> Score:
         system = f"{task}\n\n{LAYOUT} {_ANY_EXPECTED}"
+        if any(label == _EARLIER_ANSWER for label, _ in sections):
+            system += f" {_WHOLE_CONVERSATION}"
         prompt = Prompt(system, render(sections), schema, self.model)
         return await context.judge.ask(prompt, read, context.usage)
 

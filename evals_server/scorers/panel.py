@@ -19,7 +19,7 @@ from evals_server import __version__
 from evals_server.core import limits
 from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput
 from evals_server.core.metric import COST, FIRST_TOKEN, LATENCY, MEASURED, TOKENS, Metric
-from evals_server.core.rows import Answer, Row
+from evals_server.core.rows import Answer, Row, messages_of
 from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint, shorten, well_formed
 from evals_server.judges.base import Judge, JudgeFailed
@@ -111,6 +111,8 @@ class Panel:
     async def score(self, row: Row, answer: Answer, result: RowResult) -> None:
         """Write the answer's scores and the judge's usage into `result`. This never raises."""
         await self._run(self._members, row, answer, result)
+        if answer.interrupted:
+            return
         if answer.input_tokens is not None or answer.output_tokens is not None:
             _write(result, TOKENS.name, Score((answer.input_tokens or 0) + (answer.output_tokens or 0)))
         if answer.first_token_ms is not None:
@@ -178,6 +180,39 @@ async def build_panel(
 
 async def _score_one(member: _Member, row: Row, answer: Answer, context: Context, result: RowResult) -> None:
     scorer, metric, parts = member
+    if answer.interrupted:
+        score = errored(answer.interrupted)
+    elif answer.transcript and metric.quality:
+        score = await _score_conversation(scorer, metric, row, answer, context)
+    else:
+        score = await _score_answer(scorer, metric, row, answer, context)
+    _write(result, metric.name, score)
+    for name in parts:
+        _write(result, name, score.parts.get(name, score) if score.parts else score)
+
+
+async def _score_conversation(
+    scorer: Scorer, metric: Metric, row: Row, answer: Answer, context: Context
+) -> Score:
+    """Score the whole conversation and each turn that expects something, and return the worst score."""
+    played = answer.transcript
+    whole = replace(row, input=played[-1].input, messages=messages_of(played[:-1], played[-1].input))
+    scores = [await _score_answer(scorer, metric, whole, answer, context)]
+    for place, turn in enumerate(row.turns):
+        turn = replace(turn, id=row.id, tags=row.tags, messages=messages_of(played[:place], turn.input))
+        if checker := scorer.for_turn(turn):
+            reply = answer if answer.error else played[place].answer
+            score = await _score_answer(
+                checker, metric, turn, replace(reply, text=without_thoughts(reply.text)), context
+            )
+            scores.append(score._replace(reason=f"turn {place + 1}: {score.reason}"))
+    # A turn that scored 0 settles the matter, whatever an errored one would have given.
+    return min(
+        scores, key=lambda s: (s.value != metric.low, not s.errored, math.inf if s.value is None else s.value)
+    )
+
+
+async def _score_answer(scorer: Scorer, metric: Metric, row: Row, answer: Answer, context: Context) -> Score:
     if missing := scorer.skip_reason(row):
         score = skipped(missing)
     elif answer.error and metric.quality:
@@ -193,9 +228,7 @@ async def _score_one(member: _Member, row: Row, answer: Answer, context: Context
         if score.value is not None and not metric.low <= score.value <= metric.high:
             wanted = f" from {metric.low:g} to {metric.high:g}" if metric.bounded else ""
             score = errored(f"the scorer gave {score.value}, which is not a number{wanted}")
-    _write(result, metric.name, score)
-    for name in parts:
-        _write(result, name, score.parts.get(name, score) if score.parts else score)
+    return score
 
 
 def _write(result: RowResult, name: str, score: Score) -> None:

@@ -46,6 +46,9 @@ class ToolCallCorrectness(_ToolCallScorer):
         )
         return await self._judge_calls(rubric, row, answer, context)
 
+    def for_turn(self, turn: Row) -> "ToolCallCorrectness | None":
+        return self if turn.expected_tool_calls or turn.expects_no_tool_calls else None
+
     def score_failure(self, row: Row, context: Context) -> Score:
         has_expectation = row.expected_tool_calls or row.expects_no_tool_calls
         return FAILED_CALL if has_expectation or context.configured_judge else _NO_EXPECTED_CALLS

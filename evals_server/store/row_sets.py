@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from evals_server.core.rows import Message, Row, ToolCall
+from evals_server.core.rows import Message, Row, SimulatedUser, ToolCall
 from evals_server.store.database import Database, Tx
 
 _ROWS_PER_PART = 500
@@ -20,6 +20,10 @@ def _encode(row: Row) -> list[object]:
     later = {name: value for name in _LATER_FIELDS if (value := getattr(row, name))}
     if row.output_contexts is not None:
         later["output_contexts"] = row.output_contexts
+    if row.turns:
+        later["turns"] = [_encode(turn) for turn in row.turns]
+    if row.user:
+        later["user"] = [row.user.goal, row.user.persona, row.user.max_turns]
     return [
         *(row.id, row.input, row.expected, row.contexts, dict(row.tags), row.output, row.guidelines),
         *(row.expected_facts, row.min_score, row.source, row.personal),
@@ -50,6 +54,8 @@ def _decode(values: list[Any]) -> Row:
         assertions=tuple(later.get("assertions", ())),
         expects_no_tool_calls=later.get("expects_no_tool_calls", False),
         output_contexts=tuple(later["output_contexts"]) if "output_contexts" in later else None,
+        turns=tuple(map(_decode, later.get("turns", ()))),
+        user=SimulatedUser(*later["user"]) if "user" in later else None,
     )
 
 

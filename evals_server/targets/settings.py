@@ -357,6 +357,8 @@ class RecordedSettings(TargetSettings):
         return url
 
     def check_row(self, row: Row) -> None:
+        if row.turns or row.user:
+            raise ValueError("the target is `recorded`, but the row's conversation needs a live app.")
         if row.output is None and not row.tool_calls:
             raise ValueError("the target is `recorded`, but the row has no `output`. Add the answer to it.")
 
