@@ -49,8 +49,8 @@ def gate(quiz, served_github, rpc_client):
                 GOLDEN_PATH: "\ufeff" + OWN_QUESTIONS.replace("\n", "\r\n"),
                 SETTINGS_PATH: "include_shared: false",
             },
-            {100, 101, 102, 103},
-            id="only-its-own-as-windows-saves-them",
+            {0, 1, 2, 3, 100, 101, 102, 103},
+            id="dropped-questions-are-asked-once-more-and-windows-may-save-the-files",
         ),
     ],
 )
@@ -58,6 +58,14 @@ async def test_both_sides_get_the_questions_of_the_candidates_commit(quiz, gate,
     result = await gate(files)
 
     assert (result.verdict, set(quiz.candidate.asked), set(quiz.main.asked)) == (VERDICT_PASS, asked, asked)
+
+
+async def test_once_main_has_left_out_the_shared_questions_nobody_is_asked_them(quiz, gate):
+    files = {GOLDEN_PATH: OWN_QUESTIONS, SETTINGS_PATH: "include_shared: false"}
+
+    result = await gate(files, at_main=files)
+
+    assert (result.verdict, set(quiz.candidate.asked | quiz.main.asked)) == (VERDICT_PASS, {*range(100, 104)})
 
 
 @pytest.mark.parametrize(
@@ -131,4 +139,4 @@ async def test_a_github_that_hangs_is_never_a_pass(serve, http_app, rpc_client, 
 
     result = (await rpc_client(quiz.server).start_evaluation(candidate=candidate, wait=True)).evaluation
 
-    assert (result.verdict, "did not give the files" in result.reasons[0].message) == (VERDICT_FAIL, True)
+    assert (result.verdict, "did not give the files" in result.reasons[0].message) == (VERDICT_ERROR, True)
