@@ -422,7 +422,15 @@ def miss_details(result: RowResult, comparison: Comparison) -> list[tuple[str, s
 
 def answer_remarks(result: RowResult) -> list[Fact]:
     """List what there is to say of an answer besides its text and its scores."""
-    return [("note", "Long texts were cut after scoring.")] if result.shortened else []
+    turns = len(result.transcript)
+    remarks = [
+        ("turns", turns > 1 and f"The answer is the last reply of a conversation of {turns} turns."),
+        ("stopped", result.interrupted),
+        ("note", result.cached and "The reply came from a cache."),
+        ("note", result.cut and "The model stopped at its limit on tokens."),
+        ("note", result.shortened and "Long texts were cut after scoring."),
+    ]
+    return [(label, text) for label, text in remarks if text]
 
 
 def first_score(result: RowResult, comparison: Comparison) -> str:

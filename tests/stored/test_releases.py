@@ -55,6 +55,15 @@ async def test_results_overrides_reviews_and_datasets_read_as_they_did(stored):
     assert sum(event.HasField("row") for event in events) == 6 * events[-1].finished.evaluation.rounds
 
 
+async def test_an_old_result_is_sent_with_its_words(stored):
+    svc, facts = stored
+
+    evaluation = (await call(svc, "Gate.GetEvaluation", id=facts["gate"])).evaluation
+
+    assert evaluation.wording.extent.startswith("3 questions")
+    assert len(evaluation.wording.metrics) == len(evaluation.comparison.metrics) > 0
+
+
 async def test_a_token_still_works(stored):
     svc, facts = stored
 

@@ -5,7 +5,8 @@ from playwright.async_api import expect
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL
 from evals_server.store.tokens import create_token
-from tests.support.gates import QuizApp, call, quiz_suite
+from tests.support.gates import QuizApp, call, gate, quiz_suite
+from tests.support.network import free_port
 from tests.web.browsing import (
     BLOCKING,
     audit,
@@ -328,6 +329,12 @@ async def test_an_unlucky_fail_can_be_run_again(page, open_site):
         await site.open_dialog(page, commit, url=site.main_url, main_url=site.main_url)
         await expect(headline(page)).to_contain_text("Fail:")
         await expect(button(page, "Run it again")).to_have_count(int(commit != "clear"))
+    absent = {"commit": "down", "instance": "bot"}
+    main = {"url": site.main_url}
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    await gate(site.server.services, nowhere, candidate=absent, main=main)
+    await site.open_dialog(page, "down", url=site.main_url, main_url=site.main_url)
+    await expect(page.locator(".head")).to_contain_text("1 other evaluation")
     await page.route("**/v1/gate", refuse, times=1)
     await button(page, "Run it again").click()
     await expect(page.get_by_role("alert")).to_contain_text("HTTP 502")

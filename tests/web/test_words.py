@@ -1,13 +1,17 @@
 """The server words a result, and each surface lays the same words out."""
 
+import json
+
 import pytest
 from playwright.async_api import expect
 
+from evals_api.v1.runs_pb2 import RowComparison
 from evals_server.cli.result import print_result
 from evals_server.reporters import wording
+from evals_server.reporters.html import render_html
 from evals_server.reporters.markdown import render_markdown
 from tests.support.gates import QuizApp
-from tests.web.browsing import PHONE, audit, button, link
+from tests.web.browsing import PHONE, audit, button, held, link
 
 pytestmark = pytest.mark.slow
 
@@ -90,3 +94,58 @@ async def test_a_phone_shows_the_verdict_and_the_first_lost_question(page, open_
     await expect(page.locator(".headline")).to_be_in_viewport(ratio=1)
     await expect(page.locator(".lost summary").first).to_be_in_viewport(ratio=1)
     await audit(page, "dialog-phone")
+
+
+async def test_the_assertion_that_failed_is_named(page, open_site, tmp_path):
+    checks = [{"type": "contains", "value": "It is"}, {"type": "not-contains", "value": "sorry"}]
+    rows = [{"id": f"r{n}", "input": f"q{n}", "assert": checks} for n in range(4)]
+    site = await open_site(dataset={"rows": rows}, scorers=["assert"], thresholds={"assert": {"min": 1}})
+    evaluation = await site.gate("v2", QuizApp(wrong=range(3)))
+    reason = evaluation.comparison.lost[0].reason
+    assert "It is" in reason
+
+    await site.open_dialog(page, "v2")
+    await expect(page.locator(".lost details[open]")).to_contain_text(reason)
+    for url in await site.result_pages(evaluation, tmp_path):
+        await page.goto(url)
+        await expect(detail(page).get_by_role("row", name="assert")).to_contain_text(reason)
+
+
+async def test_a_conversation_shows_turn_by_turn(page, open_site, tmp_path):
+    evaluation = await (await open_site()).gate("v2")
+    first = {"input": "Book a bike", "answer": "For when?", "contexts": ["Hours"]}
+    booked = {"input": "Monday", "answer": "Booked.", "tool_calls": [{"name": "book", "arguments": "{}"}]}
+    stuck = {"input": "Monday", "answer": "For when?"}
+    question = RowComparison(
+        change={"metric": "contains", "counts": "main 1/1, candidate 0/1"},
+        baseline={"input": "Monday", "answer": "Booked.", "transcript": [first, booked]},
+        candidate={"input": "Monday", "answer": "For when?", "transcript": [first, stuck], "cached": True},
+    )
+    report = tmp_path / "report.html"
+    report.write_text(render_html(evaluation, [question]), "utf-8")
+
+    await page.goto(report.as_uri())
+
+    main = detail(page).locator(".passages", has_text="Conversation of main")
+    await expect(main.locator("dd")).to_have_text(
+        ["Book a bike", "For when?", "1 passage", "Monday", "book({})", "Booked."]
+    )
+    await expect(detail(page).get_by_text("The reply came from a cache.")).to_have_count(1)
+    await audit(page, "report-conversation")
+
+
+async def test_progress_says_why_rows_are_asked_again(page, open_site):
+    site = await open_site()
+    await site.gate("v2", held(2), wait=False)
+    events = [
+        {"sequence": 1, "round": {"round": {"number": 1}, "rows": 10, "sides": 2}},
+        {"sequence": 2, "recheck": {"why": "Main's stored answers are being checked."}},
+    ]
+    stream = "".join(f"data: {json.dumps({'event': event})}\n\n" for event in events)
+    await page.route(
+        "**/*:watch*", lambda route: route.fulfill(body=stream, content_type="text/event-stream")
+    )
+
+    await site.open_dialog(page, "v2")
+
+    await expect(page.locator(".banner")).to_contain_text("Main's stored answers are being checked.")

@@ -1,5 +1,11 @@
 import { html, nothing } from "lit-html";
-import { type RowResult, type Score, ScoreState } from "../gen/evals_api/v1/rows_pb.js";
+import {
+  type RowResult,
+  type Score,
+  ScoreState,
+  type ToolCall,
+  type Turn,
+} from "../gen/evals_api/v1/rows_pb.js";
 import type { RowComparison } from "../gen/evals_api/v1/runs_pb.js";
 import { count, figure, NOT_MEASURED } from "../parts/format.js";
 import { direction, folded, markDifferences, paragraph, quoted } from "../parts/text.js";
@@ -38,7 +44,8 @@ export function questionDetail({ candidate, baseline, wording }: RowComparison) 
     ${facts([...expected, ...(wording?.details ?? [])])}
     <div class="sides">${sides.map(answer)}</div>
     ${scores(sides)}
-    ${section(sides, "Tool calls", ({ toolCalls }) => toolCalls.map((call) => `${call.name}(${call.arguments})`))}
+    ${conversations(sides)}
+    ${section(sides, "Tool calls", ({ toolCalls }) => toolCalls.map(callText))}
     ${section(sides, "Passages", ({ contexts }) => contexts)}`;
 }
 
@@ -93,15 +100,41 @@ export function scoreText(score?: Score): string {
   return score.value === undefined ? ScoreState[score.state].toLowerCase() : figure(score.value);
 }
 
+/** Each side's turns, for a row that was played as a conversation. */
+function conversations(sides: Side[]) {
+  if (!sides.some(({ result }) => result.transcript.length)) return nothing;
+  const turn = ({ input, answer, toolCalls, contexts }: Turn, at: number) =>
+    html`<div class="quoted">
+      <p class="label">Turn ${at + 1}</p>
+      ${facts([
+        { label: "User", text: input },
+        ...toolCalls.map((call) => ({ label: "Tool", text: callText(call) })),
+        { label: "App", text: answer },
+        ...(contexts.length ? [{ label: "From", text: count(contexts.length, "passage") }] : []),
+      ])}
+    </div>`;
+  return columns(sides, "Conversation", ({ result }) => result.transcript.map(turn));
+}
+
+function callText(call: ToolCall): string {
+  return `${call.name}(${call.arguments})`;
+}
+
 function section(sides: Side[], title: string, textsOf: (result: RowResult) => string[]) {
   if (!sides.some(({ result }) => textsOf(result).length)) return nothing;
-  const column = ({ name, result, other }: Side) => {
+  return columns(sides, title, ({ name, result, other }) => {
     const theirs = other && textsOf(other);
-    const items = textsOf(result).map((text, at) =>
+    return textsOf(result).map((text, at) =>
       quoted(`${at + 1}${theirs && !theirs.includes(text) ? ` · only ${name.toLowerCase()}` : ""}`, text),
     );
+  });
+}
+
+function columns(sides: Side[], title: string, itemsOf: (side: Side) => unknown[]) {
+  const column = (side: Side) => {
+    const items = itemsOf(side);
     return html`<div class="stack passages">
-      <p class="label">${other ? `${title} of ${name === "Main" ? "main" : "the candidate"}` : title}</p>
+      <p class="label">${side.other ? `${title} of ${side.name === "Main" ? "main" : "the candidate"}` : title}</p>
       ${items.length ? items : html`<p class="muted">None</p>`}
     </div>`;
   };

@@ -12,23 +12,28 @@ const SIDES: Record<number, string> = { [Role.BASELINE]: "Main", [Role.CANDIDATE
 export class Progress {
   connected = true;
   round?: RoundProgress;
+  /** Why some rows are being asked again, until the next round. */
+  recheck = "";
   readonly latest = new Map<Role, RowProgress>();
   recent: RowProgress[] = [];
 
   add({ kind }: Event): void {
-    if (kind.case === "round") this.round = kind.value;
+    if (kind.case === "round") [this.round, this.recheck] = [kind.value, ""];
+    if (kind.case === "recheck") this.recheck = kind.value.why;
     if (kind.case !== "row") return;
+    // A row that only checks another answer belongs to no round, and moves no bar.
+    if (kind.value.result?.uncounted) return;
     this.latest.set(kind.value.role, kind.value);
     // Main's answers may all come at once, from an earlier gate.
     if (kind.value.role !== Role.BASELINE) this.recent = [kind.value, ...this.recent.slice(0, RECENT - 1)];
   }
 }
 
-export function progressBanner({ round: current, connected }: Progress) {
+export function progressBanner({ round: current, recheck, connected }: Progress) {
   const round = current?.round;
   const which = round && round.limit > 1 ? `: round ${round.number} of up to ${round.limit}` : "";
   const heading = round ? `Running${which}` : "Waiting to start";
-  const why = round ? round.why : "It begins once a worker is free and the app answers.";
+  const why = round ? recheck || round.why : "It begins once a worker is free and the app answers.";
   return html`${banner("running", heading, html`<p>${why || "The verdict follows the last answer."}</p>`)}
   ${connected ? nothing : notice("warn", "The connection dropped. Reconnecting; no answer is lost.")}`;
 }
