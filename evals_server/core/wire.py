@@ -79,6 +79,11 @@ def runs_of(subject: Subject) -> list[Run]:
     return [subject.candidate, subject.baseline] if subject.HasField("baseline") else [subject.candidate]
 
 
+def is_for_release(subject: Subject) -> bool:
+    """Say whether it is a gate that was started to decide a release, unlike one on a few chosen rows."""
+    return isinstance(subject, Evaluation) and (subject.cut_short or not subject.advisory)
+
+
 def has_ended(subject: Subject) -> bool:
     return subject.state in (STATE_FINISHED, STATE_CANCELLED)
 

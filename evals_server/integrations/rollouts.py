@@ -24,7 +24,7 @@ from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint
 from evals_server.integrations.inbound import Authenticate, fill, read_json, read_message, token_of
 from evals_server.jobs.context import Services
-from evals_server.jobs.reporting import page_of
+from evals_server.jobs.reporting import page_of, to_act_on
 from evals_server.services import rpcs
 
 Status = Literal["pending", "pass", "warn", "fail", "error"]
@@ -88,7 +88,8 @@ async def poll(svc: Services, caller: Caller, request: EvaluateRequest) -> GateS
         elif status in ("pass", "warn") and time.time() - evaluation.finished_at.seconds > PASS_SECONDS:
             attempt = 1
         else:
-            link = page_of(svc, evaluation)
+            evaluation = await to_act_on(svc, evaluation)
+            status, link = _STATUSES.get(evaluation.verdict, "pending"), page_of(svc, evaluation)
             return GateStatus(status, _message(status, evaluation), evaluation.id, link, attempt)
         start.request_id = f"after {evaluation.id}"
 

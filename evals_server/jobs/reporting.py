@@ -5,14 +5,14 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
-from evals_api.v1.results_pb2 import STATE_CANCELLED, Evaluation, Report
+from evals_api.v1.results_pb2 import STATE_CANCELLED, VERDICT_ERROR, Evaluation, Reason, Report
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.errors import EvalsError, FailedPrecondition, NotFound
 from evals_server.core.logs import current_job
 from evals_server.core.names import build_key
 from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint, one_line, well_formed
-from evals_server.core.wire import Subject, has_ended, mlflow_link, runs_of
+from evals_server.core.wire import Subject, has_ended, is_for_release, mlflow_link, runs_of
 from evals_server.jobs.context import Services
 from evals_server.reporters.base import ReportContent, Reporter
 from evals_server.store import answers, history, jobs
@@ -105,7 +105,7 @@ async def _send_for_the_commit(svc: Services, reporter: Reporter, content: Repor
     assert isinstance(gate, Evaluation)
     build = gate.candidate.deployment
     async with in_turn(svc.db, f"status:{fingerprint([build.repository.lower(), build_key(build.commit)])}"):
-        gates = await history.gates_of_commit(svc.db, build)
+        gates = [each for each in await history.gates_of_commit(svc.db, build) if is_for_release(each)]
         shown = _latest_attempt(gate, gates)
         if clears(shown):
             shown = standing_of_commit(shown, gates)
@@ -131,7 +131,24 @@ def page_of(svc: Services, subject: Subject) -> str:
     return svc.public_url and f"{svc.public_url}/ui/{kind}/{subject.id}"
 
 
+async def to_act_on(svc: Services, gate: Evaluation) -> Evaluation:
+    """Return the gate for those that act on its verdict alone: as an error, if its pass does not count."""
+    if not clears(gate):
+        return gate
+    why, instance = gate.advisory, gate.candidate.deployment.instance
+    if not (why or gate.HasField("baseline")) and await history.has_compared(svc.db, gate.suite, instance):
+        why = "It left out main, against which this app has been gated before."
+    if not why:
+        return gate
+    blocked = Evaluation.FromString(gate.SerializeToString())
+    blocked.verdict = VERDICT_ERROR
+    blocked.reasons.insert(0, Reason(metric="promotion", verdict=VERDICT_ERROR, message=why))
+    return blocked
+
+
 async def _send(svc: Services, reporter: Reporter, content: ReportContent) -> Report:
+    if reporter.releases and isinstance(content.subject, Evaluation):
+        content = replace(content, subject=await to_act_on(svc, content.subject))
     try:
         return Report(reporter=reporter.name, delivered=True, url=await reporter.send(content))
     except EvalsError as error:

@@ -132,8 +132,8 @@ class StoredSink(Sink):
         if not isinstance(self._subject, Evaluation):
             return ()
         gates = await history.attempts(self._db, self._subject.suite, self._subject.candidate.deployment)
-        # A gate that was cancelled, or ended in an error, may have been on its way to a fail.
-        blocked = [gate for gate in gates if has_ended(gate) and not clears(gate)]
+        # A gate that was cancelled, was cut short or ended in an error may have been on its way to a fail.
+        blocked = [g for g in gates if has_ended(g) and (g.cut_short or not (g.advisory or clears(g)))]
         blocked.sort(key=lambda gate: gate.verdict != VERDICT_FAIL)
         for gate in blocked[:_POOLED_ATTEMPTS]:
             if gate.id not in self._attempts:

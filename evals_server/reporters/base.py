@@ -31,6 +31,10 @@ class Reporter(Protocol):
     def per_commit(self) -> bool:
         """Whether the service shows one result for a commit, however many gates the commit has had."""
 
+    @property
+    def releases(self) -> bool:
+        """Whether a build may be released on its word, so that a pass that does not count must not show."""
+
     def wants(self, subject: Evaluation | Run) -> bool: ...
 
     async def send(self, content: ReportContent) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from evals_api.v1 import results_pb2 as pb
 from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
-from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.core.wire import Subject, has_ended, is_for_release, runs_of
 from evals_server.integrations.github import GitHub
 from evals_server.reporters.base import ReportContent
 
@@ -26,7 +26,7 @@ _OUTCOMES = {
 
 class GitHubReporter:
     name = "github"
-    per_commit = True
+    per_commit = releases = True
 
     def __init__(self, api_url: str, token: str) -> None:
         self._api_url = api_url
@@ -34,7 +34,7 @@ class GitHubReporter:
 
     def wants(self, subject: Subject) -> bool:
         deployment = runs_of(subject)[0].deployment
-        return isinstance(subject, pb.Evaluation) and bool(deployment.repository and deployment.commit)
+        return is_for_release(subject) and bool(deployment.repository and deployment.commit)
 
     async def send(self, content: ReportContent) -> str:
         subject = content.subject

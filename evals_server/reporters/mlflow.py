@@ -27,7 +27,7 @@ _CHUNK_CHARS = 256 * KB
 
 class MlflowReporter:
     name = "mlflow"
-    per_commit = False
+    per_commit = releases = False
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from evals_api.v1.results_pb2 import Evaluation
 from evals_server.core.secrets import register_secret
-from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.core.wire import Subject, has_ended, is_for_release, runs_of
 from evals_server.http.addresses import origin
 from evals_server.http.rest import Reply, Rest
 from evals_server.reporters.base import ReportContent
@@ -28,6 +27,7 @@ class _Webhook(Rest):
 class SeagitReporter:
     name = "seagit"
     per_commit = False
+    releases = True
 
     def __init__(self, url: str, api_key: str) -> None:
         register_secret(api_key)
@@ -35,7 +35,7 @@ class SeagitReporter:
         self._headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key.strip() else {}
 
     def wants(self, subject: Subject) -> bool:
-        return isinstance(subject, Evaluation)
+        return is_for_release(subject)
 
     async def send(self, content: ReportContent) -> str:
         body = _body(content.subject, content.link)

@@ -60,7 +60,7 @@ async def check_promotion(
         earlier_attempts=len(attempts) - (result is not None),
     )
     sentences = [_standing(result, attempts, request, has_main)]
-    if result and not clears(result) and clears(attempts[0]):
+    if result and not clears(result) and clears(attempts[0]) and not attempts[0].advisory:
         sentences.append(_NOT_LIFTED)
     if response.earlier_attempts:
         sentences.append(f"This build had {count(response.earlier_attempts, 'other evaluation')}.")
@@ -163,5 +163,5 @@ def _standing(
         )
     if attempts:
         why = why_stale(attempts[0], request.deployment, request.main, has_main)
-        return f"Its last evaluation no longer counts: {why}."
+        return f"Its last evaluation does not count: {why}."
     return "This build has not been evaluated."

@@ -27,6 +27,8 @@ def why_stale(
     evaluation: Evaluation, deployment: Deployment, main: Deployment, has_main: bool = False
 ) -> str:
     """Say why the result does not count, or return "". `has_main` says that the app has been gated on one."""
+    if evaluation.advisory:
+        return evaluation.advisory.rstrip(".")[0].lower() + evaluation.advisory.rstrip(".")[1:]
     if _deployed_again(deployment, evaluation.candidate.deployment, evaluation.created_at):
         return "it has been deployed again"
     if main.commit and not same_commit(main.commit, evaluation.baseline.deployment.commit):
@@ -40,6 +42,7 @@ def result_that_counts(
     attempts: Sequence[Evaluation], deployment: Deployment, main: Deployment, has_main: bool = False
 ) -> Evaluation | None:
     """Pick the result that decides a promotion. `attempts` come newest first."""
+    attempts = [attempt for attempt in attempts if not attempt.advisory]
     for at, attempt in enumerate(attempts):
         if not why_stale(attempt, deployment, main, has_main):
             if not clears(attempt):
@@ -99,6 +102,7 @@ def covers(
     override: Override, deployment: Deployment, result: Evaluation | None, attempts: Sequence[Evaluation]
 ) -> bool:
     given_at = override.created_at.ToNanoseconds()
+    attempts = [attempt for attempt in attempts if not attempt.advisory]
     if result is None and any(attempt.created_at.ToNanoseconds() > given_at for attempt in attempts):
         # It covered having no result, and not one that came later and has since stopped counting.
         return False

@@ -12,8 +12,8 @@ USERS = b'\xef\xbb\xbf{"Question": "Mine?",   "note": "kept"}\r\n{"input": "Last
 WRITER = """
 import asyncio, sys
 from pathlib import Path
-from evals_server.suites.folder import open_folder
-from evals_server.suites.rows import parse_row
+from evals_server.datasets.folder import open_folder
+from evals_server.datasets.rows import parse_row
 
 async def main(home, who):
     folder = open_folder(Path(home))

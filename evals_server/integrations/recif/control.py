@@ -62,7 +62,7 @@ class Callback:
     """Posts a run's result to its `callback_url`. As a reporter, it is still sent after a crash."""
 
     name = evaluations.CALLBACK
-    per_commit = False
+    per_commit = releases = False
 
     def __init__(self, svc: Services) -> None:
         self._svc = svc

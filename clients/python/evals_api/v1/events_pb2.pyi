@@ -36,6 +36,7 @@ class Event(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     RECHECK_FIELD_NUMBER: _builtins.int
+    CERTAIN_FAIL_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """From 1, without gaps. 0 on a heartbeat."""
     @_builtins.property
@@ -62,6 +63,10 @@ class Event(_message.Message):
     def recheck(self) -> Global___Recheck:
         """Some rows are being asked again."""
 
+    @_builtins.property
+    def certain_fail(self) -> _results_pb2.Reason:
+        """The gate will fail, however well the candidate answers the rest. It is sent at most once."""
+
     def __init__(
         self,
         *,
@@ -72,12 +77,13 @@ class Event(_message.Message):
         finished: Global___Snapshot | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
         recheck: Global___Recheck | None = ...,
+        certain_fail: _results_pb2.Reason | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certain_fail", b"certain_fail", "finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "sequence", b"sequence", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certain_fail", b"certain_fail", "finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "sequence", b"sequence", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "row", "round", "finished", "heartbeat", "recheck"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "row", "round", "finished", "heartbeat", "recheck", "certain_fail"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -28,7 +28,7 @@ from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/gate.proto\x12\x0c\x65vals_api.v1\x1a\x19\x65vals_api/v1/events.proto\x1a\x1a\x65vals_api/v1/results.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x01\n\x0f\x45valuateRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\"6\n\x10\x45valuateResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\xe6\x01\n\x16StartEvaluationRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x0c\n\x04wait\x18\x08 \x01(\x08\"G\n\x17StartEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"\"\n\x14GetEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x15GetEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"\xbc\x01\n\x16ListEvaluationsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\"\n\x05state\x18\x05 \x01(\x0e\x32\x13.evals_api.v1.State\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"a\n\x17ListEvaluationsResponse\x12-\n\x0b\x65valuations\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.Evaluation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x16WatchEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\r\"=\n\x17WatchEvaluationResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"%\n\x17\x43\x61ncelEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"H\n\x18\x43\x61ncelEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"m\n\x15\x43heckPromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\"\xaf\x02\n\x16\x43heckPromotionResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12$\n\x04mode\x18\x04 \x01(\x0e\x32\x16.evals_api.v1.GateMode\x12\x0f\n\x07warning\x18\x05 \x01(\x08\x12\x18\n\x10offer_evaluation\x18\x06 \x01(\x08\x12\x18\n\x10\x65\x61rlier_attempts\x18\x07 \x01(\r\x12(\n\x08override\x18\x08 \x01(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0f\x63\x61nnot_override\x18\x14 \x01(\x08\x12\x17\n\x0f\x63\x61nnot_evaluate\x18\x15 \x01(\x08\"\xbd\x01\n\x18OverridePromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12&\n\x04main\x18\x04 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x1a\n\revaluation_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x10\n\x0e_evaluation_id\"E\n\x19OverridePromotionResponse\x12(\n\x08override\x18\x01 \x01(\x0b\x32\x16.evals_api.v1.Override\"O\n\x14ListOverridesRequest\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"[\n\x15ListOverridesResponse\x12)\n\toverrides\x18\x01 \x03(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xe1\x01\n\x08Override\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x15\n\revaluation_id\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\r\n\x05token\x18\x07 \x01(\t\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*a\n\x08GateMode\x12\x19\n\x15GATE_MODE_UNSPECIFIED\x10\x00\x12\x11\n\rGATE_MODE_OFF\x10\x01\x12\x12\n\x0eGATE_MODE_WARN\x10\x02\x12\x13\n\x0fGATE_MODE_BLOCK\x10\x03\x32\xcd\x08\n\x04Gate\x12g\n\x08\x45valuate\x12\x1d.evals_api.v1.EvaluateRequest\x1a\x1e.evals_api.v1.EvaluateResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/gate:stream:\x01*0\x01\x12s\n\x0fStartEvaluation\x12$.evals_api.v1.StartEvaluationRequest\x1a%.evals_api.v1.StartEvaluationResponse\"\x13\x82\xd3\xe4\x93\x02\r\"\x08/v1/gate:\x01*\x12o\n\rGetEvaluation\x12\".evals_api.v1.GetEvaluationRequest\x1a#.evals_api.v1.GetEvaluationResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/gate/{id}\x12p\n\x0fListEvaluations\x12$.evals_api.v1.ListEvaluationsRequest\x1a%.evals_api.v1.ListEvaluationsResponse\"\x10\x82\xd3\xe4\x93\x02\n\x12\x08/v1/gate\x12}\n\x0fWatchEvaluation\x12$.evals_api.v1.WatchEvaluationRequest\x1a%.evals_api.v1.WatchEvaluationResponse\"\x1b\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/gate/{id}:watch0\x01\x12\x82\x01\n\x10\x43\x61ncelEvaluation\x12%.evals_api.v1.CancelEvaluationRequest\x1a&.evals_api.v1.CancelEvaluationResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\"\x14/v1/gate/{id}:cancel:\x01*\x12{\n\x0e\x43heckPromotion\x12#.evals_api.v1.CheckPromotionRequest\x1a$.evals_api.v1.CheckPromotionResponse\"\x1e\x82\xd3\xe4\x93\x02\x18\"\x13/v1/promotion:check:\x01*\x12\x87\x01\n\x11OverridePromotion\x12&.evals_api.v1.OverridePromotionRequest\x1a\'.evals_api.v1.OverridePromotionResponse\"!\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/promotion:override:\x01*\x12y\n\rListOverrides\x12\".evals_api.v1.ListOverridesRequest\x1a#.evals_api.v1.ListOverridesResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\x12\x17/v1/promotion/overridesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/gate.proto\x12\x0c\x65vals_api.v1\x1a\x19\x65vals_api/v1/events.proto\x1a\x1a\x65vals_api/v1/results.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8d\x02\n\x0f\x45valuateRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x11\n\tmax_calls\x18\x14 \x01(\r\x12\x14\n\x0cmax_cost_usd\x18\x15 \x01(\x01\x12\x11\n\tfail_fast\x18\x16 \x01(\x08\"6\n\x10\x45valuateResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\xb3\x02\n\x16StartEvaluationRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x0c\n\x04wait\x18\x08 \x01(\x08\x12\x11\n\tmax_calls\x18\x14 \x01(\r\x12\x14\n\x0cmax_cost_usd\x18\x15 \x01(\x01\x12\x11\n\tfail_fast\x18\x16 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x17 \x01(\x08\"q\n\x17StartEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12(\n\x08\x65stimate\x18\x02 \x01(\x0b\x32\x16.evals_api.v1.Estimate\"\"\n\x14GetEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x15GetEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"\xbc\x01\n\x16ListEvaluationsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\"\n\x05state\x18\x05 \x01(\x0e\x32\x13.evals_api.v1.State\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"a\n\x17ListEvaluationsResponse\x12-\n\x0b\x65valuations\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.Evaluation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x16WatchEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\r\"=\n\x17WatchEvaluationResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"%\n\x17\x43\x61ncelEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"H\n\x18\x43\x61ncelEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"m\n\x15\x43heckPromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\"\xaf\x02\n\x16\x43heckPromotionResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12$\n\x04mode\x18\x04 \x01(\x0e\x32\x16.evals_api.v1.GateMode\x12\x0f\n\x07warning\x18\x05 \x01(\x08\x12\x18\n\x10offer_evaluation\x18\x06 \x01(\x08\x12\x18\n\x10\x65\x61rlier_attempts\x18\x07 \x01(\r\x12(\n\x08override\x18\x08 \x01(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0f\x63\x61nnot_override\x18\x14 \x01(\x08\x12\x17\n\x0f\x63\x61nnot_evaluate\x18\x15 \x01(\x08\"\xbd\x01\n\x18OverridePromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12&\n\x04main\x18\x04 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x1a\n\revaluation_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x10\n\x0e_evaluation_id\"E\n\x19OverridePromotionResponse\x12(\n\x08override\x18\x01 \x01(\x0b\x32\x16.evals_api.v1.Override\"O\n\x14ListOverridesRequest\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"[\n\x15ListOverridesResponse\x12)\n\toverrides\x18\x01 \x03(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xe1\x01\n\x08Override\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x15\n\revaluation_id\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\r\n\x05token\x18\x07 \x01(\t\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*a\n\x08GateMode\x12\x19\n\x15GATE_MODE_UNSPECIFIED\x10\x00\x12\x11\n\rGATE_MODE_OFF\x10\x01\x12\x12\n\x0eGATE_MODE_WARN\x10\x02\x12\x13\n\x0fGATE_MODE_BLOCK\x10\x03\x32\xcd\x08\n\x04Gate\x12g\n\x08\x45valuate\x12\x1d.evals_api.v1.EvaluateRequest\x1a\x1e.evals_api.v1.EvaluateResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/gate:stream:\x01*0\x01\x12s\n\x0fStartEvaluation\x12$.evals_api.v1.StartEvaluationRequest\x1a%.evals_api.v1.StartEvaluationResponse\"\x13\x82\xd3\xe4\x93\x02\r\"\x08/v1/gate:\x01*\x12o\n\rGetEvaluation\x12\".evals_api.v1.GetEvaluationRequest\x1a#.evals_api.v1.GetEvaluationResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/gate/{id}\x12p\n\x0fListEvaluations\x12$.evals_api.v1.ListEvaluationsRequest\x1a%.evals_api.v1.ListEvaluationsResponse\"\x10\x82\xd3\xe4\x93\x02\n\x12\x08/v1/gate\x12}\n\x0fWatchEvaluation\x12$.evals_api.v1.WatchEvaluationRequest\x1a%.evals_api.v1.WatchEvaluationResponse\"\x1b\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/gate/{id}:watch0\x01\x12\x82\x01\n\x10\x43\x61ncelEvaluation\x12%.evals_api.v1.CancelEvaluationRequest\x1a&.evals_api.v1.CancelEvaluationResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\"\x14/v1/gate/{id}:cancel:\x01*\x12{\n\x0e\x43heckPromotion\x12#.evals_api.v1.CheckPromotionRequest\x1a$.evals_api.v1.CheckPromotionResponse\"\x1e\x82\xd3\xe4\x93\x02\x18\"\x13/v1/promotion:check:\x01*\x12\x87\x01\n\x11OverridePromotion\x12&.evals_api.v1.OverridePromotionRequest\x1a\'.evals_api.v1.OverridePromotionResponse\"!\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/promotion:override:\x01*\x12y\n\rListOverrides\x12\".evals_api.v1.ListOverridesRequest\x1a#.evals_api.v1.ListOverridesResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\x12\x17/v1/promotion/overridesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,46 +53,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GATE'].methods_by_name['OverridePromotion']._serialized_options = b'\202\323\344\223\002\033\"\026/v1/promotion:override:\001*'
   _globals['_GATE'].methods_by_name['ListOverrides']._loaded_options = None
   _globals['_GATE'].methods_by_name['ListOverrides']._serialized_options = b'\202\323\344\223\002\031\022\027/v1/promotion/overrides'
-  _globals['_GATEMODE']._serialized_start=2450
-  _globals['_GATEMODE']._serialized_end=2547
+  _globals['_GATEMODE']._serialized_start=2629
+  _globals['_GATEMODE']._serialized_end=2726
   _globals['_EVALUATEREQUEST']._serialized_start=160
-  _globals['_EVALUATEREQUEST']._serialized_end=369
-  _globals['_EVALUATERESPONSE']._serialized_start=371
-  _globals['_EVALUATERESPONSE']._serialized_end=425
-  _globals['_STARTEVALUATIONREQUEST']._serialized_start=428
-  _globals['_STARTEVALUATIONREQUEST']._serialized_end=658
-  _globals['_STARTEVALUATIONRESPONSE']._serialized_start=660
-  _globals['_STARTEVALUATIONRESPONSE']._serialized_end=731
-  _globals['_GETEVALUATIONREQUEST']._serialized_start=733
-  _globals['_GETEVALUATIONREQUEST']._serialized_end=767
-  _globals['_GETEVALUATIONRESPONSE']._serialized_start=769
-  _globals['_GETEVALUATIONRESPONSE']._serialized_end=838
-  _globals['_LISTEVALUATIONSREQUEST']._serialized_start=841
-  _globals['_LISTEVALUATIONSREQUEST']._serialized_end=1029
-  _globals['_LISTEVALUATIONSRESPONSE']._serialized_start=1031
-  _globals['_LISTEVALUATIONSRESPONSE']._serialized_end=1128
-  _globals['_WATCHEVALUATIONREQUEST']._serialized_start=1130
-  _globals['_WATCHEVALUATIONREQUEST']._serialized_end=1190
-  _globals['_WATCHEVALUATIONRESPONSE']._serialized_start=1192
-  _globals['_WATCHEVALUATIONRESPONSE']._serialized_end=1253
-  _globals['_CANCELEVALUATIONREQUEST']._serialized_start=1255
-  _globals['_CANCELEVALUATIONREQUEST']._serialized_end=1292
-  _globals['_CANCELEVALUATIONRESPONSE']._serialized_start=1294
-  _globals['_CANCELEVALUATIONRESPONSE']._serialized_end=1366
-  _globals['_CHECKPROMOTIONREQUEST']._serialized_start=1368
-  _globals['_CHECKPROMOTIONREQUEST']._serialized_end=1477
-  _globals['_CHECKPROMOTIONRESPONSE']._serialized_start=1480
-  _globals['_CHECKPROMOTIONRESPONSE']._serialized_end=1783
-  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_start=1786
-  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_end=1975
-  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_start=1977
-  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_end=2046
-  _globals['_LISTOVERRIDESREQUEST']._serialized_start=2048
-  _globals['_LISTOVERRIDESREQUEST']._serialized_end=2127
-  _globals['_LISTOVERRIDESRESPONSE']._serialized_start=2129
-  _globals['_LISTOVERRIDESRESPONSE']._serialized_end=2220
-  _globals['_OVERRIDE']._serialized_start=2223
-  _globals['_OVERRIDE']._serialized_end=2448
-  _globals['_GATE']._serialized_start=2550
-  _globals['_GATE']._serialized_end=3651
+  _globals['_EVALUATEREQUEST']._serialized_end=429
+  _globals['_EVALUATERESPONSE']._serialized_start=431
+  _globals['_EVALUATERESPONSE']._serialized_end=485
+  _globals['_STARTEVALUATIONREQUEST']._serialized_start=488
+  _globals['_STARTEVALUATIONREQUEST']._serialized_end=795
+  _globals['_STARTEVALUATIONRESPONSE']._serialized_start=797
+  _globals['_STARTEVALUATIONRESPONSE']._serialized_end=910
+  _globals['_GETEVALUATIONREQUEST']._serialized_start=912
+  _globals['_GETEVALUATIONREQUEST']._serialized_end=946
+  _globals['_GETEVALUATIONRESPONSE']._serialized_start=948
+  _globals['_GETEVALUATIONRESPONSE']._serialized_end=1017
+  _globals['_LISTEVALUATIONSREQUEST']._serialized_start=1020
+  _globals['_LISTEVALUATIONSREQUEST']._serialized_end=1208
+  _globals['_LISTEVALUATIONSRESPONSE']._serialized_start=1210
+  _globals['_LISTEVALUATIONSRESPONSE']._serialized_end=1307
+  _globals['_WATCHEVALUATIONREQUEST']._serialized_start=1309
+  _globals['_WATCHEVALUATIONREQUEST']._serialized_end=1369
+  _globals['_WATCHEVALUATIONRESPONSE']._serialized_start=1371
+  _globals['_WATCHEVALUATIONRESPONSE']._serialized_end=1432
+  _globals['_CANCELEVALUATIONREQUEST']._serialized_start=1434
+  _globals['_CANCELEVALUATIONREQUEST']._serialized_end=1471
+  _globals['_CANCELEVALUATIONRESPONSE']._serialized_start=1473
+  _globals['_CANCELEVALUATIONRESPONSE']._serialized_end=1545
+  _globals['_CHECKPROMOTIONREQUEST']._serialized_start=1547
+  _globals['_CHECKPROMOTIONREQUEST']._serialized_end=1656
+  _globals['_CHECKPROMOTIONRESPONSE']._serialized_start=1659
+  _globals['_CHECKPROMOTIONRESPONSE']._serialized_end=1962
+  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_start=1965
+  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_end=2154
+  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_start=2156
+  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_end=2225
+  _globals['_LISTOVERRIDESREQUEST']._serialized_start=2227
+  _globals['_LISTOVERRIDESREQUEST']._serialized_end=2306
+  _globals['_LISTOVERRIDESRESPONSE']._serialized_start=2308
+  _globals['_LISTOVERRIDESRESPONSE']._serialized_end=2399
+  _globals['_OVERRIDE']._serialized_start=2402
+  _globals['_OVERRIDE']._serialized_end=2627
+  _globals['_GATE']._serialized_start=2729
+  _globals['_GATE']._serialized_end=3830
 # @@protoc_insertion_point(module_scope)

@@ -63,6 +63,9 @@ class EvaluateRequest(_message.Message):
     FRESH_MAIN_FIELD_NUMBER: _builtins.int
     READY_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
+    MAX_CALLS_FIELD_NUMBER: _builtins.int
+    MAX_COST_USD_FIELD_NUMBER: _builtins.int
+    FAIL_FAST_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the candidate's instance, else the first."""
     request_id: _builtins.str
@@ -73,6 +76,14 @@ class EvaluateRequest(_message.Message):
     """How long to wait for a deployment that is still starting. 0 keeps the suite's."""
     concurrency: _builtins.int
     """Calls in flight to each origin. 0 keeps the suite's. A server only lets this lower it."""
+    max_calls: _builtins.int
+    """Stop asking before the calls to the app and the judge would pass this. 0 keeps the suite's cap, and
+    it can only lower that. A cap that is too low for one round is refused.
+    """
+    max_cost_usd: _builtins.float
+    """Likewise for US dollars, at the prices in the suite."""
+    fail_fast: _builtins.bool
+    """End the first round as soon as a fail is certain."""
     @_builtins.property
     def candidate(self) -> _results_pb2.Deployment:
         """The build under test. Without a `url`, the suite's target."""
@@ -93,10 +104,13 @@ class EvaluateRequest(_message.Message):
         fresh_main: _builtins.bool = ...,
         ready_timeout_seconds: _builtins.int = ...,
         concurrency: _builtins.int = ...,
+        max_calls: _builtins.int = ...,
+        max_cost_usd: _builtins.float = ...,
+        fail_fast: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "main", b"main"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "concurrency", b"concurrency", "fresh_main", b"fresh_main", "main", b"main", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "concurrency", b"concurrency", "fail_fast", b"fail_fast", "fresh_main", b"fresh_main", "main", b"main", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "suite", b"suite"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -140,6 +154,10 @@ class StartEvaluationRequest(_message.Message):
     READY_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    MAX_CALLS_FIELD_NUMBER: _builtins.int
+    MAX_COST_USD_FIELD_NUMBER: _builtins.int
+    FAIL_FAST_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the candidate's instance, else the first."""
     request_id: _builtins.str
@@ -152,6 +170,16 @@ class StartEvaluationRequest(_message.Message):
     """Calls in flight to each origin. 0 keeps the suite's. A server only lets this lower it."""
     wait: _builtins.bool
     """Reply when it has ended, not at once."""
+    max_calls: _builtins.int
+    """Stop asking before the calls to the app and the judge would pass this. 0 keeps the suite's cap, and
+    it can only lower that. A cap that is too low for one round is refused.
+    """
+    max_cost_usd: _builtins.float
+    """Likewise for US dollars, at the prices in the suite."""
+    fail_fast: _builtins.bool
+    """End the first round as soon as a fail is certain."""
+    dry_run: _builtins.bool
+    """Start nothing and call nothing. The reply has only `estimate`."""
     @_builtins.property
     def candidate(self) -> _results_pb2.Deployment:
         """The build under test. Without a `url`, the suite's target."""
@@ -173,10 +201,14 @@ class StartEvaluationRequest(_message.Message):
         ready_timeout_seconds: _builtins.int = ...,
         concurrency: _builtins.int = ...,
         wait: _builtins.bool = ...,
+        max_calls: _builtins.int = ...,
+        max_cost_usd: _builtins.float = ...,
+        fail_fast: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "main", b"main"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "concurrency", b"concurrency", "fresh_main", b"fresh_main", "main", b"main", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "concurrency", b"concurrency", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "fresh_main", b"fresh_main", "main", b"main", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -189,18 +221,24 @@ class StartEvaluationResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     EVALUATION_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def evaluation(self) -> _results_pb2.Evaluation:
         """The evaluation as it stands."""
+
+    @_builtins.property
+    def estimate(self) -> _results_pb2.Estimate:
+        """The reply to a `dry_run`."""
 
     def __init__(
         self,
         *,
         evaluation: _results_pb2.Evaluation | None = ...,
+        estimate: _results_pb2.Estimate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "evaluation", b"evaluation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "evaluation", b"evaluation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -142,6 +142,30 @@ TREND_UNCLEAR: Trend.ValueType  # 3
 """The interval includes zero, or a change in latency is too small to matter."""
 Global___Trend: _TypeAlias = Trend  # noqa: Y015
 
+class _Loss:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LossEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Loss.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LOSS_UNSPECIFIED: _Loss.ValueType  # 0
+    """It was not lost, or its drop is small, or it was not asked often enough to tell."""
+    LOSS_BROKEN: _Loss.ValueType  # 1
+    """Main gets it right and the candidate never does, in so many tries that chance is ruled out."""
+    LOSS_FLAKY: _Loss.ValueType  # 2
+    """The answers vary: the candidate also got it right, or main also got it wrong."""
+
+class Loss(_Loss, metaclass=_LossEnumTypeWrapper):
+    """Why a question was lost."""
+
+LOSS_UNSPECIFIED: Loss.ValueType  # 0
+"""It was not lost, or its drop is small, or it was not asked often enough to tell."""
+LOSS_BROKEN: Loss.ValueType  # 1
+"""Main gets it right and the candidate never does, in so many tries that chance is ruled out."""
+LOSS_FLAKY: Loss.ValueType  # 2
+"""The answers vary: the candidate also got it right, or main also got it wrong."""
+Global___Loss: _TypeAlias = Loss  # noqa: Y015
+
 @_typing.final
 class Deployment(_message.Message):
     """One running copy of an app. Every field is optional."""
@@ -389,6 +413,9 @@ class QuestionChange(_message.Message):
     BASELINE_SCORE_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
     PERSONAL_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    LOSS_COUNTS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     row_id: _builtins.str
     """The row's id."""
     metric: _builtins.str
@@ -409,9 +436,17 @@ class QuestionChange(_message.Message):
     """Such as "main 5/5, candidate 1/5"."""
     personal: _builtins.bool
     """See `RowResult.personal`."""
+    loss: Global___Loss.ValueType
+    """Whether a lost question is broken or flaky."""
+    loss_counts: _builtins.str
+    """The evidence for `loss`, with the answers that were asked to confirm it: "main 6/6, candidate 0/6"."""
     @_builtins.property
     def expected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The accepted answers."""
+
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildScore]:
+        """How the app's last builds did on this question and metric, the oldest first."""
 
     def __init__(
         self,
@@ -427,14 +462,47 @@ class QuestionChange(_message.Message):
         baseline_score: _builtins.float = ...,
         counts: _builtins.str = ...,
         personal: _builtins.bool = ...,
+        loss: Global___Loss.ValueType = ...,
+        loss_counts: _builtins.str = ...,
+        history: _abc.Iterable[Global___BuildScore] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_answer", b"baseline_answer", "baseline_score", b"baseline_score", "candidate_answer", b"candidate_answer", "candidate_score", b"candidate_score", "counts", b"counts", "expected", b"expected", "input", b"input", "metric", b"metric", "personal", b"personal", "reason", b"reason", "row_id", b"row_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_answer", b"baseline_answer", "baseline_score", b"baseline_score", "candidate_answer", b"candidate_answer", "candidate_score", b"candidate_score", "counts", b"counts", "expected", b"expected", "history", b"history", "input", b"input", "loss", b"loss", "loss_counts", b"loss_counts", "metric", b"metric", "personal", b"personal", "reason", b"reason", "row_id", b"row_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QuestionChange: _TypeAlias = QuestionChange  # noqa: Y015
+
+@_typing.final
+class BuildScore(_message.Message):
+    """One earlier build's score on one question."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVALUATION_ID_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    evaluation_id: _builtins.str
+    """The gate that asked it."""
+    commit: _builtins.str
+    """The build's commit, if it was given."""
+    score: _builtins.float
+    """The mean over that gate's rounds."""
+    def __init__(
+        self,
+        *,
+        evaluation_id: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        score: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "evaluation_id", b"evaluation_id", "score", b"score"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BuildScore: _TypeAlias = BuildScore  # noqa: Y015
 
 @_typing.final
 class Breakdown(_message.Message):
@@ -530,10 +598,16 @@ class Comparison(_message.Message):
     LOST_COUNT_FIELD_NUMBER: _builtins.int
     GAINED_COUNT_FIELD_NUMBER: _builtins.int
     BREAKDOWNS_FIELD_NUMBER: _builtins.int
+    BROKEN_COUNT_FIELD_NUMBER: _builtins.int
+    FLAKY_COUNT_FIELD_NUMBER: _builtins.int
     lost_count: _builtins.int
     """How many got worse in all."""
     gained_count: _builtins.int
     """How many got better in all."""
+    broken_count: _builtins.int
+    """How many of the lost questions are broken."""
+    flaky_count: _builtins.int
+    """How many of them are flaky."""
     @_builtins.property
     def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___MetricComparison]:
         """Every metric and threshold, those with a threshold first."""
@@ -559,10 +633,12 @@ class Comparison(_message.Message):
         lost_count: _builtins.int = ...,
         gained_count: _builtins.int = ...,
         breakdowns: _abc.Iterable[Global___Breakdown] | None = ...,
+        broken_count: _builtins.int = ...,
+        flaky_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["breakdowns", b"breakdowns", "gained", b"gained", "gained_count", b"gained_count", "lost", b"lost", "lost_count", b"lost_count", "metrics", b"metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breakdowns", b"breakdowns", "broken_count", b"broken_count", "flaky_count", b"flaky_count", "gained", b"gained", "gained_count", b"gained_count", "lost", b"lost", "lost_count", b"lost_count", "metrics", b"metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -812,6 +888,8 @@ class Evaluation(_message.Message):
     STARTED_BY_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    ADVISORY_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
     WORDING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique; starts with "ev_"."""
@@ -825,6 +903,10 @@ class Evaluation(_message.Message):
     """The suite's name."""
     started_by: _builtins.str
     """The name of the token that started it; "local" from the command line."""
+    advisory: _builtins.str
+    """Why this gate does not count for promotion, whatever its verdict. Empty when it counts."""
+    cut_short: _builtins.bool
+    """A cap on calls or cost stopped it while it had more to ask."""
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]:
         """Every finding, the worst first."""
@@ -893,12 +975,62 @@ class Evaluation(_message.Message):
         started_by: _builtins.str = ...,
         reports: _abc.Iterable[Global___Report] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        advisory: _builtins.str = ...,
+        cut_short: _builtins.bool = ...,
         wording: _wording_pb2.Wording | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "round_log", b"round_log", "rounds", b"rounds", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advisory", b"advisory", "baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "cut_short", b"cut_short", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "round_log", b"round_log", "rounds", b"rounds", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Evaluation: _TypeAlias = Evaluation  # noqa: Y015
+
+@_typing.final
+class Estimate(_message.Message):
+    """What a gate or a run would consume, worked out without calling the app or the judge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    REUSABLE_FIELD_NUMBER: _builtins.int
+    FEWEST_FIELD_NUMBER: _builtins.int
+    USUAL_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    EARLIER_GATES_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    """The number of questions."""
+    reusable: _builtins.int
+    """The answers that main has already given and that could be reused, in the first round."""
+    earlier_gates: _builtins.int
+    """How many earlier gates the tokens, dollars and judge calls are taken from."""
+    @_builtins.property
+    def fewest(self) -> _rows_pb2.Usage:
+        """If one round settles it."""
+
+    @_builtins.property
+    def usual(self) -> _rows_pb2.Usage:
+        """As in the app's earlier gates. Absent when there are none."""
+
+    @_builtins.property
+    def most(self) -> _rows_pb2.Usage:
+        """If it asks every round and every check. Calls that fail and are made again come on top."""
+
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        reusable: _builtins.int = ...,
+        fewest: _rows_pb2.Usage | None = ...,
+        usual: _rows_pb2.Usage | None = ...,
+        most: _rows_pb2.Usage | None = ...,
+        earlier_gates: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fewest", b"fewest", "most", b"most", "usual", b"usual"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_gates", b"earlier_gates", "fewest", b"fewest", "most", b"most", "reusable", b"reusable", "rows", b"rows", "usual", b"usual"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Estimate: _TypeAlias = Estimate  # noqa: Y015

@@ -35,6 +35,8 @@ class RunSuiteRequest(_message.Message):
     ROW_IDS_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
+    MAX_CALLS_FIELD_NUMBER: _builtins.int
+    MAX_COST_USD_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the deployment's instance, else the first."""
     request_id: _builtins.str
@@ -43,6 +45,12 @@ class RunSuiteRequest(_message.Message):
     """How many times to ask each row: 0 means once, and 100 is the most."""
     concurrency: _builtins.int
     """Calls in flight to each origin. 0 keeps the suite's. A server only lets this lower it."""
+    max_calls: _builtins.int
+    """Stop asking before the calls to the app and the judge would pass this. 0 keeps the suite's cap, and
+    it can only lower that. A cap that is too low for one round is refused.
+    """
+    max_cost_usd: _builtins.float
+    """Likewise for US dollars, at the prices in the suite."""
     @_builtins.property
     def deployment(self) -> _results_pb2.Deployment:
         """What to ask. Without a `url`, the suite's target."""
@@ -60,10 +68,12 @@ class RunSuiteRequest(_message.Message):
         row_ids: _abc.Iterable[_builtins.str] | None = ...,
         rounds: _builtins.int = ...,
         concurrency: _builtins.int = ...,
+        max_calls: _builtins.int = ...,
+        max_cost_usd: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "deployment", b"deployment", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "deployment", b"deployment", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -106,6 +116,9 @@ class StartRunRequest(_message.Message):
     ROUNDS_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    MAX_CALLS_FIELD_NUMBER: _builtins.int
+    MAX_COST_USD_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the deployment's instance, else the first."""
     request_id: _builtins.str
@@ -116,6 +129,14 @@ class StartRunRequest(_message.Message):
     """Calls in flight to each origin. 0 keeps the suite's. A server only lets this lower it."""
     wait: _builtins.bool
     """Reply when it has ended, not at once."""
+    max_calls: _builtins.int
+    """Stop asking before the calls to the app and the judge would pass this. 0 keeps the suite's cap, and
+    it can only lower that. A cap that is too low for one round is refused.
+    """
+    max_cost_usd: _builtins.float
+    """Likewise for US dollars, at the prices in the suite."""
+    dry_run: _builtins.bool
+    """Start nothing and call nothing. The reply has only `estimate`."""
     @_builtins.property
     def deployment(self) -> _results_pb2.Deployment:
         """What to ask. Without a `url`, the suite's target."""
@@ -134,10 +155,13 @@ class StartRunRequest(_message.Message):
         rounds: _builtins.int = ...,
         concurrency: _builtins.int = ...,
         wait: _builtins.bool = ...,
+        max_calls: _builtins.int = ...,
+        max_cost_usd: _builtins.float = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "deployment", b"deployment", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "deployment", b"deployment", "dry_run", b"dry_run", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -150,18 +174,24 @@ class StartRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def run(self) -> _results_pb2.Run:
         """The run as it stands."""
+
+    @_builtins.property
+    def estimate(self) -> _results_pb2.Estimate:
+        """The reply to a `dry_run`."""
 
     def __init__(
         self,
         *,
         run: _results_pb2.Run | None = ...,
+        estimate: _results_pb2.Estimate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,7 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Evaluation, Role, Round, Run } from "./results_pb.js";
+import type { Evaluation, Reason, Role, Round, Run } from "./results_pb.js";
 import { file_evals_api_v1_results } from "./results_pb.js";
 import type { RowResult } from "./rows_pb.js";
 import { file_evals_api_v1_rows } from "./rows_pb.js";
@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/events.proto.
  */
 export const file_evals_api_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("ChlldmFsc19hcGkvdjEvZXZlbnRzLnByb3RvEgxldmFsc19hcGkudjEiqAIKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgNEikKB3N0YXJ0ZWQYAiABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIoCgNyb3cYAyABKAsyGS5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3NIABIsCgVyb3VuZBgEIAEoCzIbLmV2YWxzX2FwaS52MS5Sb3VuZFByb2dyZXNzSAASKgoIZmluaXNoZWQYBSABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIsCgloZWFydGJlYXQYBiABKAsyFy5ldmFsc19hcGkudjEuSGVhcnRiZWF0SAASKAoHcmVjaGVjaxgHIAEoCzIVLmV2YWxzX2FwaS52MS5SZWNoZWNrSABCBgoEa2luZCJnCghTbmFwc2hvdBIuCgpldmFsdWF0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb25IABIgCgNydW4YAiABKAsyES5ldmFsc19hcGkudjEuUnVuSABCCQoHc3ViamVjdCJQCg1Sb3VuZFByb2dyZXNzEiIKBXJvdW5kGAEgASgLMhMuZXZhbHNfYXBpLnYxLlJvdW5kEgwKBHJvd3MYAiABKA0SDQoFc2lkZXMYAyABKA0iFgoHUmVjaGVjaxILCgN3aHkYASABKAki2AEKC1Jvd1Byb2dyZXNzEiAKBHJvbGUYASABKA4yEi5ldmFsc19hcGkudjEuUm9sZRInCgZyZXN1bHQYAiABKAsyFy5ldmFsc19hcGkudjEuUm93UmVzdWx0EgwKBGRvbmUYAyABKA0SDQoFdG90YWwYBCABKA0SMwoFbWVhbnMYBSADKAsyJC5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3MuTWVhbnNFbnRyeRosCgpNZWFuc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiCwoJSGVhcnRiZWF0YgZwcm90bzM", [file_evals_api_v1_results, file_evals_api_v1_rows]);
+  fileDesc("ChlldmFsc19hcGkvdjEvZXZlbnRzLnByb3RvEgxldmFsc19hcGkudjEi1gIKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgNEikKB3N0YXJ0ZWQYAiABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIoCgNyb3cYAyABKAsyGS5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3NIABIsCgVyb3VuZBgEIAEoCzIbLmV2YWxzX2FwaS52MS5Sb3VuZFByb2dyZXNzSAASKgoIZmluaXNoZWQYBSABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIsCgloZWFydGJlYXQYBiABKAsyFy5ldmFsc19hcGkudjEuSGVhcnRiZWF0SAASKAoHcmVjaGVjaxgHIAEoCzIVLmV2YWxzX2FwaS52MS5SZWNoZWNrSAASLAoMY2VydGFpbl9mYWlsGAggASgLMhQuZXZhbHNfYXBpLnYxLlJlYXNvbkgAQgYKBGtpbmQiZwoIU25hcHNob3QSLgoKZXZhbHVhdGlvbhgBIAEoCzIYLmV2YWxzX2FwaS52MS5FdmFsdWF0aW9uSAASIAoDcnVuGAIgASgLMhEuZXZhbHNfYXBpLnYxLlJ1bkgAQgkKB3N1YmplY3QiUAoNUm91bmRQcm9ncmVzcxIiCgVyb3VuZBgBIAEoCzITLmV2YWxzX2FwaS52MS5Sb3VuZBIMCgRyb3dzGAIgASgNEg0KBXNpZGVzGAMgASgNIhYKB1JlY2hlY2sSCwoDd2h5GAEgASgJItgBCgtSb3dQcm9ncmVzcxIgCgRyb2xlGAEgASgOMhIuZXZhbHNfYXBpLnYxLlJvbGUSJwoGcmVzdWx0GAIgASgLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIMCgRkb25lGAMgASgNEg0KBXRvdGFsGAQgASgNEjMKBW1lYW5zGAUgAygLMiQuZXZhbHNfYXBpLnYxLlJvd1Byb2dyZXNzLk1lYW5zRW50cnkaLAoKTWVhbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIgsKCUhlYXJ0YmVhdGIGcHJvdG8z", [file_evals_api_v1_results, file_evals_api_v1_rows]);
 
 /**
  * One step of progress. The order is: started; for each round, a round event
@@ -86,6 +86,14 @@ export type Event = Message<"evals_api.v1.Event"> & {
      */
     value: Recheck;
     case: "recheck";
+  } | {
+    /**
+     * The gate will fail, however well the candidate answers the rest. It is sent at most once.
+     *
+     * @generated from field: evals_api.v1.Reason certain_fail = 8;
+     */
+    value: Reason;
+    case: "certainFail";
   } | { case: undefined; value?: undefined };
 };
 

@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/results.proto.
  */
 export const file_evals_api_v1_results: GenFile = /*@__PURE__*/
-  fileDesc("ChpldmFsc19hcGkvdjEvcmVzdWx0cy5wcm90bxIMZXZhbHNfYXBpLnYxIowBCgpEZXBsb3ltZW50EgsKA3VybBgBIAEoCRIOCgZjb21taXQYAiABKAkSEAoIaW5zdGFuY2UYAyABKAkSCgoCaWQYBCABKAkSEgoKcmVwb3NpdG9yeRgFIAEoCRIvCgtkZXBsb3llZF9hdBgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAikQEKDU1ldHJpY1N1bW1hcnkSEQoEbWVhbhgBIAEoAUgAiAEBEg4KBnNjb3JlZBgCIAEoDRIPCgdza2lwcGVkGAMgASgNEg8KB2Vycm9yZWQYBCABKA0SEAoDcDUwGAUgASgBSAGIAQESEAoDcDk1GAYgASgBSAKIAQFCBwoFX21lYW5CBgoEX3A1MEIGCgRfcDk1IlEKBlJlYXNvbhIOCgZtZXRyaWMYASABKAkSJgoHdmVyZGljdBgCIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0Eg8KB21lc3NhZ2UYAyABKAkirAMKEE1ldHJpY0NvbXBhcmlzb24SDgoGbWV0cmljGAEgASgJEhYKCWNhbmRpZGF0ZRgCIAEoAUgAiAEBEhUKCGJhc2VsaW5lGAMgASgBSAGIAQESEwoGY2hhbmdlGAQgASgBSAKIAQESFwoKY2hhbmdlX2xvdxgFIAEoAUgDiAEBEhgKC2NoYW5nZV9oaWdoGAYgASgBSASIAQESIgoFdHJlbmQYByABKA4yEy5ldmFsc19hcGkudjEuVHJlbmQSFwoPbG93ZXJfaXNfYmV0dGVyGAggASgIEhAKA21pbhgJIAEoAUgFiAEBEhAKA21heBgKIAEoAUgGiAEBEhYKCXRvbGVyYW5jZRgLIAEoAUgHiAEBEiYKB3ZlcmRpY3QYDCABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBINCgVjbG9zZRgNIAEoCEIMCgpfY2FuZGlkYXRlQgsKCV9iYXNlbGluZUIJCgdfY2hhbmdlQg0KC19jaGFuZ2VfbG93Qg4KDF9jaGFuZ2VfaGlnaEIGCgRfbWluQgYKBF9tYXhCDAoKX3RvbGVyYW5jZSLnAQoOUXVlc3Rpb25DaGFuZ2USDgoGcm93X2lkGAEgASgJEg4KBm1ldHJpYxgCIAEoCRINCgVpbnB1dBgDIAEoCRIQCghleHBlY3RlZBgEIAMoCRIYChBjYW5kaWRhdGVfYW5zd2VyGAUgASgJEhcKD2Jhc2VsaW5lX2Fuc3dlchgGIAEoCRIOCgZyZWFzb24YByABKAkSFwoPY2FuZGlkYXRlX3Njb3JlGAggASgBEhYKDmJhc2VsaW5lX3Njb3JlGAkgASgBEg4KBmNvdW50cxgKIAEoCRIQCghwZXJzb25hbBgLIAEoCCKMAgoJQnJlYWtkb3duEgsKA3RhZxgBIAEoCRINCgV2YWx1ZRgCIAEoCRIMCgRyb3dzGAMgASgNEjkKCWNhbmRpZGF0ZRgEIAMoCzImLmV2YWxzX2FwaS52MS5CcmVha2Rvd24uQ2FuZGlkYXRlRW50cnkSNwoIYmFzZWxpbmUYBSADKAsyJS5ldmFsc19hcGkudjEuQnJlYWtkb3duLkJhc2VsaW5lRW50cnkaMAoOQ2FuZGlkYXRlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ARovCg1CYXNlbGluZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEi7gEKCkNvbXBhcmlzb24SLwoHbWV0cmljcxgBIAMoCzIeLmV2YWxzX2FwaS52MS5NZXRyaWNDb21wYXJpc29uEioKBGxvc3QYAiADKAsyHC5ldmFsc19hcGkudjEuUXVlc3Rpb25DaGFuZ2USLAoGZ2FpbmVkGAMgAygLMhwuZXZhbHNfYXBpLnYxLlF1ZXN0aW9uQ2hhbmdlEhIKCmxvc3RfY291bnQYBCABKA0SFAoMZ2FpbmVkX2NvdW50GAUgASgNEisKCmJyZWFrZG93bnMYBiADKAsyFy5ldmFsc19hcGkudjEuQnJlYWtkb3duIjMKBVJvdW5kEg4KBm51bWJlchgBIAEoDRINCgVsaW1pdBgCIAEoDRILCgN3aHkYAyABKAkiSQoGUmVwb3J0EhAKCHJlcG9ydGVyGAEgASgJEhEKCWRlbGl2ZXJlZBgCIAEoCBINCgVlcnJvchgDIAEoCRILCgN1cmwYBCABKAkivAYKA1J1bhIKCgJpZBgBIAEoCRIiCgVzdGF0ZRgCIAEoDjITLmV2YWxzX2FwaS52MS5TdGF0ZRImCgd2ZXJkaWN0GAMgASgOMhUuZXZhbHNfYXBpLnYxLlZlcmRpY3QSDAoEcm93cxgEIAEoDRIOCgZlcnJvcnMYBSABKA0SLwoHbWV0cmljcxgGIAMoCzIeLmV2YWxzX2FwaS52MS5SdW4uTWV0cmljc0VudHJ5EiIKBXVzYWdlGAcgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEigKB3Jlc3VsdHMYCCADKAsyFy5ldmFsc19hcGkudjEuUm93UmVzdWx0EiUKB3JlYXNvbnMYCSADKAsyFC5ldmFsc19hcGkudjEuUmVhc29uEg0KBXN1aXRlGAogASgJEiAKBHJvbGUYCyABKA4yEi5ldmFsc19hcGkudjEuUm9sZRIsCgpkZXBsb3ltZW50GAwgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSFQoNZXZhbHVhdGlvbl9pZBgNIAEoCRIOCgZyb3VuZHMYDiABKA0SFgoOZGF0YXNldF9zaGEyNTYYDyABKAkSLgoKY3JlYXRlZF9hdBgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZmluaXNoZWRfYXQYESABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnN0YXJ0ZWRfYnkYEiABKAkSLAoKY29tcGFyaXNvbhgTIAEoCzIYLmV2YWxzX2FwaS52MS5Db21wYXJpc29uEiUKB3JlcG9ydHMYFCADKAsyFC5ldmFsc19hcGkudjEuUmVwb3J0EhMKC2p1ZGdlX21vZGVsGBUgASgJEhgKEGp1ZGdlX3J1YnJpY19yZWYYFiABKAkSDQoFbm90ZXMYFyADKAkSJgoHd29yZGluZxgyIAEoCzIVLmV2YWxzX2FwaS52MS5Xb3JkaW5nGksKDE1ldHJpY3NFbnRyeRILCgNrZXkYASABKAkSKgoFdmFsdWUYAiABKAsyGy5ldmFsc19hcGkudjEuTWV0cmljU3VtbWFyeToCOAEi+QQKCkV2YWx1YXRpb24SCgoCaWQYASABKAkSIgoFc3RhdGUYAiABKA4yEy5ldmFsc19hcGkudjEuU3RhdGUSJgoHdmVyZGljdBgDIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0EiUKB3JlYXNvbnMYBCADKAsyFC5ldmFsc19hcGkudjEuUmVhc29uEg4KBnJvdW5kcxgFIAEoDRIkCgljYW5kaWRhdGUYBiABKAsyES5ldmFsc19hcGkudjEuUnVuEiMKCGJhc2VsaW5lGAcgASgLMhEuZXZhbHNfYXBpLnYxLlJ1bhINCgVzdWl0ZRgIIAEoCRIsCgpjb21wYXJpc29uGAkgASgLMhguZXZhbHNfYXBpLnYxLkNvbXBhcmlzb24SJgoJcm91bmRfbG9nGAogAygLMhMuZXZhbHNfYXBpLnYxLlJvdW5kEjUKEWJhc2VsaW5lX2Fza2VkX2F0GAsgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIiCgV1c2FnZRgMIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIuCgpjcmVhdGVkX2F0GA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtmaW5pc2hlZF9hdBgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKc3RhcnRlZF9ieRgPIAEoCRIlCgdyZXBvcnRzGBAgAygLMhQuZXZhbHNfYXBpLnYxLlJlcG9ydBINCgVub3RlcxgRIAMoCRImCgd3b3JkaW5nGDIgASgLMhUuZXZhbHNfYXBpLnYxLldvcmRpbmcqawoHVmVyZGljdBIXChNWRVJESUNUX1VOU1BFQ0lGSUVEEAASEAoMVkVSRElDVF9QQVNTEAESEAoMVkVSRElDVF9XQVJOEAISEAoMVkVSRElDVF9GQUlMEAMSEQoNVkVSRElDVF9FUlJPUhAEKmwKBVN0YXRlEhUKEVNUQVRFX1VOU1BFQ0lGSUVEEAASEAoMU1RBVEVfUVVFVUVEEAESEQoNU1RBVEVfUlVOTklORxACEhIKDlNUQVRFX0ZJTklTSEVEEAMSEwoPU1RBVEVfQ0FOQ0VMTEVEEAQqUwoEUm9sZRIUChBST0xFX1VOU1BFQ0lGSUVEEAASEgoOUk9MRV9DQU5ESURBVEUQARIRCg1ST0xFX0JBU0VMSU5FEAISDgoKUk9MRV9BREhPQxADKlQKBVRyZW5kEhUKEVRSRU5EX1VOU1BFQ0lGSUVEEAASEAoMVFJFTkRfQkVUVEVSEAESDwoLVFJFTkRfV09SU0UQAhIRCg1UUkVORF9VTkNMRUFSEANiBnByb3RvMw", [file_evals_api_v1_rows, file_evals_api_v1_wording, file_google_protobuf_timestamp]);
+  fileDesc("ChpldmFsc19hcGkvdjEvcmVzdWx0cy5wcm90bxIMZXZhbHNfYXBpLnYxIowBCgpEZXBsb3ltZW50EgsKA3VybBgBIAEoCRIOCgZjb21taXQYAiABKAkSEAoIaW5zdGFuY2UYAyABKAkSCgoCaWQYBCABKAkSEgoKcmVwb3NpdG9yeRgFIAEoCRIvCgtkZXBsb3llZF9hdBgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAikQEKDU1ldHJpY1N1bW1hcnkSEQoEbWVhbhgBIAEoAUgAiAEBEg4KBnNjb3JlZBgCIAEoDRIPCgdza2lwcGVkGAMgASgNEg8KB2Vycm9yZWQYBCABKA0SEAoDcDUwGAUgASgBSAGIAQESEAoDcDk1GAYgASgBSAKIAQFCBwoFX21lYW5CBgoEX3A1MEIGCgRfcDk1IlEKBlJlYXNvbhIOCgZtZXRyaWMYASABKAkSJgoHdmVyZGljdBgCIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0Eg8KB21lc3NhZ2UYAyABKAkirAMKEE1ldHJpY0NvbXBhcmlzb24SDgoGbWV0cmljGAEgASgJEhYKCWNhbmRpZGF0ZRgCIAEoAUgAiAEBEhUKCGJhc2VsaW5lGAMgASgBSAGIAQESEwoGY2hhbmdlGAQgASgBSAKIAQESFwoKY2hhbmdlX2xvdxgFIAEoAUgDiAEBEhgKC2NoYW5nZV9oaWdoGAYgASgBSASIAQESIgoFdHJlbmQYByABKA4yEy5ldmFsc19hcGkudjEuVHJlbmQSFwoPbG93ZXJfaXNfYmV0dGVyGAggASgIEhAKA21pbhgJIAEoAUgFiAEBEhAKA21heBgKIAEoAUgGiAEBEhYKCXRvbGVyYW5jZRgLIAEoAUgHiAEBEiYKB3ZlcmRpY3QYDCABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBINCgVjbG9zZRgNIAEoCEIMCgpfY2FuZGlkYXRlQgsKCV9iYXNlbGluZUIJCgdfY2hhbmdlQg0KC19jaGFuZ2VfbG93Qg4KDF9jaGFuZ2VfaGlnaEIGCgRfbWluQgYKBF9tYXhCDAoKX3RvbGVyYW5jZSLJAgoOUXVlc3Rpb25DaGFuZ2USDgoGcm93X2lkGAEgASgJEg4KBm1ldHJpYxgCIAEoCRINCgVpbnB1dBgDIAEoCRIQCghleHBlY3RlZBgEIAMoCRIYChBjYW5kaWRhdGVfYW5zd2VyGAUgASgJEhcKD2Jhc2VsaW5lX2Fuc3dlchgGIAEoCRIOCgZyZWFzb24YByABKAkSFwoPY2FuZGlkYXRlX3Njb3JlGAggASgBEhYKDmJhc2VsaW5lX3Njb3JlGAkgASgBEg4KBmNvdW50cxgKIAEoCRIQCghwZXJzb25hbBgLIAEoCBIgCgRsb3NzGAwgASgOMhIuZXZhbHNfYXBpLnYxLkxvc3MSEwoLbG9zc19jb3VudHMYDSABKAkSKQoHaGlzdG9yeRgOIAMoCzIYLmV2YWxzX2FwaS52MS5CdWlsZFNjb3JlIkIKCkJ1aWxkU2NvcmUSFQoNZXZhbHVhdGlvbl9pZBgBIAEoCRIOCgZjb21taXQYAiABKAkSDQoFc2NvcmUYAyABKAEijAIKCUJyZWFrZG93bhILCgN0YWcYASABKAkSDQoFdmFsdWUYAiABKAkSDAoEcm93cxgDIAEoDRI5CgljYW5kaWRhdGUYBCADKAsyJi5ldmFsc19hcGkudjEuQnJlYWtkb3duLkNhbmRpZGF0ZUVudHJ5EjcKCGJhc2VsaW5lGAUgAygLMiUuZXZhbHNfYXBpLnYxLkJyZWFrZG93bi5CYXNlbGluZUVudHJ5GjAKDkNhbmRpZGF0ZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEaLwoNQmFzZWxpbmVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIpkCCgpDb21wYXJpc29uEi8KB21ldHJpY3MYASADKAsyHi5ldmFsc19hcGkudjEuTWV0cmljQ29tcGFyaXNvbhIqCgRsb3N0GAIgAygLMhwuZXZhbHNfYXBpLnYxLlF1ZXN0aW9uQ2hhbmdlEiwKBmdhaW5lZBgDIAMoCzIcLmV2YWxzX2FwaS52MS5RdWVzdGlvbkNoYW5nZRISCgpsb3N0X2NvdW50GAQgASgNEhQKDGdhaW5lZF9jb3VudBgFIAEoDRIrCgpicmVha2Rvd25zGAYgAygLMhcuZXZhbHNfYXBpLnYxLkJyZWFrZG93bhIUCgxicm9rZW5fY291bnQYByABKA0SEwoLZmxha3lfY291bnQYCCABKA0iMwoFUm91bmQSDgoGbnVtYmVyGAEgASgNEg0KBWxpbWl0GAIgASgNEgsKA3doeRgDIAEoCSJJCgZSZXBvcnQSEAoIcmVwb3J0ZXIYASABKAkSEQoJZGVsaXZlcmVkGAIgASgIEg0KBWVycm9yGAMgASgJEgsKA3VybBgEIAEoCSK8BgoDUnVuEgoKAmlkGAEgASgJEiIKBXN0YXRlGAIgASgOMhMuZXZhbHNfYXBpLnYxLlN0YXRlEiYKB3ZlcmRpY3QYAyABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBIMCgRyb3dzGAQgASgNEg4KBmVycm9ycxgFIAEoDRIvCgdtZXRyaWNzGAYgAygLMh4uZXZhbHNfYXBpLnYxLlJ1bi5NZXRyaWNzRW50cnkSIgoFdXNhZ2UYByABKAsyEy5ldmFsc19hcGkudjEuVXNhZ2USKAoHcmVzdWx0cxgIIAMoCzIXLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQSJQoHcmVhc29ucxgJIAMoCzIULmV2YWxzX2FwaS52MS5SZWFzb24SDQoFc3VpdGUYCiABKAkSIAoEcm9sZRgLIAEoDjISLmV2YWxzX2FwaS52MS5Sb2xlEiwKCmRlcGxveW1lbnQYDCABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBIVCg1ldmFsdWF0aW9uX2lkGA0gASgJEg4KBnJvdW5kcxgOIAEoDRIWCg5kYXRhc2V0X3NoYTI1NhgPIAEoCRIuCgpjcmVhdGVkX2F0GBAgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtmaW5pc2hlZF9hdBgRIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKc3RhcnRlZF9ieRgSIAEoCRIsCgpjb21wYXJpc29uGBMgASgLMhguZXZhbHNfYXBpLnYxLkNvbXBhcmlzb24SJQoHcmVwb3J0cxgUIAMoCzIULmV2YWxzX2FwaS52MS5SZXBvcnQSEwoLanVkZ2VfbW9kZWwYFSABKAkSGAoQanVkZ2VfcnVicmljX3JlZhgWIAEoCRINCgVub3RlcxgXIAMoCRImCgd3b3JkaW5nGDIgASgLMhUuZXZhbHNfYXBpLnYxLldvcmRpbmcaSwoMTWV0cmljc0VudHJ5EgsKA2tleRgBIAEoCRIqCgV2YWx1ZRgCIAEoCzIbLmV2YWxzX2FwaS52MS5NZXRyaWNTdW1tYXJ5OgI4ASKeBQoKRXZhbHVhdGlvbhIKCgJpZBgBIAEoCRIiCgVzdGF0ZRgCIAEoDjITLmV2YWxzX2FwaS52MS5TdGF0ZRImCgd2ZXJkaWN0GAMgASgOMhUuZXZhbHNfYXBpLnYxLlZlcmRpY3QSJQoHcmVhc29ucxgEIAMoCzIULmV2YWxzX2FwaS52MS5SZWFzb24SDgoGcm91bmRzGAUgASgNEiQKCWNhbmRpZGF0ZRgGIAEoCzIRLmV2YWxzX2FwaS52MS5SdW4SIwoIYmFzZWxpbmUYByABKAsyES5ldmFsc19hcGkudjEuUnVuEg0KBXN1aXRlGAggASgJEiwKCmNvbXBhcmlzb24YCSABKAsyGC5ldmFsc19hcGkudjEuQ29tcGFyaXNvbhImCglyb3VuZF9sb2cYCiADKAsyEy5ldmFsc19hcGkudjEuUm91bmQSNQoRYmFzZWxpbmVfYXNrZWRfYXQYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBXVzYWdlGAwgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEi4KCmNyZWF0ZWRfYXQYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2ZpbmlzaGVkX2F0GA4gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBISCgpzdGFydGVkX2J5GA8gASgJEiUKB3JlcG9ydHMYECADKAsyFC5ldmFsc19hcGkudjEuUmVwb3J0Eg0KBW5vdGVzGBEgAygJEhAKCGFkdmlzb3J5GBIgASgJEhEKCWN1dF9zaG9ydBgTIAEoCBImCgd3b3JkaW5nGDIgASgLMhUuZXZhbHNfYXBpLnYxLldvcmRpbmcirQEKCEVzdGltYXRlEgwKBHJvd3MYASABKA0SEAoIcmV1c2FibGUYAiABKA0SIwoGZmV3ZXN0GAMgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEiIKBXVzdWFsGAQgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEiEKBG1vc3QYBSABKAsyEy5ldmFsc19hcGkudjEuVXNhZ2USFQoNZWFybGllcl9nYXRlcxgGIAEoDSprCgdWZXJkaWN0EhcKE1ZFUkRJQ1RfVU5TUEVDSUZJRUQQABIQCgxWRVJESUNUX1BBU1MQARIQCgxWRVJESUNUX1dBUk4QAhIQCgxWRVJESUNUX0ZBSUwQAxIRCg1WRVJESUNUX0VSUk9SEAQqbAoFU3RhdGUSFQoRU1RBVEVfVU5TUEVDSUZJRUQQABIQCgxTVEFURV9RVUVVRUQQARIRCg1TVEFURV9SVU5OSU5HEAISEgoOU1RBVEVfRklOSVNIRUQQAxITCg9TVEFURV9DQU5DRUxMRUQQBCpTCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABISCg5ST0xFX0NBTkRJREFURRABEhEKDVJPTEVfQkFTRUxJTkUQAhIOCgpST0xFX0FESE9DEAMqVAoFVHJlbmQSFQoRVFJFTkRfVU5TUEVDSUZJRUQQABIQCgxUUkVORF9CRVRURVIQARIPCgtUUkVORF9XT1JTRRACEhEKDVRSRU5EX1VOQ0xFQVIQAyo9CgRMb3NzEhQKEExPU1NfVU5TUEVDSUZJRUQQABIPCgtMT1NTX0JST0tFThABEg4KCkxPU1NfRkxBS1kQAmIGcHJvdG8z", [file_evals_api_v1_rows, file_evals_api_v1_wording, file_google_protobuf_timestamp]);
 
 /**
  * One running copy of an app. Every field is optional.
@@ -355,6 +355,27 @@ export type QuestionChange = Message<"evals_api.v1.QuestionChange"> & {
    * @generated from field: bool personal = 11;
    */
   personal: boolean;
+
+  /**
+   * Whether a lost question is broken or flaky.
+   *
+   * @generated from field: evals_api.v1.Loss loss = 12;
+   */
+  loss: Loss;
+
+  /**
+   * The evidence for `loss`, with the answers that were asked to confirm it: "main 6/6, candidate 0/6".
+   *
+   * @generated from field: string loss_counts = 13;
+   */
+  lossCounts: string;
+
+  /**
+   * How the app's last builds did on this question and metric, the oldest first.
+   *
+   * @generated from field: repeated evals_api.v1.BuildScore history = 14;
+   */
+  history: BuildScore[];
 };
 
 /**
@@ -363,6 +384,41 @@ export type QuestionChange = Message<"evals_api.v1.QuestionChange"> & {
  */
 export const QuestionChangeSchema: GenMessage<QuestionChange> = /*@__PURE__*/
   messageDesc(file_evals_api_v1_results, 4);
+
+/**
+ * One earlier build's score on one question.
+ *
+ * @generated from message evals_api.v1.BuildScore
+ */
+export type BuildScore = Message<"evals_api.v1.BuildScore"> & {
+  /**
+   * The gate that asked it.
+   *
+   * @generated from field: string evaluation_id = 1;
+   */
+  evaluationId: string;
+
+  /**
+   * The build's commit, if it was given.
+   *
+   * @generated from field: string commit = 2;
+   */
+  commit: string;
+
+  /**
+   * The mean over that gate's rounds.
+   *
+   * @generated from field: double score = 3;
+   */
+  score: number;
+};
+
+/**
+ * Describes the message evals_api.v1.BuildScore.
+ * Use `create(BuildScoreSchema)` to create a new message.
+ */
+export const BuildScoreSchema: GenMessage<BuildScore> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_results, 5);
 
 /**
  * Scores on the rows that share a tag, or a source.
@@ -411,7 +467,7 @@ export type Breakdown = Message<"evals_api.v1.Breakdown"> & {
  * Use `create(BreakdownSchema)` to create a new message.
  */
 export const BreakdownSchema: GenMessage<Breakdown> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 5);
+  messageDesc(file_evals_api_v1_results, 6);
 
 /**
  * The figures behind a verdict. Without a main, only the candidate's are set.
@@ -460,6 +516,20 @@ export type Comparison = Message<"evals_api.v1.Comparison"> & {
    * @generated from field: repeated evals_api.v1.Breakdown breakdowns = 6;
    */
   breakdowns: Breakdown[];
+
+  /**
+   * How many of the lost questions are broken.
+   *
+   * @generated from field: uint32 broken_count = 7;
+   */
+  brokenCount: number;
+
+  /**
+   * How many of them are flaky.
+   *
+   * @generated from field: uint32 flaky_count = 8;
+   */
+  flakyCount: number;
 };
 
 /**
@@ -467,7 +537,7 @@ export type Comparison = Message<"evals_api.v1.Comparison"> & {
  * Use `create(ComparisonSchema)` to create a new message.
  */
 export const ComparisonSchema: GenMessage<Comparison> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 6);
+  messageDesc(file_evals_api_v1_results, 7);
 
 /**
  * The start of one asking of all rows.
@@ -502,7 +572,7 @@ export type Round = Message<"evals_api.v1.Round"> & {
  * Use `create(RoundSchema)` to create a new message.
  */
 export const RoundSchema: GenMessage<Round> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 7);
+  messageDesc(file_evals_api_v1_results, 8);
 
 /**
  * Whether a result reached an outside system.
@@ -544,7 +614,7 @@ export type Report = Message<"evals_api.v1.Report"> & {
  * Use `create(ReportSchema)` to create a new message.
  */
 export const ReportSchema: GenMessage<Report> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 8);
+  messageDesc(file_evals_api_v1_results, 9);
 
 /**
  * One suite against one target.
@@ -726,7 +796,7 @@ export type Run = Message<"evals_api.v1.Run"> & {
  * Use `create(RunSchema)` to create a new message.
  */
 export const RunSchema: GenMessage<Run> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 9);
+  messageDesc(file_evals_api_v1_results, 10);
 
 /**
  * A gate: a candidate against main, on the same questions.
@@ -854,6 +924,20 @@ export type Evaluation = Message<"evals_api.v1.Evaluation"> & {
   notes: string[];
 
   /**
+   * Why this gate does not count for promotion, whatever its verdict. Empty when it counts.
+   *
+   * @generated from field: string advisory = 18;
+   */
+  advisory: string;
+
+  /**
+   * A cap on calls or cost stopped it while it had more to ask.
+   *
+   * @generated from field: bool cut_short = 19;
+   */
+  cutShort: boolean;
+
+  /**
    * The same in words.
    *
    * @generated from field: evals_api.v1.Wording wording = 50;
@@ -866,7 +950,63 @@ export type Evaluation = Message<"evals_api.v1.Evaluation"> & {
  * Use `create(EvaluationSchema)` to create a new message.
  */
 export const EvaluationSchema: GenMessage<Evaluation> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 10);
+  messageDesc(file_evals_api_v1_results, 11);
+
+/**
+ * What a gate or a run would consume, worked out without calling the app or the judge.
+ *
+ * @generated from message evals_api.v1.Estimate
+ */
+export type Estimate = Message<"evals_api.v1.Estimate"> & {
+  /**
+   * The number of questions.
+   *
+   * @generated from field: uint32 rows = 1;
+   */
+  rows: number;
+
+  /**
+   * The answers that main has already given and that could be reused, in the first round.
+   *
+   * @generated from field: uint32 reusable = 2;
+   */
+  reusable: number;
+
+  /**
+   * If one round settles it.
+   *
+   * @generated from field: evals_api.v1.Usage fewest = 3;
+   */
+  fewest?: Usage | undefined;
+
+  /**
+   * As in the app's earlier gates. Absent when there are none.
+   *
+   * @generated from field: evals_api.v1.Usage usual = 4;
+   */
+  usual?: Usage | undefined;
+
+  /**
+   * If it asks every round and every check. Calls that fail and are made again come on top.
+   *
+   * @generated from field: evals_api.v1.Usage most = 5;
+   */
+  most?: Usage | undefined;
+
+  /**
+   * How many earlier gates the tokens, dollars and judge calls are taken from.
+   *
+   * @generated from field: uint32 earlier_gates = 6;
+   */
+  earlierGates: number;
+};
+
+/**
+ * Describes the message evals_api.v1.Estimate.
+ * Use `create(EstimateSchema)` to create a new message.
+ */
+export const EstimateSchema: GenMessage<Estimate> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_results, 12);
 
 /**
  * The answer to "is this build worse than production?".
@@ -1045,4 +1185,38 @@ export enum Trend {
  */
 export const TrendSchema: GenEnum<Trend> = /*@__PURE__*/
   enumDesc(file_evals_api_v1_results, 3);
+
+/**
+ * Why a question was lost.
+ *
+ * @generated from enum evals_api.v1.Loss
+ */
+export enum Loss {
+  /**
+   * It was not lost, or its drop is small, or it was not asked often enough to tell.
+   *
+   * @generated from enum value: LOSS_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Main gets it right and the candidate never does, in so many tries that chance is ruled out.
+   *
+   * @generated from enum value: LOSS_BROKEN = 1;
+   */
+  BROKEN = 1,
+
+  /**
+   * The answers vary: the candidate also got it right, or main also got it wrong.
+   *
+   * @generated from enum value: LOSS_FLAKY = 2;
+   */
+  FLAKY = 2,
+}
+
+/**
+ * Describes the enum evals_api.v1.Loss.
+ */
+export const LossSchema: GenEnum<Loss> = /*@__PURE__*/
+  enumDesc(file_evals_api_v1_results, 4);
 
