@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from evals_server.cli.main import importing
+from evals_server.cli.terminal import say
 from evals_server.core import environment
 from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
 from evals_server.core.secrets import register_secret
@@ -126,6 +127,18 @@ def _refusals() -> Iterator[None]:
 
 def _which_file() -> str:
     return "This folder has suites.yaml." if Path("suites.yaml").is_file() else "`evals init` writes a file."
+
+
+def say_what_is_left_out(services: Services | None, args: argparse.Namespace) -> None:
+    """Tell the user which suites and variants of their file a command that asks one target does not ask."""
+    if services is None:
+        return
+    config = services.config
+    suite = config.suite(args.suite or "", getattr(args, "instance", None) or "")
+    if not args.suite and (others := [other.name for other in config.suites if other is not suite]):
+        say(f"Using the suite {suite.name}. Choose another with --suite: {', '.join(others)}.")
+    if suite.variants:
+        say(f"This asks one target. To ask all {len(suite.variants)} variants, use `evals compare`.")
 
 
 @asynccontextmanager

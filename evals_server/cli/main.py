@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from evals_server import __version__
 from evals_server.cli.terminal import prepare_streams, print_json, say
@@ -16,6 +16,7 @@ from evals_server.core.errors import EvalsError, InvalidInput, suggest
 COMMANDS = {
     "demo": "watch a whole gate on two bundled apps, with no key and no network",
     "init": "write a suite file and starter questions",
+    "import": "turn a promptfoo config into a suite file and its questions",
     "check": "validate a suite file, and try its target and its judge once",
     "run": "ask one deployment the suite's questions and score the answers",
     "gate": "compare a candidate with production, and give a verdict",
@@ -37,7 +38,26 @@ _PIPE_CLOSED = 141
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
+class _Once(argparse.Action):
+    """Stores an option's value. Left to argparse, a second one would silently replace the first."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: object, _: object = None
+    ) -> None:
+        given = vars(args).setdefault("options_given", set())
+        if self.option_strings and self.dest in given:
+            parser.error(
+                f"{self.option_strings[0]} is given twice, and takes one value. Run the command once for each"
+            )
+        given.add(self.dest)
+        setattr(args, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         if message.endswith("required: ACTION"):
             raise InvalidInput(f"{self.prog} needs an action.\n\n{self.format_help().rstrip()}")

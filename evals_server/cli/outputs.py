@@ -6,14 +6,14 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Report, Run
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.cli.backend import Backend
 from evals_server.cli.jobs import questions_of, rows_of
 from evals_server.cli.result import print_facts, print_next_steps, print_result
-from evals_server.cli.terminal import in_ci, is_live, print_json
+from evals_server.cli.terminal import despite_closed_pipe, in_ci, is_live, print_json
 from evals_server.core.errors import InvalidInput
 from evals_server.core.wire import Subject, runs_of
 from evals_server.reporters.privacy import public_row, public_subject
@@ -67,12 +67,12 @@ async def deliver(backend: Backend, subject: Subject, args: argparse.Namespace) 
     examples = await find_examples(backend, subject)
     personal = shows_personal(args, data=args.json)
     if not args.json:
-        if personal:
-            print_result(subject, examples)
-        else:
-            misses = [public_row(row) for row in examples.misses]
-            print_result(public_subject(subject), Examples(misses, examples.failures))
-        sys.stdout.flush()
+        with despite_closed_pipe(sys.stdout):
+            if personal:
+                print_result(subject, examples)
+            else:
+                misses = [public_row(row) for row in examples.misses]
+                print_result(public_subject(subject), Examples(misses, examples.failures))
 
     late = [report for report in await _reports(backend, subject) if report not in subject.reports]
     subject.reports.extend(late)
@@ -83,13 +83,14 @@ async def deliver(backend: Backend, subject: Subject, args: argparse.Namespace) 
         page = render_html(subject, await questions_of(backend, subject))
         with writing(args.html) as file:
             file.write(page)
-    if args.json:
-        for run in runs_of(subject):
-            run.results.extend(rows[run.id])
-        print_json(subject if personal else public_subject(subject))
-    else:
-        print_facts([report_fact(report, subject.id) for report in late])
-        print_next_steps(subject, args.server)
+    with despite_closed_pipe(sys.stdout):
+        if args.json:
+            for run in runs_of(subject):
+                run.results.extend(rows[run.id])
+            print_json(subject if personal else public_subject(subject))
+        else:
+            print_facts([report_fact(report, subject.id) for report in late])
+            print_next_steps(subject, args.server)
 
 
 async def find_examples(backend: Backend, subject: Subject) -> Examples:
@@ -145,10 +146,10 @@ def _write_files(
 
 
 @contextmanager
-def writing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+def writing(path: Path, encoding: str = "utf-8", mode: Literal["w", "x"] = "w") -> Iterator[TextIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding=encoding, newline="") as file:
+        with path.open(mode, encoding=encoding, newline="") as file:
             yield file
     except OSError as error:
         raise InvalidInput(f"{path} cannot be written: {error.strerror}. Name another file.") from None

@@ -8,7 +8,8 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, TextIO
 
 from evals_server.core.secrets import redact
@@ -56,11 +57,22 @@ def paint(text: str, *styles: Style) -> str:
     return f"\x1b[{';'.join(str(_CODES[style]) for style in styles)}m{text}\x1b[0m"
 
 
+@contextmanager
+def despite_closed_pipe(stream: TextIO) -> Iterator[None]:
+    """Go on if the reader, such as `head`, has left. The job and its reports matter more than the print."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(text: str) -> None:
     """Tells the user something that is not the result, on stderr."""
     # The cursor may be waiting at the top of the progress bars, or after an echoed "^C".
     clear = "\r\x1b[J" if is_live(sys.stderr) else ""
-    print(clear + safe_lines(text), file=sys.stderr, flush=True)
+    with despite_closed_pipe(sys.stderr):
+        print(clear + safe_lines(text), file=sys.stderr)
 
 
 def print_table(

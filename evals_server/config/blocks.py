@@ -3,13 +3,16 @@
 A suite file and an app's own file share these readers. Problems are added to the `Document`.
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from evals_server.config.document import (
     VARIABLE,
@@ -20,6 +23,7 @@ from evals_server.config.document import (
     without_variables,
 )
 from evals_server.config.suites import Role, TargetBlock
+from evals_server.core import limits
 from evals_server.core.metric import Metric
 from evals_server.core.secrets import public_url, redact
 from evals_server.datasets.decoding import locate
@@ -31,6 +35,9 @@ from evals_server.scorers.catalog import (
 )
 from evals_server.targets.settings import TARGET_TYPES, TargetSettings, parse_target
 from evals_server.verdict.thresholds import Threshold, check_threshold
+
+_Layers = list[tuple[Place, Mapping[str, Any]]]
+"""Blocks of settings to lay over a target in turn, each with its place in the file."""
 
 _MERGED_BY_KEY = ("headers", "params", "price")
 _KEYS = ("api_key_env", "api_key_file", "auth")
@@ -90,27 +97,86 @@ def locate_key_file(block: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def read_calls(
     document: Document, place: Place, suite: Mapping[str, Any], fill: Fill, folder: Path
-) -> tuple[TargetSettings, dict[Role, TargetBlock]] | None:
-    """Read a suite's `target`, `candidate` and `main`. The variables in `suite` are not yet filled in."""
-    if not isinstance(suite.get("target"), Mapping):
+) -> tuple[TargetSettings, dict[Role, TargetBlock], dict[str, TargetSettings]] | None:
+    """Read a suite's `target`, `candidate`, `main` and `variants`, whose variables are not yet filled in."""
+
+    def merged(base: TargetBlock, here: Place, written: Mapping[str, Any]) -> TargetBlock:
+        filled = locate_key_file(resolve(written, fill, here), folder)
+        return TargetBlock(
+            merge_target(base.filled, filled), merge_target(base.public, _public(written, filled))
+        )
+
+    if not isinstance(suite.get("target", {} if "variants" in suite else None), Mapping):
         document.add((*place, "target"), "say how to call the app, as in `target: {type: ..., url: ...}`.")
         return None
-    written = document.mapping((*place, "target"), suite["target"])
+    written = document.mapping((*place, "target"), suite.get("target"))
     filled = locate_key_file(resolve(written, fill, (*place, "target")), folder)
-    if (target := read_target(document, (*place, "target"), filled)) is None:
-        return None
     base = TargetBlock(filled, _public(written, filled))
+    variants: dict[str, TargetSettings] = {}
+    blocks = []
+    for name, layers in _variants(document, (*place, "variants"), suite.get("variants")):
+        blocks.append(reduce(lambda block, layer: merged(block, *layer), layers, base))
+        if (settings := _read_variant(document, (*place, "target"), written, layers, blocks[-1])) is None:
+            return None
+        variants[name] = settings
+    if blocks and read_target(Document(""), (), filled) is None:
+        # The target only holds what the variants share, so the first of them stands for it.
+        base = blocks[0]
+    if (target := read_target(document, (*place, "target"), base.filled)) is None:
+        return None
     calls: dict[Role, TargetBlock] = {"run": base}
     for role in ("candidate", "main"):
         calls[role] = base
         if not isinstance(changes := suite.get(role), Mapping):
             document.mapping((*place, role), changes)
             continue
-        filled = locate_key_file(resolve(changes, fill, (*place, role)), folder)
-        merged = merge_target(base.filled, filled)
-        if read_target(document, (*place, role), merged):
-            calls[role] = TargetBlock(merged, merge_target(base.public, _public(changes, filled)))
-    return target, calls
+        calls[role] = merged(base, (*place, role), changes)
+        read_target(document, (*place, role), calls[role].filled)
+    return target, calls, variants
+
+
+def _variants(document: Document, place: Place, written: object) -> list[tuple[str, _Layers]]:
+    """Return each variant's name and changes. A list of mappings gives every combination of their entries."""
+    if written is None:
+        return []
+    groups = []
+    for index, group in enumerate(written if isinstance(written, list) else [written]):
+        here = (*place, index) if isinstance(written, list) else place
+        if not isinstance(group, Mapping) or not all(
+            isinstance(one, Mapping | None) for one in group.values()
+        ):
+            document.add(
+                here,
+                "give each variant a name and its settings, as in {small: {model: a}, large: {model: b}}.",
+            )
+            return []
+        groups.append([(name, ((*here, name), changes or {})) for name, changes in group.items()])
+    if not 2 <= math.prod(map(len, groups)) <= limits.VARIANTS:
+        document.add(place, f"there must be from 2 to {limits.VARIANTS} variants, counting each combination.")
+        return []
+    found = {
+        " / ".join(name for name, _ in chosen): [layer for _, layer in chosen] for chosen in product(*groups)
+    }
+    if len(found) < math.prod(map(len, groups)) or not all(
+        n.isprintable() and 0 < len(n) <= limits.NAME_CHARS for n in found
+    ):
+        document.add(
+            place, f"give each variant a name of its own, of up to {limits.NAME_CHARS} printable characters."
+        )
+        return []
+    return list(found.items())
+
+
+def _read_variant(
+    document: Document, target: Place, written: Mapping[str, Any], layers: _Layers, block: TargetBlock
+) -> TargetSettings | None:
+    """Validate a variant. A fault is reported in the last block that sets the key at fault."""
+    try:
+        return parse_target(block.filled)
+    except ValueError as error:
+        key = (*error.errors()[0]["loc"], "")[0] if isinstance(error, ValidationError) else "type"
+    places = [here for here, changes in [(target, written), *layers] if key in changes]
+    return read_target(document, places[-1] if places else layers[-1][0], block.filled)
 
 
 def _public(written: Mapping[str, Any], filled: Mapping[str, Any]) -> dict[str, Any]:

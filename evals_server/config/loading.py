@@ -36,7 +36,7 @@ from evals_server.scorers.panel import ASSERT, metrics_of
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.thresholds import Threshold
 
-_BLOCKS = ("target", "candidate", "main", "dataset", "scorers", "assert", "thresholds", "online")
+_BLOCKS = ("target", "candidate", "main", "variants", "dataset", "scorers", "assert", "thresholds", "online")
 _JUDGE_KEY = "JUDGE_API_KEY"
 _DATASET_ONLY = frozenset(ENDINGS) - {".json", ".yaml", ".yml"}
 
@@ -195,7 +195,7 @@ class _SuiteReader:
             )
         if options is None or called is None or scorers is None:
             return None
-        target, calls = called
+        target, calls, variants = called
         return Suite(
             **dict(options),
             target=target,
@@ -205,6 +205,7 @@ class _SuiteReader:
             thresholds=thresholds,
             folder=self._folder.absolute(),
             online=online,
+            variants=variants,
         )
 
     def _resolved(self, place: Place, block: Mapping[str, Any], key: str, default: object) -> Any:

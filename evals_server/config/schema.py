@@ -68,10 +68,13 @@ def suite_schema() -> Schema:
     scorers = {kind: {"anyOf": [known.of(model), {"type": "null"}]} for kind, model in SCORER_TYPES.items()}
     dataset = known.of(DatasetOptions)
     dataset["properties"]["rows"] = {"type": "array", "minItems": 1, "items": {"type": "object"}}
+    whole = {"anyOf": list(targets.values())}
+    variants = {"type": "object", "additionalProperties": {"anyOf": [_ref("Overlay"), {"type": "null"}]}}
     suite = _also_text(known.of(SuiteOptions), "instances")
-    suite["required"].append("target")
+    suite["anyOf"] = [{"required": ["variants"]}, {"required": ["target"], "properties": {"target": whole}}]
     suite["properties"] |= {
-        "target": {"anyOf": list(targets.values())},
+        "target": _ref("Overlay"),
+        "variants": {"anyOf": [variants, {"type": "array", "items": variants}]},
         "candidate": _ref("Overlay"),
         "main": _ref("Overlay"),
         "dataset": {"anyOf": [dataset, _TEXT]},

@@ -80,6 +80,8 @@ def _check(url: str, suite: Suite, written: Mapping[str, Any]) -> None:
         check_url(url)
     except ValueError as error:
         raise InvalidInput(str(error)) from None
+    if written.get("type") == "bedrock":
+        raise InvalidInput(f"Suite {suite.name!r} calls Bedrock, which takes no address. Leave it out.")
     if not written.get("url"):
         raise InvalidInput(
             f"Suite {suite.name!r} scores recorded answers and calls no app. Leave out the address."
@@ -91,7 +93,7 @@ def _parse(written: Mapping[str, Any], url: str, app: AppSettings | None, label:
     if url:
         data["url"] = _move(data["url"], url)
     if app and app.path:
-        data["url"] = urlsplit(data["url"])._replace(path=app.path).geturl()
+        data["url"] = urlsplit(data.get("url", ""))._replace(path=app.path).geturl()
     document = Document("")
     settings = read_target(document, (label,) if label else (), data)
     document.finish()

@@ -100,6 +100,8 @@ class Suite:
     mode: Mode | None
     apps_may_skip_shared: bool
     online: OnlineSettings | None
+    variants: Mapping[str, TargetSettings] = field(default_factory=dict)
+    """The whole settings of each variant, by its name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,8 @@ SCORE_ROWS = 500
 SCORE_SCORERS = 32
 CONCURRENCY = 1_000
 ROUNDS = 100
+VARIANTS = 64
+"""Of one suite, counting each combination."""
 WATCHERS = 1_000
 UNREAD_BYTES = 6 * MB
 """Of large rows that one token's streams have been handed and have not yet taken."""

@@ -35,8 +35,11 @@ def check_size(data: bytes, name: str, limit: int) -> None:
         raise InvalidInput(f"{name}: is larger than the limit of {size_text(limit)}. Make it smaller.")
 
 
-def decode(data: bytes, name: str, limit: int) -> str:
-    """Return text whose lines end in a line feed. Code pages are refused, as a guess can change rows."""
+def decode(data: bytes, name: str, limit: int, *, fenced: bool = False) -> str:
+    """Return text whose lines end in a line feed. Code pages are refused, as a guess can change rows.
+
+    Only prose, which `fenced` marks, may start with a Markdown fence.
+    """
     check_size(data, name, limit)
     try:
         text = data.decode(json.detect_encoding(data))
@@ -46,6 +49,6 @@ def decode(data: bytes, name: str, limit: int) -> str:
             f"{name}:{line}: the encoding is not UTF-8 or UTF-16 (byte 0x{error.object[error.start]:02x}). "
             'Save the file as UTF-8; in Excel, choose "CSV UTF-8".'
         ) from None
-    if _FENCE.match(text):
+    if not fenced and _FENCE.match(text):
         raise InvalidInput(f"{name}:1: starts with a Markdown fence. Remove both of its ``` lines.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

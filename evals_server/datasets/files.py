@@ -47,25 +47,26 @@ def ending_of(name: str) -> str:
 def read_records(
     data: bytes,
     name: str,
-    headers: Collection[str] = (),
+    headers: Collection[str] | None = (),
     largest: int = limits.DATASET_BYTES,
     *,
     sheet: str = "",
-    lower: bool = True,
 ) -> Iterator[tuple[int, dict[str, object]]]:
     """Yield each record with its line. The ending of `name` gives the format. Raises InvalidInput.
 
-    `headers` are columns that the caller knows of, beyond the usual names of the question. `lower` puts a
-    table's headers in lower case.
+    `headers` are columns that the caller knows of, beyond the usual names of the question. With None, a
+    table's first line is its header, and keeps its letter case.
     """
     try:
         ending = ending_of(name)
     except ValueError as error:
         raise InvalidInput(f"{name}: {error}") from None
-    known = {form for header in headers for form in (header.lower(), re.split(r"[.[]", header.lower())[0])}
+    known = {
+        form for header in headers or () for form in (header.lower(), re.split(r"[.[]", header.lower())[0])
+    }
 
     def is_column(cell: str) -> bool:
-        return meaning_of(cell) == "input" or cell.strip().lower() in known
+        return headers is None or meaning_of(cell) == "input" or cell.strip().lower() in known
 
     check_size(data, name, largest)
     if ending == ".parquet":
@@ -73,12 +74,14 @@ def read_records(
     if ending == ".xlsx":
         from evals_server.datasets.workbooks import workbook_records
 
-        return workbook_records(data, name, sheet, is_column, largest, lower=lower)
+        return workbook_records(data, name, sheet, is_column, largest, lower=headers is not None)
     text = decode(data, name, largest)
     if ending in (".yaml", ".yml"):
         return yaml_records(text, name)
     if ending in (".csv", ".tsv"):
-        return table_records(text, name, "," if ending == ".csv" else "\t", is_column, lower=lower)
+        return table_records(
+            text, name, "," if ending == ".csv" else "\t", is_column, lower=headers is not None
+        )
     return json_records(text, name, lines=ending in LINE_ENDINGS)
 
 

@@ -6,6 +6,7 @@ and so that no scalar is converted: `no`, `1.10` and `007` stay as typed.
 
 import re
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any
 
 import yaml
@@ -46,11 +47,12 @@ def json_value(text: str) -> object:
 
 
 def json_data(node: object) -> Any:
-    """Turn a tree into JSON's types, such that each scalar can still be read back as it was written."""
-    if isinstance(node, dict):
-        return {key: json_data(item) for key, item in node.items()}
-    if isinstance(node, list):
-        return [json_data(item) for item in node]
+    """Give a tree's scalars JSON's types, such that each can still be read back as it was written."""
+    if isinstance(node, Map | Seq):
+        converted: Any = copy(node)
+        for place in node.lines:
+            converted[place] = json_data(converted[place])
+        return converted
     if not isinstance(node, Plain):
         return node
     value = json_value(node)

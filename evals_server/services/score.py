@@ -55,7 +55,7 @@ async def grade(
     answers: Sequence[Answer] | None = None,
 ) -> pb.ScoreResponse:
     """Without `answers`, each row's `output` is its answer. `judge` stands in for the configured one."""
-    answers = answers or [Answer(row.output or "", row.contexts, row.tool_calls) for row in rows]
+    answers = answers or [row.recorded_answer for row in rows]
     async with svc.open_panel(scorers, profile=profile, judge=judge) as panel:
         # Nothing was called, so limits on calls (latency, tokens, errors, rows) have nothing to measure.
         limits_on_scores = {

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 from uuid import uuid4
@@ -14,6 +15,7 @@ from evals_server.http.pool import Pool
 from evals_server.targets.settings import (
     A2ASettings,
     ArkSettings,
+    BedrockSettings,
     ChatSettings,
     HttpJsonSettings,
     LangGraphSettings,
@@ -84,8 +86,16 @@ def open_target(settings: TargetSettings, pool: Pool, *, withheld: bool = False)
     # This imports aiohttp, which commands that call no app do without.
     from evals_server.targets.live import LiveTarget
 
-    with pool.limiter(origin(settings.url), settings.concurrency) as limiter:
-        yield LiveTarget(settings, _dialect(settings), pool, limiter, withheld=withheld)
+    with pool.limiter(origin(settings.url), settings.concurrency) as limiter, ExitStack() as stack:
+        if isinstance(settings, BedrockSettings):
+            from evals_server.targets.chat import Bedrock
+
+            threads = ThreadPoolExecutor(2 * settings.concurrency, thread_name_prefix="bedrock")
+            stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+            dialect: Dialect = Bedrock(settings, pool, limiter, threads)
+        else:
+            dialect = _dialect(settings)
+        yield LiveTarget(settings, dialect, pool, limiter, withheld=withheld)
 
 
 def _dialect(settings: TargetSettings) -> Dialect:

@@ -1,14 +1,19 @@
-"""The `openai-chat`, `openai-responses` and `anthropic` targets: an app or a model behind a chat API."""
+"""The targets that are an app or a model behind a chat API: OpenAI's two, Anthropic's and Bedrock's."""
 
+from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
+from time import perf_counter
 
 from evals_server.core.rows import Message, Row
 from evals_server.http.endpoint import Reply
 from evals_server.http.failures import CallFailed, excerpt
+from evals_server.http.pool import Limiter, Pool
 from evals_server.models import CHAT_APIS
 from evals_server.models.completions import ChatRequest, Completion, without_thinking
 from evals_server.targets.live import Call, Dialect
-from evals_server.targets.settings import ChatSettings
+from evals_server.targets.settings import BedrockSettings, ChatSettings
+from evals_server.targets.templates import Template
 
 _WITH_USAGE = {"stream_options": {"include_usage": True}}
 
@@ -28,7 +33,9 @@ class Chat(Dialect):
 
     async def ask(self, row: Row, call: Call) -> Completion:
         params = self._templates["params"].fill(row, call.session.id)
-        body = self._api.body(ChatRequest(self._model, self._messages(row, call.session.id), params))
+        body = self._api.body(
+            ChatRequest(self._model, _messages(self._templates, row, call.session.id), params)
+        )
         if self._asks_for_usage:
             try:
                 completion = await call.send(body | _WITH_USAGE, self.read)
@@ -42,20 +49,6 @@ class Chat(Dialect):
         self._asks_for_usage &= self._usage_is_accepted
         return completion
 
-    def _messages(self, row: Row, session: str) -> tuple[Message, ...]:
-        messages = row.conversation
-        if prompt := self._templates.get("prompt"):
-            *opening, question = (Message(*message) for message in prompt.fill(row, session))
-            messages = (*opening, *messages[:-1], question)
-        if system := self._templates.get("system"):
-            messages = (Message("system", system.fill(row, session)), *messages)
-        if prompt or system:
-            # Many chat templates allow only one system message, at the start.
-            rules = [message.content for message in messages if message.role == "system"]
-            others = [message for message in messages if message.role != "system"]
-            messages = (Message("system", "\n\n".join(rules)), *others) if rules else messages
-        return messages
-
     def read(self, reply: Reply) -> Completion:
         completion = self._api.read(reply)
         text = completion.text and without_thinking(completion.text)
@@ -63,3 +56,45 @@ class Chat(Dialect):
         if text is None and not completion.tool_calls and not was_stopped:
             raise CallFailed(f"the reply holds no answer: {excerpt(completion.text or reply.body)}")
         return completion if text and text == completion.text else replace(completion, text=text or "")
+
+
+class Bedrock(Dialect):
+    """Calls Bedrock's Converse API through boto3, as a judge on Bedrock does."""
+
+    def __init__(self, settings: BedrockSettings, pool: Pool, limiter: Limiter, threads: Executor) -> None:
+        from evals_server.judges.bedrock import BedrockBackend
+        from evals_server.judges.settings import JudgeSettings
+
+        shared = settings.model_dump(include={"type", "model", "region", "timeout", "concurrency"})
+        self._backend = BedrockBackend(JudgeSettings(url=settings.endpoint or "", **shared), pool, threads)
+        self._settings, self._limiter = settings, limiter
+
+    async def ask(self, row: Row, call: Call) -> Completion:
+        templates, session = self._settings.templates, call.session.id
+        params = templates["params"].fill(row, session)
+        request = ChatRequest(self._settings.model, _messages(templates, row, session), params)
+
+        async def send() -> Completion:
+            call.tally.requests += 1
+            started = perf_counter()
+            completion = await self._backend.complete(request)
+            call.latency_ms = (perf_counter() - started) * 1000
+            return completion
+
+        completion = await self._limiter.run(send)
+        return replace(completion, text=without_thinking(completion.text or "") or "")
+
+
+def _messages(templates: Mapping[str, Template], row: Row, session: str) -> tuple[Message, ...]:
+    messages = row.conversation
+    if prompt := templates.get("prompt"):
+        *opening, question = (Message(*message) for message in prompt.fill(row, session))
+        messages = (*opening, *messages[:-1], question)
+    if system := templates.get("system"):
+        messages = (Message("system", system.fill(row, session)), *messages)
+    if prompt or system:
+        # Many chat templates allow only one system message, at the start.
+        rules = [message.content for message in messages if message.role == "system"]
+        others = [message for message in messages if message.role != "system"]
+        messages = (Message("system", "\n\n".join(rules)), *others) if rules else messages
+    return messages

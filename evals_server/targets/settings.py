@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 from yarl import URL
 
 from evals_server.core.errors import suggest
@@ -202,6 +203,33 @@ class ChatSettings(_WithParams):
         return found
 
 
+class BedrockSettings(ChatSettings):
+    """Its address is never written or replaced, so AWS credentials cannot be sent to a caller's host."""
+
+    type: Literal["bedrock"] = "bedrock"  # type: ignore[assignment]
+    url: SkipJsonSchema[str] = ""
+    region: str | None = Field(None, pattern=r"^[a-z0-9-]+$", description="Default: the AWS environment's.")
+    endpoint: Address | None = Field(None, description="An endpoint of your own, such as one in a VPC.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_own_address(cls, data: dict[str, Any]) -> dict[str, Any]:
+        for key in data.keys() & {"url", "api_key_env", "api_key_file", "auth", "headers"}:
+            raise ValueError(f"a bedrock target takes no `{key}`. It uses `region` and the AWS credentials.")
+        usual = ".".join(
+            filter(None, ("https://bedrock-runtime", str(data.get("region") or ""), "amazonaws.com"))
+        )
+        return data | {"url": data.get("endpoint") or usual}
+
+    @classmethod
+    def _own_params(cls, kind: str) -> tuple[str, ...]:
+        return ("modelId", "messages", "system", "tools", "toolConfig")
+
+    @property
+    def call_url(self) -> URL:
+        return URL(self.url)
+
+
 def _as_messages(prompt: str | list[PromptMessage] | None) -> list[list[str]]:
     """Return each message as a role and a text."""
     if isinstance(prompt, str):
@@ -365,6 +393,7 @@ class RecordedSettings(TargetSettings):
 
 TARGET_TYPES: dict[str, type[TargetSettings]] = {
     **dict.fromkeys(CHAT_APIS, ChatSettings),
+    "bedrock": BedrockSettings,
     "http-json": HttpJsonSettings,
     "seagit-rag": SeagitRagSettings,
     "vercel-ai": VercelAISettings,

@@ -6,7 +6,7 @@ from pathlib import Path
 from evals_api.v1.gate_pb2 import EvaluateRequest
 from evals_api.v1.results_pb2 import Deployment
 from evals_server.cli import arguments
-from evals_server.cli.backend import add_backend_arguments, open_backend
+from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
 from evals_server.cli.jobs import drive
 from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
 
@@ -58,6 +58,7 @@ async def run(args: argparse.Namespace) -> int:
     )
     request.candidate.MergeFrom(Deployment(url=args.candidate, repository=args.repo))
     async with open_backend(args) as backend:
+        say_what_is_left_out(backend.services, args)
         result = await drive(backend, "Gate.Evaluate", request)
         await deliver(backend, result, args)
     return exit_code(result, args.fail_on)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
-from evals_server.cli.backend import LocalBackend
+from evals_server.cli.arguments import address
+from evals_server.cli.backend import LocalBackend, say_what_is_left_out
 from evals_server.cli.jobs import follow
 from evals_server.cli.terminal import paint, print_json, print_table, safe
 from evals_server.config.loading import load_config
@@ -26,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("suites", type=Path, metavar="SUITES.yaml", help="the suite file")
     add("--suite", default="", metavar="NAME", help="default: the first")
-    add("--url", default="", help="the deployment to ask (default: the suite's target)")
+    add("--url", type=address, help="the deployment to ask (default: the suite's target)")
     add("--rounds", type=int, default=10, metavar="N", help="times to ask each question (default: 10)")
     add("--concurrency", type=int, default=0, metavar="N", help="calls in flight (default: the suite's)")
     add("--json", action="store_true", help="print the result, or a refusal, as JSON")
@@ -43,11 +44,12 @@ async def run(args: argparse.Namespace) -> int:
     suite = config.suite(args.suite)
     request = RunSuiteRequest(
         suite=suite.name,
-        deployment=Deployment(url=well_formed(args.url)),
+        deployment=Deployment(url=well_formed(args.url or "")),
         rounds=args.rounds,
         concurrency=args.concurrency,
     )
     async with open_services(config) as svc:
+        say_what_is_left_out(svc, args)
         ended = await follow(LocalBackend(svc).stream("Runs.RunSuite", request))
         report = await study_noise(svc, suite, ended.run)
     if args.json:

@@ -5,7 +5,7 @@ import argparse
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
 from evals_server.cli.arguments import add_job_arguments, address, whole_number
-from evals_server.cli.backend import add_backend_arguments, open_backend
+from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
 from evals_server.cli.jobs import drive
 from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
 from evals_server.core.limits import ROUNDS
@@ -41,6 +41,7 @@ async def run(args: argparse.Namespace) -> int:
         concurrency=args.concurrency,
     )
     async with open_backend(args) as backend:
+        say_what_is_left_out(backend.services, args)
         result = await drive(backend, "Runs.RunSuite", request)
         await deliver(backend, result, args)
     return exit_code(result, args.fail_on)
