@@ -157,8 +157,9 @@ def monitoring_routes(calls: Calls, health: Health) -> list[Route]:
         return await alive(request)
 
     async def metrics(request: Request) -> Response:
-        (await calls.authenticate(token_of(request))).require("read")
-        return Response(await calls.metrics.render(ready=health.ready), media_type=METRICS_CONTENT_TYPE)
+        (caller := await calls.authenticate(token_of(request))).require("read")
+        text = await calls.metrics.render(ready=health.ready, instances=caller.instances)
+        return Response(text, media_type=METRICS_CONTENT_TYPE)
 
     async def openapi(request: Request) -> Response:
         await calls.authenticate(token_of(request))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +65,7 @@ class Metrics:
         self._calls.labels(transport, name, code).inc()
         self._seconds.labels(transport, name).observe(seconds)
 
-    async def render(self, *, ready: bool) -> bytes:
+    async def render(self, *, ready: bool, instances: Sequence[str] = ()) -> bytes:
         """Returns the text of /metrics. It works without the database, when it is needed most."""
         jobs = GaugeMetricFamily(
             "evals_jobs", "Unfinished gates and runs, on all replicas.", labels=["state"]
@@ -75,7 +75,7 @@ class Metrics:
             with suppress(Unavailable):
                 for state, number in (await count_active(self._svc.db)).items():
                     jobs.add_metric([state], number)
-                online = await self._online_gauges()
+                online = await self._online_gauges(instances)
         families = [
             InfoMetricFamily("evals_build", "The release.", {"version": __version__}),
             GaugeMetricFamily("evals_ready", "1 while the database answers.", int(ready)),
@@ -87,7 +87,7 @@ class Metrics:
         ]
         return generate_latest(_Snapshot(families))
 
-    async def _online_gauges(self) -> list[Metric]:
+    async def _online_gauges(self, instances: Sequence[str]) -> list[Metric]:
         """Sum up the last hour's online scores, from the database, so that every replica agrees."""
         svc, labels = self._svc, ["suite", "metric"]
         if not (svc.config.online("mlflow") or svc.config.online("otlp")):
@@ -98,7 +98,7 @@ class Metrics:
         counts = GaugeMetricFamily(
             "evals_online_scores", "Those traces, by outcome.", labels=[*labels, "kind"]
         )
-        last_hour = Where().add("minute >= ?", int(time.time() // 60) - 60)
+        last_hour = Where().instances("instance", instances).add("minute >= ?", int(time.time() // 60) - 60)
         for total in await store.totals(svc.db, last_hour, step=None):
             if total.scored:
                 means.add_metric([total.suite, total.metric], total.total / total.scored)

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
+from typing import Any
 
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
@@ -62,9 +63,9 @@ class Receiver:
         received.require_a_suite(self._svc)
         if _media_type(request) not in (_PROTOBUF, _JSON):
             raise InvalidInput(f"Content-Type must be {_PROTOBUF} or {_JSON}.")
-        with self._room_for(request):
+        with self._counting(request) as counted:
             # The body is read first, since some senders take an early reply for a broken connection.
-            body = await read_body(request, EXPORT_BYTES)
+            body = await read_body(counted, EXPORT_BYTES)
             async with self._decoding:
                 await self._admit(caller)
                 export = await asyncio.to_thread(_decode, caller, request, body)
@@ -78,13 +79,21 @@ class Receiver:
         return _response(request, reply, 200)
 
     @contextmanager
-    def _room_for(self, request: Request) -> Iterator[None]:
-        size = min(int(request.headers.get("content-length", EXPORT_BYTES)), EXPORT_BYTES)
-        if self._in_flight + size > _IN_FLIGHT_BYTES:
-            raise TryLater(f"This replica is already reading {_IN_FLIGHT_BYTES // MB} MB of traces.")
-        self._in_flight += size
+    def _counting(self, request: Request) -> Iterator[Request]:
+        """Yield the request, with its body counted as in flight from its arrival until the block ends."""
+        size = 0
+
+        async def receive() -> MutableMapping[str, Any]:
+            nonlocal size
+            message = await request.receive()
+            size += len(body := message.get("body", b""))
+            self._in_flight += len(body)
+            if self._in_flight > _IN_FLIGHT_BYTES:
+                raise TryLater(f"This replica is already reading {_IN_FLIGHT_BYTES // MB} MB of traces.")
+            return message
+
         try:
-            yield
+            yield Request(request.scope, receive)
         finally:
             self._in_flight -= size
 

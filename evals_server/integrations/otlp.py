@@ -77,8 +77,11 @@ class ReceivedSpan:
     tags: dict[str, str] = field(default_factory=dict)
 
     def encode(self) -> bytes:
-        values = [getattr(self, name) for name in self.__slots__]
-        return redact_keys(json.dumps(values, separators=(",", ":"))).encode()
+        try:
+            text = json.dumps([getattr(self, name) for name in self.__slots__], separators=(",", ":"))
+        except RecursionError:
+            raise InvalidInput("A span's input or output is nested too deeply.") from None
+        return redact_keys(text).encode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,8 +144,11 @@ def read_trace(trace_id: str, payloads: Iterable[bytes]) -> tuple[TraceInfo, Exc
     main = max(asked, key=lambda span: (span.is_root, span.end_ns))
     whole = root or main
     spans = [Span(span.name, span.kind, span.inputs, span.outputs) for span in received]
+    # An app that streams its answer often leaves the root's outputs empty.
+    last = max(asked, key=lambda span: (span.outputs is not None, span.end_ns))
+    outputs = last.outputs if main.outputs is None else main.outputs
     exchange = exchange_in(
-        Span(main.name, "", main.inputs, main.outputs), spans, failed=main.failed or whole.failed
+        Span(main.name, "", main.inputs, outputs), spans, failed=main.failed or whole.failed
     )
     started_ms = min(whole.start_ns, time.time_ns()) // 1_000_000
     latency_ms = (whole.end_ns - whole.start_ns) / 1e6 if whole.end_ns >= whole.start_ns else None

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from evals_api.v1.review_pb2 import ScoredTrace
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, FailedPrecondition
+from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput
 from evals_server.core.limits import MB
 from evals_server.core.names import check_name
 from evals_server.core.text import fingerprint
@@ -41,7 +41,9 @@ log = logging.getLogger(__name__)
 ROOTLESS_SECONDS = 120.0
 """How long a trace without a root span waits. The root ends last, or its service sends us nothing."""
 LEASE_SECONDS = 5.0
+EXPORT_SPANS = 50_000
 
+_EXPORT_STORED_BYTES = 64 * MB
 _FIRST_RETRY_SECONDS = 15.0
 _BATCH_TRACES = 250
 _BATCH_BYTES = 8 * MB
@@ -74,9 +76,16 @@ def prepare(caller: Caller, arrivals: Iterable[otlp.Arrival]) -> Export:
         caller.instances[0] if len(caller.instances) == 1 and "*" not in caller.instances[0] else ""
     )
     allowed: set[str] = set()
+    size = 0
     oldest_ns = time.time_ns() - store.TEXT_DAYS * 86_400 * 10**9
     for arrival in arrivals:
         export.received += 1
+        # Each stored span repeats its resource's attributes, so a small request can stand for much more.
+        if export.received > EXPORT_SPANS or size > _EXPORT_STORED_BYTES:
+            raise InvalidInput(
+                f"The request has over {EXPORT_SPANS:,} spans, or over {_EXPORT_STORED_BYTES // MB} MB "
+                "with their resources. Send fewer at a time."
+            )
         if (sender := stated_instance(arrival.resource) or only_instance) not in allowed:
             check_name("The resource attribute `instance`", sender)
             caller.require_instance(sender)
@@ -89,9 +98,8 @@ def prepare(caller: Caller, arrivals: Iterable[otlp.Arrival]) -> Export:
             # Its trace may have been scored and then removed, and would now be counted again.
             export.reject(1, f"Spans that started over {store.TEXT_DAYS} days ago are not taken.")
         elif span := arrival.span:
-            export.spans.append(
-                StoredSpan(arrival.trace_id, sender, arrival.span_id, span.encode(), span.is_root)
-            )
+            size += len(payload := span.encode())
+            export.spans.append(StoredSpan(arrival.trace_id, sender, arrival.span_id, payload, span.is_root))
     return export
 
 
@@ -185,19 +193,22 @@ class _Batch:
         try:
             async with open_online_panel(self._svc, suite) as panel:
                 results = await asyncio.gather(*(score_exchange(panel, r.info, r.exchange) for r in ready))
-            outliers = []
-            for each, result in zip(ready, results, strict=True):
-                scored = scored_trace(suite, each.instance, each.info, each.exchange, result)
-                self._scores[each.stored.key] = scored
-                if scored.outside_limits:
-                    outliers.append(outlier_row(each.info, each.exchange, each.instance))
-            await keep_outliers(self._svc, suite, outliers)
         except EvalsError as error:
             for each in ready:
                 self._postpone(each.stored, str(error))
             return
+        outliers, unkept = {}, ""
         for each, result in zip(ready, results, strict=True):
-            if why := has_errors(result):
+            scored = scored_trace(suite, each.instance, each.info, each.exchange, result)
+            self._scores[each.stored.key] = scored
+            if scored.outside_limits:
+                outliers[each.stored.key] = outlier_row(each.info, each.exchange, each.instance)
+        try:
+            await keep_outliers(self._svc, suite, list(outliers.values()))
+        except EvalsError as error:
+            unkept = str(error)
+        for each, result in zip(ready, results, strict=True):
+            if why := has_errors(result) or (each.stored.key in outliers and unkept):
                 self._postpone(each.stored, why)
             else:
                 self._outcomes[each.stored.key] = "rescored" if each.stored.digest else "scored"

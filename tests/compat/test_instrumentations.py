@@ -17,9 +17,9 @@ from tests.support.serving import output_of
 pytestmark = [pytest.mark.compat, pytest.mark.timeout(900)]
 
 PACKAGES = (
-    *("opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http", "openai", "pydantic-ai-slim", "langfuse"),
+    *("opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http", "openai", "pydantic-ai-slim"),
     *("openinference-instrumentation-openai", "openinference-instrumentation-langchain", "langchain-core"),
-    *("opentelemetry-instrumentation-openai", "mlflow-tracing"),
+    *("opentelemetry-instrumentation-openai", "langfuse", "mlflow-tracing"),
 )
 SET_UP = """
 import os, openai

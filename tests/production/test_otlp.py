@@ -122,7 +122,7 @@ async def test_json_has_its_ids_in_hexadecimal(start):
     assert [trace.trace_id for trace in await service.traces()] == [trace_id]
 
 
-async def test_spans_that_come_twice_late_and_out_of_order_count_once(start, either_database):
+async def test_spans_that_come_twice_late_and_out_of_order_count_once(either_database, start):
     judge = ScriptedJudge()
     service, trace_id = await start(judge=judge, scorers=["retrieval_groundedness"]), new_trace_id()
     first, root, late = retrieved(trace_id, "Early."), answered(trace_id), retrieved(trace_id, "Late.")
@@ -149,7 +149,7 @@ async def test_a_trace_whose_root_is_elsewhere_is_scored_after_a_longer_wait(sta
     assert (await service.overall())["latency_ms"] == (120, 1, 0, 0)
 
 
-async def test_a_scorer_that_outlived_its_lease_counts_nothing_twice(start, either_database):
+async def test_a_scorer_that_outlived_its_lease_counts_nothing_twice(either_database, start):
     service = await start()
     await service.send(answered(new_trace_id()))
     stale = await store.due(service.svc.db, 10)
@@ -229,6 +229,9 @@ async def test_an_app_can_neither_pose_as_another_nor_touch_its_traces(start, mo
     ]
     scores = await review(service.svc, "GetOnlineScores", shop)
     assert (scores.suites, scores.series[0].overall.scored) == (["shop"], 1)
+    reader = await token_for(service.server, "read", instances=["shop"])
+    metrics = (await service.http.get("/metrics", headers={"Authorization": f"Bearer {reader}"})).text
+    assert ('suite="shop"' in metrics, "bank" in metrics) == (True, False)
     with pytest.raises(NotFound):
         await dislike(service.svc, private, shop, instance="shop")
 
@@ -288,7 +291,31 @@ async def test_past_a_limit_the_sender_is_told_to_try_later(start, limit):
     assert (await service.overall())["regex"][1] == 17
 
 
-async def test_scored_traces_are_listed_in_pages(start, either_database):
+async def test_bodies_in_flight_are_bounded_and_their_room_is_given_back(start, monkeypatch):
+    monkeypatch.setattr("evals_server.api.otlp._IN_FLIGHT_BYTES", 1000)
+    service = await start()
+
+    statuses = [(await service.send(answered(new_trace_id(), "?" * n))).status_code for n in (1000, 500, 500)]
+
+    assert statuses == [503, 200, 200]
+
+
+async def test_a_request_that_stands_for_too_much_is_refused_whole(start):
+    service, trace_id = await start(), new_trace_id()
+    resource = {f"{n:0200}": "x" * 200 for n in range(100)}
+
+    reply = await service.send(*(answered(trace_id, root=False) for _ in range(2000)), resource=resource)
+
+    assert (reply.status_code, await store.find(service.svc.db, trace_id)) == (400, [])
+
+
+async def test_two_replicas_score_each_trace_once_though_one_is_killed(postgres_url, tmp_path):
+    from benchmarks.otlp import strain
+
+    assert (await strain(postgres_url, tmp_path, 2000)).wrong == []
+
+
+async def test_scored_traces_are_listed_in_pages(either_database, start):
     service, ids = await start(), [new_trace_id() for _ in range(5)]
     await service.score(*(answered(each) for each in ids))
 

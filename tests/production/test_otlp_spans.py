@@ -109,6 +109,9 @@ def test_messages_in_events_are_read():
         ),
         pytest.param([answered(ID, "Why?", "So."), chat("Write a title", "x", end=9)], id="root-first"),
         pytest.param(
+            [span(ID, {"input.value": "Why?"}, root=True), chat("Context: x. Why?", "So.")], id="streamed"
+        ),
+        pytest.param(
             [
                 chat("Why?", "So."),
                 span(ID, {"openinference.span.kind": "GUARDRAIL", "input.value": "So."}, end=9),
