@@ -15,7 +15,7 @@ from evals_server.jobs.context import Queue, Services
 from evals_server.jobs.queue import Queues, Worker, open_queues
 from evals_server.jobs.reporting import announce
 from evals_server.jobs.worker import execute, give_up
-from evals_server.production import online, received
+from evals_server.production import mlflow_scan, received
 from evals_server.store import jobs
 from evals_server.store.online import TEXT_DAYS, remove_texts
 
@@ -30,7 +30,7 @@ _HOUSEKEEPING_SECONDS = 3600.0
 async def run_workers(svc: Services) -> AsyncIterator[None]:
     capacity = environment.max_queued()
     retention_days = environment.retention_days()
-    await online.check_online(svc)
+    await mlflow_scan.check_online(svc)
 
     async def prune(_: str) -> None:
         if retention_days:
@@ -38,7 +38,7 @@ async def run_workers(svc: Services) -> AsyncIterator[None]:
 
     workers = {
         "jobs": Worker(partial(_logged, partial(execute, svc)), environment.max_running()),
-        "online": Worker(partial(_logged, partial(online.scan, svc)), 8),
+        "online": Worker(partial(_logged, partial(mlflow_scan.scan, svc)), 8),
         "housekeeping": Worker(partial(_logged, prune), 1),
     }
     held: list[jobs.Job] = []

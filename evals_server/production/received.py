@@ -23,7 +23,7 @@ from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace
 from evals_server.jobs.context import Services
 from evals_server.production.feedback import otlp_watcher, read_received, stated_instance
 from evals_server.production.online import (
-    has_errors,
+    describe_errors,
     is_sampled,
     keep_outliers,
     next_try,
@@ -208,7 +208,7 @@ class _Batch:
         except EvalsError as error:
             unkept = str(error)
         for each, result in zip(ready, results, strict=True):
-            if why := has_errors(result) or (each.stored.key in outliers and unkept):
+            if why := describe_errors(result) or (each.stored.key in outliers and unkept):
                 self._postpone(each.stored, why)
             else:
                 self._outcomes[each.stored.key] = "rescored" if each.stored.digest else "scored"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from evals_server.config.suites import OnlineSettings
 from evals_server.core.errors import FailedPrecondition, NotFound, Unavailable
 from evals_server.core.text import fingerprint
-from evals_server.integrations.mlflow.client import Mlflow
+from evals_server.integrations.mlflow.client import OLDEST_FOR_TRACES, Mlflow
 from evals_server.integrations.mlflow.traces import BATCH, BatchReader, Trace, pages
 
 MOST_TRACES = 5000
@@ -28,6 +28,7 @@ async def gather_questions(source: OnlineSettings, limit: int, known: Iterable[s
     """Collect the newest distinct questions, skipping `known` ones, which gates have put in the traces."""
     gathered, seen = Gathered(), set(map(_key, known))
     async with Mlflow() as mlflow:
+        await mlflow.require(OLDEST_FOR_TRACES, "Traces")
         if (experiment := await mlflow.find_experiment(source.experiment)) is None:
             raise NotFound(f"{mlflow.where} has no experiment {source.experiment!r}. Check its name.")
 

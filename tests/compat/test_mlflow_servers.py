@@ -9,7 +9,7 @@ import pytest
 
 from evals_server.core.errors import FailedPrecondition
 from evals_server.jobs.reporting import reports_of
-from evals_server.production import online
+from evals_server.production import mlflow_scan
 from evals_server.reporters import mlflow as reporter
 from tests.compat.environments import python_with
 from tests.support.environment import isolated_environment
@@ -75,13 +75,13 @@ async def test_traces_are_scored_and_rated_or_the_version_is_refused(server, ser
     if version.startswith("2."):
         svc = await services(quiz_suite("http://127.0.0.1:9", online={"experiment": "Default"}))
         with pytest.raises(FailedPrecondition, match=f"is version {version}. Traces need MLflow 3.2"):
-            await online.scan(svc, "quiz")
+            await mlflow_scan.scan(svc, "quiz")
         return
     trace_id = await client(TRACE)
     svc = await services(quiz_suite("http://127.0.0.1:9", online={"experiment": "shop"}))
 
     await dislike(svc, trace_id)
-    await online.scan(svc, "quiz")
+    await mlflow_scan.scan(svc, "quiz")
 
     assert [(item.input, item.answer) for item in await queue(svc)] == [("Why?", "Because.")]
     assert await client(READ_SCORES, trace_id) == "['latency_ms', 'user_feedback']"

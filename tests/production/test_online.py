@@ -8,7 +8,7 @@ from evals_server.config.loading import load_config
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, NotFound, PermissionDenied
 from evals_server.integrations.mlflow import traces as mlflow_traces
-from evals_server.production import feedback, online
+from evals_server.production import feedback, mlflow_scan
 from evals_server.production.online import is_sampled
 from tests.support.gates import QuizApp, gate, quiz_suite
 from tests.support.judges import GOOD, ScriptedJudge
@@ -41,7 +41,7 @@ def watch(services, experiment, http_app):
 
 
 def scan(svc):
-    return online.scan(svc, "quiz")
+    return mlflow_scan.scan(svc, "quiz")
 
 
 def test_a_larger_sample_keeps_all_that_a_smaller_one_chose():
@@ -110,7 +110,7 @@ async def test_late_traces_and_late_ratings_are_found(either_database, watch, ex
 
 async def test_sweeps_cover_the_history_a_few_pages_at_a_time(watch, experiment, monkeypatch):
     monkeypatch.setattr(mlflow_traces, "PAGE_SIZE", 3)
-    monkeypatch.setattr(online, "SWEEP_PAGES", 1)
+    monkeypatch.setattr(mlflow_scan, "SWEEP_PAGES", 1)
     svc = await watch()
     await scan(svc)
     in_one_millisecond = experiment.add_many([("Q?", "A.")] * 7, age=2 * DAY, apart=0)
@@ -125,7 +125,7 @@ async def test_sweeps_cover_the_history_a_few_pages_at_a_time(watch, experiment,
 
 
 async def test_a_long_history_is_not_scored_unasked(watch, experiment, monkeypatch):
-    for module in (mlflow_traces, online):
+    for module in (mlflow_traces, mlflow_scan):
         monkeypatch.setattr(module, "PAGE_SIZE", 2)
     traces = experiment.add_many([("Q?", "A.")] * 4, age=2 * DAY, apart=1)
 
@@ -229,10 +229,10 @@ async def test_a_missing_experiment_is_refused_at_start_but_an_outage_is_not(wat
     svc = await watch(experiment="no-such-app")
 
     with pytest.raises(FailedPrecondition, match=r"'no-such-app', which MLflow at .* does not have"):
-        await online.check_online(svc)
+        await mlflow_scan.check_online(svc)
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
-    await online.check_online(svc)
+    await mlflow_scan.check_online(svc)
     assert "waits for MLflow" in caplog.text
 
 

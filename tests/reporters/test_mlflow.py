@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server import __version__
 from evals_server.core.errors import EvalsError
-from evals_server.integrations.mlflow.client import Mlflow
-from evals_server.integrations.mlflow.traces import pages
+from evals_server.integrations.mlflow.client import OLDEST_FOR_TRACES, Mlflow
 from evals_server.jobs.reporting import report_again, reports_of
 from evals_server.reporters import mlflow as reporter
 from tests.support.gates import QuizApp, call, gate, quiz_suite, run
@@ -180,7 +179,7 @@ async def test_a_server_that_is_too_old_is_refused_by_its_version(http_app):
     async with Mlflow({"MLFLOW_TRACKING_URI": await http_app(version)}) as mlflow:
         assert await mlflow.require((2, 4), "Reports") == "3.1.4"
         with pytest.raises(EvalsError, match=r"is version 3\.1\.4\. Traces need MLflow 3\.2 or later"):
-            await anext(pages(mlflow, "1"))
+            await mlflow.require(OLDEST_FOR_TRACES, "Traces")
 
 
 async def test_a_hanging_mlflow_delays_no_verdict_and_is_given_up_on(services, http_app, monkeypatch):

@@ -8,7 +8,7 @@ import os
 import pytest
 from playwright.async_api import expect
 
-from evals_server.production.online import scan
+from evals_server.production.mlflow_scan import scan
 from tests.support.network import free_port
 from tests.support.processes import running
 from tests.support.programs import program

@@ -88,7 +88,6 @@ async def pages(
     mlflow: Mlflow, experiment_id: str, *, since_ms: int = 0, until_ms: int | None = None
 ) -> AsyncGenerator[list[Trace], None]:
     """Yield pages of the traces that started between two times, newest first. A few may come twice."""
-    await mlflow.require(OLDEST_FOR_TRACES, "Traces")
     location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": experiment_id}}
     token = ""
     while True:
