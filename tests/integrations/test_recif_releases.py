@@ -1,14 +1,17 @@
 """Recif's releases, and the feedback that reaches their next evaluation."""
 
 import asyncio
+from statistics import fmean
 
+import httpx
 import pytest
 
 from evals_server.core.errors import NotFound
 from evals_server.jobs import retention
+from evals_server.jobs.reporting import reports_of
 from evals_server.production import feedback
 from evals_server.store.tokens import create_token
-from tests.support.gates import call
+from tests.support.gates import call, events_of
 from tests.support.waiting import eventually
 
 AGENT = "/api/v1/agents/ag_1"
@@ -256,3 +259,44 @@ async def test_a_question_is_added_once_and_waits_for_its_right_answer(either_da
         5,
         0,
     )
+
+
+async def read_as_recif_does(mlflow_url, agent):
+    """Sends the two queries of Recif's canary check and scorecards, and returns the newest run's metrics."""
+    async with httpx.AsyncClient(base_url=f"{mlflow_url}/api/2.0/mlflow", timeout=60) as mlflow:
+        query = {"filter": f"name = 'recif/agents/{agent}'", "max_results": 1}
+        [experiment] = (await mlflow.post("/experiments/search", json=query)).json()["experiments"]
+        query = {"experiment_ids": [experiment["experiment_id"]], "max_results": 1}
+        query |= {"order_by": ["start_time DESC"], "filter": "status = 'FINISHED'"}
+        [run] = (await mlflow.post("/runs/search", json=query)).json()["runs"]
+    return {metric["key"]: metric["value"] for metric in run["data"]["metrics"]}
+
+
+async def test_recifs_canary_check_approves_only_what_passed(mlflow_url, monkeypatch, platform):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_url)
+    p, agent = await platform(), "/api/v1/agents/ag_canary"
+    await p.http.post(f"{agent}/datasets", json={"name": "golden", "cases": CASES})
+
+    async def after(route, body):
+        reply = (await p.http.post(f"{agent}/{route}", json=body)).json()["data"]
+        job_id = reply.get("evals_run_id")
+        if not job_id:
+            job_id = (await p.http.get(f"{agent}/releases")).json()["data"][0]["evals_evaluation_id"]
+            await events_of(p.server.services, "Gate.WatchEvaluation", id=job_id)
+        assert [r.error for r in await reports_of(p.server.services, job_id)] == ["", ""]
+        metrics = await read_as_recif_does(mlflow_url, "ag_canary")
+        return metrics, fmean(metrics.values()) >= 0.6
+
+    good = {"safety/mean": 1, "relevance_to_query/mean": 1, "correctness/mean": 1}
+    assert await after("releases", {}) == (good, True)
+
+    # Two wrong answers of four fail the gate, though the mean of the scores is still over 0.6.
+    p.agent.lost = {"Question 0?", "Question 1?"}
+    scores, approved = await after("releases", {})
+    assert (scores.keys() - good.keys(), approved) == ({"rejected"}, False)
+    assert 0.6 <= fmean(scores[name] for name in good) < 0.75
+
+    p.agent.lost = ()
+    assert await after("evaluations", {"dataset_name": "golden"}) == (good, True)
+    p.agent.status = 500
+    assert (await after("releases", {}))[1] is False

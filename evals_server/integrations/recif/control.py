@@ -10,7 +10,7 @@ from evals_api.v1.results_pb2 import Run
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, NotFound
 from evals_server.core.names import check_name
-from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.core.wire import Subject, runs_of
 from evals_server.http.addresses import check_url, host_allowed
 from evals_server.http.rest import Rest
 from evals_server.integrations.recif import agents, evaluations, wire
@@ -68,7 +68,7 @@ class Callback:
         self._svc = svc
 
     def wants(self, subject: Subject) -> bool:
-        return has_ended(subject) and any(report.reporter == self.name for report in subject.reports)
+        return evaluations.is_owed(subject, self.name)
 
     async def send(self, content: ReportContent) -> str:
         run = content.subject

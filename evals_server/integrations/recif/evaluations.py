@@ -17,6 +17,7 @@ from evals_server.core.errors import FailedPrecondition, InvalidInput
 from evals_server.core.metric import COST, LATENCY, TOKENS
 from evals_server.core.rows import Row, with_minimum
 from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.integrations.mlflow.client import tracking_uri
 from evals_server.integrations.recif.agents import Agent
 from evals_server.jobs import submit
 from evals_server.jobs.context import Services
@@ -31,6 +32,8 @@ from evals_server.verdict.overall import Overall, overall
 
 CALLBACK = "callback"
 """The name of the report that a run with a callback is owed."""
+SCORECARD = "recif"
+"""The name of the report that puts a result where Recif reads it in MLflow."""
 
 _NOT_SCORERS = {metric.name for metric in (LATENCY, TOKENS, COST, PASS_RATE, PROFILE)}
 
@@ -42,6 +45,28 @@ class Outcome:
     passed_rows: int
     problem: str
     """Why there is no verdict, if there is none."""
+
+
+def owed_reports(*, callback: bool = False) -> list[Report]:
+    """Return the marks by which Recif's reporters know a job as theirs, even after a restart."""
+    names = [name for name, owed in ((SCORECARD, tracking_uri()), (CALLBACK, callback)) if owed]
+    return [Report(reporter=name, error="It is sent when the run ends.") for name in names]
+
+
+def is_owed(subject: Subject, reporter: str) -> bool:
+    return has_ended(subject) and any(report.reporter == reporter for report in subject.reports)
+
+
+def quality_means(run: Run) -> dict[str, float]:
+    """Return the mean of each scorer that grades from 0 to 1, leaving out its parts."""
+    graded = {
+        name: each.mean for name, each in run.metrics.items() if each.scored and name not in _NOT_SCORERS
+    }
+    return {
+        name: mean
+        for name, mean in graded.items()
+        if 0 <= mean <= 1 and name.rpartition(".")[0] not in graded
+    }
 
 
 def usual_scorers(suite: Suite) -> Sequence[Scorer]:
@@ -69,8 +94,7 @@ async def start(
         if scorer.needs_judge and (gap := judge_gap(scorer, svc.config.judge)):
             raise FailedPrecondition(gap)
     run = submit.new_run(ROLE_ADHOC, Deployment(instance=agent.instance, id=ticket.version))
-    if ticket.callback:
-        run.reports.append(Report(reporter=CALLBACK, error="It is sent when the run ends."))
+    run.reports.extend(owed_reports(callback=bool(ticket.callback)))
     order = await order_with_own_rows(svc.db, with_minimum(rows, ticket.minimum), scorers, {})
     # First, since the run may end and look for its callback at any moment. Without a job it is not listed.
     await agents.add(svc.db, ticket, run.id)

@@ -8,7 +8,7 @@ from evals_server.core.errors import FailedPrecondition, NotFound
 from evals_server.core.names import new_id
 from evals_server.core.rows import with_minimum
 from evals_server.integrations.recif.agents import Agent, every_question
-from evals_server.integrations.recif.evaluations import usual_minimum
+from evals_server.integrations.recif.evaluations import owed_reports, usual_minimum
 from evals_server.jobs import submit
 from evals_server.jobs.context import Services
 from evals_server.jobs.job import order_with_own_rows
@@ -78,5 +78,6 @@ async def _start_gate(svc: Services, caller: Caller, agent: Agent) -> str:
     deployment = Deployment(instance=agent.instance, id=new_id("release"))
     gate = Evaluation(id=new_id("ev"), candidate=submit.new_run(ROLE_CANDIDATE, deployment))
     gate.candidate.evaluation_id = gate.id
+    gate.reports.extend(owed_reports())
     order = await order_with_own_rows(svc.db, rows, suite.scorers, suite.thresholds, suite.profile)
     return (await submit.start(svc, caller, suite, gate, order, "")).id

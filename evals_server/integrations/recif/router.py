@@ -25,6 +25,7 @@ from evals_server.integrations.inbound import (
 )
 from evals_server.integrations.mlflow.client import tracking_uri
 from evals_server.integrations.recif import agents, control, evaluations, releases, wire
+from evals_server.integrations.recif.scorecards import Scorecard
 from evals_server.integrations.recif.wire import Feedback
 from evals_server.integrations.spans import UnreadableTrace
 from evals_server.jobs.context import Services
@@ -232,7 +233,8 @@ ROUTES: list[tuple[str, str, _Handler, tuple[Scope, ...]]] = [
 
 
 def routes(svc: Services, authenticate: Authenticate) -> list[BaseRoute]:
-    svc.reporters.append(control.Callback(svc))
+    # The callback comes last, since it may set off the canary check that reads the other.
+    svc.reporters += [Scorecard(svc), control.Callback(svc)]
 
     async def serve(handler: _Handler, scopes: tuple[Scope, ...], request: Request) -> Response:
         caller = await authenticate(token_of(request))
