@@ -242,7 +242,7 @@
         <button type="submit" class="primary fail" aria-disabled=${r||e.outdated}>Override and promote</button>
       </div>
     </div>
-  </form>`}var Zu=6;function Ia(e,t){let{deployment:n}=e.builds,o=n.commit||n.id?Q(n):"";return u`<section class="dialog" aria-labelledby="title">
+  </form>`}var Zu=3;function Ia(e,t){let{deployment:n}=e.builds,o=n.commit||n.id?Q(n):"";return u`<section class="dialog" aria-labelledby="title">
     <div class="head">
       <div>
         <h2 id="title">Promote ${[n.instance,o].filter(Boolean).join(" ")||"this build"}?</h2>

@@ -124,7 +124,7 @@ function tt(e){let t=Qr(),n=e.length*3/4;e[e.length-2]=="="?n-=2:e[e.length-1]==
         <button type="submit" class="primary fail" aria-disabled=${r||e.outdated}>Override and promote</button>
       </div>
     </div>
-  </form>`}var gc=6;function Pr(e,t){let{deployment:n}=e.builds,o=n.commit||n.id?Nr(n):"";return p`<section class="dialog" aria-labelledby="title">
+  </form>`}var gc=3;function Pr(e,t){let{deployment:n}=e.builds,o=n.commit||n.id?Nr(n):"";return p`<section class="dialog" aria-labelledby="title">
     <div class="head">
       <div>
         <h2 id="title">Promote ${[n.instance,o].filter(Boolean).join(" ")||"this build"}?</h2>

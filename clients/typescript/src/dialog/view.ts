@@ -14,7 +14,8 @@ import { capital, dotted, facts, sectionBody, wordsOf } from "../parts/wording.j
 import { actions, type Host } from "./actions.js";
 import type { Promotion } from "./promotion.js";
 
-const OPEN_ROWS = 6;
+// A longer section is folded, so that it does not push the lost questions out of view.
+const OPEN_ROWS = 3;
 
 export function dialog(promotion: Promotion, host: Host) {
   const { deployment } = promotion.builds;
