@@ -24,11 +24,12 @@ _sym_db = _symbol_database.Default()
 
 from evals_api.v1 import events_pb2 as evals__api_dot_v1_dot_events__pb2
 from evals_api.v1 import results_pb2 as evals__api_dot_v1_dot_results__pb2
+from evals_api.v1 import rows_pb2 as evals__api_dot_v1_dot_rows__pb2
 from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/gate.proto\x12\x0c\x65vals_api.v1\x1a\x19\x65vals_api/v1/events.proto\x1a\x1a\x65vals_api/v1/results.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8d\x02\n\x0f\x45valuateRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x11\n\tmax_calls\x18\x14 \x01(\r\x12\x14\n\x0cmax_cost_usd\x18\x15 \x01(\x01\x12\x11\n\tfail_fast\x18\x16 \x01(\x08\"6\n\x10\x45valuateResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\xb3\x02\n\x16StartEvaluationRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x0c\n\x04wait\x18\x08 \x01(\x08\x12\x11\n\tmax_calls\x18\x14 \x01(\r\x12\x14\n\x0cmax_cost_usd\x18\x15 \x01(\x01\x12\x11\n\tfail_fast\x18\x16 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x17 \x01(\x08\"q\n\x17StartEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12(\n\x08\x65stimate\x18\x02 \x01(\x0b\x32\x16.evals_api.v1.Estimate\"\"\n\x14GetEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x15GetEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"\xbc\x01\n\x16ListEvaluationsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\"\n\x05state\x18\x05 \x01(\x0e\x32\x13.evals_api.v1.State\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"a\n\x17ListEvaluationsResponse\x12-\n\x0b\x65valuations\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.Evaluation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x16WatchEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\r\"=\n\x17WatchEvaluationResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"%\n\x17\x43\x61ncelEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"H\n\x18\x43\x61ncelEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"m\n\x15\x43heckPromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\"\xaf\x02\n\x16\x43heckPromotionResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12$\n\x04mode\x18\x04 \x01(\x0e\x32\x16.evals_api.v1.GateMode\x12\x0f\n\x07warning\x18\x05 \x01(\x08\x12\x18\n\x10offer_evaluation\x18\x06 \x01(\x08\x12\x18\n\x10\x65\x61rlier_attempts\x18\x07 \x01(\r\x12(\n\x08override\x18\x08 \x01(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0f\x63\x61nnot_override\x18\x14 \x01(\x08\x12\x17\n\x0f\x63\x61nnot_evaluate\x18\x15 \x01(\x08\"\xbd\x01\n\x18OverridePromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12&\n\x04main\x18\x04 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x1a\n\revaluation_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x10\n\x0e_evaluation_id\"E\n\x19OverridePromotionResponse\x12(\n\x08override\x18\x01 \x01(\x0b\x32\x16.evals_api.v1.Override\"O\n\x14ListOverridesRequest\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"[\n\x15ListOverridesResponse\x12)\n\toverrides\x18\x01 \x03(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xe1\x01\n\x08Override\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x15\n\revaluation_id\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\r\n\x05token\x18\x07 \x01(\t\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*a\n\x08GateMode\x12\x19\n\x15GATE_MODE_UNSPECIFIED\x10\x00\x12\x11\n\rGATE_MODE_OFF\x10\x01\x12\x12\n\x0eGATE_MODE_WARN\x10\x02\x12\x13\n\x0fGATE_MODE_BLOCK\x10\x03\x32\xcd\x08\n\x04Gate\x12g\n\x08\x45valuate\x12\x1d.evals_api.v1.EvaluateRequest\x1a\x1e.evals_api.v1.EvaluateResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/gate:stream:\x01*0\x01\x12s\n\x0fStartEvaluation\x12$.evals_api.v1.StartEvaluationRequest\x1a%.evals_api.v1.StartEvaluationResponse\"\x13\x82\xd3\xe4\x93\x02\r\"\x08/v1/gate:\x01*\x12o\n\rGetEvaluation\x12\".evals_api.v1.GetEvaluationRequest\x1a#.evals_api.v1.GetEvaluationResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/gate/{id}\x12p\n\x0fListEvaluations\x12$.evals_api.v1.ListEvaluationsRequest\x1a%.evals_api.v1.ListEvaluationsResponse\"\x10\x82\xd3\xe4\x93\x02\n\x12\x08/v1/gate\x12}\n\x0fWatchEvaluation\x12$.evals_api.v1.WatchEvaluationRequest\x1a%.evals_api.v1.WatchEvaluationResponse\"\x1b\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/gate/{id}:watch0\x01\x12\x82\x01\n\x10\x43\x61ncelEvaluation\x12%.evals_api.v1.CancelEvaluationRequest\x1a&.evals_api.v1.CancelEvaluationResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\"\x14/v1/gate/{id}:cancel:\x01*\x12{\n\x0e\x43heckPromotion\x12#.evals_api.v1.CheckPromotionRequest\x1a$.evals_api.v1.CheckPromotionResponse\"\x1e\x82\xd3\xe4\x93\x02\x18\"\x13/v1/promotion:check:\x01*\x12\x87\x01\n\x11OverridePromotion\x12&.evals_api.v1.OverridePromotionRequest\x1a\'.evals_api.v1.OverridePromotionResponse\"!\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/promotion:override:\x01*\x12y\n\rListOverrides\x12\".evals_api.v1.ListOverridesRequest\x1a#.evals_api.v1.ListOverridesResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\x12\x17/v1/promotion/overridesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65vals_api/v1/gate.proto\x12\x0c\x65vals_api.v1\x1a\x19\x65vals_api/v1/events.proto\x1a\x1a\x65vals_api/v1/results.proto\x1a\x17\x65vals_api/v1/rows.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x03\n\x0f\x45valuateRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x11\n\tmax_calls\x18\x14 \x01(\r\x12\x14\n\x0cmax_cost_usd\x18\x15 \x01(\x01\x12\x11\n\tfail_fast\x18\x16 \x01(\x08\x12\x0f\n\x07row_ids\x18< \x03(\t\x12\x0c\n\x04tags\x18= \x03(\t\x12\x38\n\x11\x63\x61ndidate_answers\x18> \x01(\x0b\x32\x1d.evals_api.v1.RecordedAnswers\x12\x33\n\x0cmain_answers\x18? \x01(\x0b\x32\x1d.evals_api.v1.RecordedAnswers\"6\n\x10\x45valuateResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"\xc1\x03\n\x16StartEvaluationRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12+\n\tcandidate\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x12\n\nfresh_main\x18\x05 \x01(\x08\x12\x1d\n\x15ready_timeout_seconds\x18\x06 \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\x07 \x01(\r\x12\x0c\n\x04wait\x18\x08 \x01(\x08\x12\x11\n\tmax_calls\x18\x14 \x01(\r\x12\x14\n\x0cmax_cost_usd\x18\x15 \x01(\x01\x12\x11\n\tfail_fast\x18\x16 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x17 \x01(\x08\x12\x0f\n\x07row_ids\x18< \x03(\t\x12\x0c\n\x04tags\x18= \x03(\t\x12\x38\n\x11\x63\x61ndidate_answers\x18> \x01(\x0b\x32\x1d.evals_api.v1.RecordedAnswers\x12\x33\n\x0cmain_answers\x18? \x01(\x0b\x32\x1d.evals_api.v1.RecordedAnswers\"q\n\x17StartEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12(\n\x08\x65stimate\x18\x02 \x01(\x0b\x32\x16.evals_api.v1.Estimate\"\"\n\x14GetEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x15GetEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"\xbc\x01\n\x16ListEvaluationsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\"\n\x05state\x18\x05 \x01(\x0e\x32\x13.evals_api.v1.State\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"a\n\x17ListEvaluationsResponse\x12-\n\x0b\x65valuations\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.Evaluation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x16WatchEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\r\"=\n\x17WatchEvaluationResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Event\"%\n\x17\x43\x61ncelEvaluationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"H\n\x18\x43\x61ncelEvaluationResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\"m\n\x15\x43heckPromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12&\n\x04main\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\"\xaf\x02\n\x16\x43heckPromotionResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x18.evals_api.v1.Evaluation\x12$\n\x04mode\x18\x04 \x01(\x0e\x32\x16.evals_api.v1.GateMode\x12\x0f\n\x07warning\x18\x05 \x01(\x08\x12\x18\n\x10offer_evaluation\x18\x06 \x01(\x08\x12\x18\n\x10\x65\x61rlier_attempts\x18\x07 \x01(\r\x12(\n\x08override\x18\x08 \x01(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0f\x63\x61nnot_override\x18\x14 \x01(\x08\x12\x17\n\x0f\x63\x61nnot_evaluate\x18\x15 \x01(\x08\"\xbd\x01\n\x18OverridePromotionRequest\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12&\n\x04main\x18\x04 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x1a\n\revaluation_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x10\n\x0e_evaluation_id\"E\n\x19OverridePromotionResponse\x12(\n\x08override\x18\x01 \x01(\x0b\x32\x16.evals_api.v1.Override\"O\n\x14ListOverridesRequest\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"[\n\x15ListOverridesResponse\x12)\n\toverrides\x18\x01 \x03(\x0b\x32\x16.evals_api.v1.Override\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xe1\x01\n\x08Override\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\ndeployment\x18\x02 \x01(\x0b\x32\x18.evals_api.v1.Deployment\x12\x15\n\revaluation_id\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\r\n\x05token\x18\x07 \x01(\t\x12.\n\ncreated_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"M\n\x0eRescoreRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05suite\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0c\n\x04wait\x18\x04 \x01(\x08\"9\n\x0fRescoreResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.evals_api.v1.Snapshot\"\x91\x01\n\x13\x43orrectScoreRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06row_id\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0e\n\x06metric\x18\x04 \x01(\t\x12\x12\n\x05value\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x61\x63tor\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\tB\x08\n\x06_value\"l\n\x14\x43orrectScoreResponse\x12,\n\ncorrection\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.Correction\x12&\n\x06result\x18\x02 \x01(\x0b\x32\x16.evals_api.v1.Snapshot\"`\n\x16ListCorrectionsRequest\x12\r\n\x05suite\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"a\n\x17ListCorrectionsResponse\x12-\n\x0b\x63orrections\x18\x01 \x03(\x0b\x32\x18.evals_api.v1.Correction\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x85\x03\n\nCorrection\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\r\n\x05suite\x18\x03 \x01(\t\x12\x10\n\x08instance\x18\x04 \x01(\t\x12\x0e\n\x06metric\x18\x05 \x01(\t\x12\r\n\x05value\x18\x06 \x01(\x01\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\r\n\x05token\x18\t \x01(\t\x12.\n\ncreated_at\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fscorer_revision\x18\x0b \x01(\t\x12\x1e\n\x03row\x18\x0c \x01(\x0b\x32\x11.evals_api.v1.Row\x12\'\n\x06\x61nswer\x18\r \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12-\n\x0everdict_before\x18\x0e \x01(\x0e\x32\x15.evals_api.v1.Verdict\x12,\n\rverdict_after\x18\x0f \x01(\x0e\x32\x15.evals_api.v1.Verdict*a\n\x08GateMode\x12\x19\n\x15GATE_MODE_UNSPECIFIED\x10\x00\x12\x11\n\rGATE_MODE_OFF\x10\x01\x12\x12\n\x0eGATE_MODE_WARN\x10\x02\x12\x13\n\x0fGATE_MODE_BLOCK\x10\x03\x32\xcd\x08\n\x04Gate\x12g\n\x08\x45valuate\x12\x1d.evals_api.v1.EvaluateRequest\x1a\x1e.evals_api.v1.EvaluateResponse\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/gate:stream:\x01*0\x01\x12s\n\x0fStartEvaluation\x12$.evals_api.v1.StartEvaluationRequest\x1a%.evals_api.v1.StartEvaluationResponse\"\x13\x82\xd3\xe4\x93\x02\r\"\x08/v1/gate:\x01*\x12o\n\rGetEvaluation\x12\".evals_api.v1.GetEvaluationRequest\x1a#.evals_api.v1.GetEvaluationResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/gate/{id}\x12p\n\x0fListEvaluations\x12$.evals_api.v1.ListEvaluationsRequest\x1a%.evals_api.v1.ListEvaluationsResponse\"\x10\x82\xd3\xe4\x93\x02\n\x12\x08/v1/gate\x12}\n\x0fWatchEvaluation\x12$.evals_api.v1.WatchEvaluationRequest\x1a%.evals_api.v1.WatchEvaluationResponse\"\x1b\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/gate/{id}:watch0\x01\x12\x82\x01\n\x10\x43\x61ncelEvaluation\x12%.evals_api.v1.CancelEvaluationRequest\x1a&.evals_api.v1.CancelEvaluationResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\"\x14/v1/gate/{id}:cancel:\x01*\x12{\n\x0e\x43heckPromotion\x12#.evals_api.v1.CheckPromotionRequest\x1a$.evals_api.v1.CheckPromotionResponse\"\x1e\x82\xd3\xe4\x93\x02\x18\"\x13/v1/promotion:check:\x01*\x12\x87\x01\n\x11OverridePromotion\x12&.evals_api.v1.OverridePromotionRequest\x1a\'.evals_api.v1.OverridePromotionResponse\"!\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/promotion:override:\x01*\x12y\n\rListOverrides\x12\".evals_api.v1.ListOverridesRequest\x1a#.evals_api.v1.ListOverridesResponse\"\x1f\x82\xd3\xe4\x93\x02\x19\x12\x17/v1/promotion/overridesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,46 +54,60 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GATE'].methods_by_name['OverridePromotion']._serialized_options = b'\202\323\344\223\002\033\"\026/v1/promotion:override:\001*'
   _globals['_GATE'].methods_by_name['ListOverrides']._loaded_options = None
   _globals['_GATE'].methods_by_name['ListOverrides']._serialized_options = b'\202\323\344\223\002\031\022\027/v1/promotion/overrides'
-  _globals['_GATEMODE']._serialized_start=2629
-  _globals['_GATEMODE']._serialized_end=2726
-  _globals['_EVALUATEREQUEST']._serialized_start=160
-  _globals['_EVALUATEREQUEST']._serialized_end=429
-  _globals['_EVALUATERESPONSE']._serialized_start=431
-  _globals['_EVALUATERESPONSE']._serialized_end=485
-  _globals['_STARTEVALUATIONREQUEST']._serialized_start=488
-  _globals['_STARTEVALUATIONREQUEST']._serialized_end=795
-  _globals['_STARTEVALUATIONRESPONSE']._serialized_start=797
-  _globals['_STARTEVALUATIONRESPONSE']._serialized_end=910
-  _globals['_GETEVALUATIONREQUEST']._serialized_start=912
-  _globals['_GETEVALUATIONREQUEST']._serialized_end=946
-  _globals['_GETEVALUATIONRESPONSE']._serialized_start=948
-  _globals['_GETEVALUATIONRESPONSE']._serialized_end=1017
-  _globals['_LISTEVALUATIONSREQUEST']._serialized_start=1020
-  _globals['_LISTEVALUATIONSREQUEST']._serialized_end=1208
-  _globals['_LISTEVALUATIONSRESPONSE']._serialized_start=1210
-  _globals['_LISTEVALUATIONSRESPONSE']._serialized_end=1307
-  _globals['_WATCHEVALUATIONREQUEST']._serialized_start=1309
-  _globals['_WATCHEVALUATIONREQUEST']._serialized_end=1369
-  _globals['_WATCHEVALUATIONRESPONSE']._serialized_start=1371
-  _globals['_WATCHEVALUATIONRESPONSE']._serialized_end=1432
-  _globals['_CANCELEVALUATIONREQUEST']._serialized_start=1434
-  _globals['_CANCELEVALUATIONREQUEST']._serialized_end=1471
-  _globals['_CANCELEVALUATIONRESPONSE']._serialized_start=1473
-  _globals['_CANCELEVALUATIONRESPONSE']._serialized_end=1545
-  _globals['_CHECKPROMOTIONREQUEST']._serialized_start=1547
-  _globals['_CHECKPROMOTIONREQUEST']._serialized_end=1656
-  _globals['_CHECKPROMOTIONRESPONSE']._serialized_start=1659
-  _globals['_CHECKPROMOTIONRESPONSE']._serialized_end=1962
-  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_start=1965
-  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_end=2154
-  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_start=2156
-  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_end=2225
-  _globals['_LISTOVERRIDESREQUEST']._serialized_start=2227
-  _globals['_LISTOVERRIDESREQUEST']._serialized_end=2306
-  _globals['_LISTOVERRIDESRESPONSE']._serialized_start=2308
-  _globals['_LISTOVERRIDESRESPONSE']._serialized_end=2399
-  _globals['_OVERRIDE']._serialized_start=2402
-  _globals['_OVERRIDE']._serialized_end=2627
-  _globals['_GATE']._serialized_start=2729
-  _globals['_GATE']._serialized_end=3830
+  _globals['_GATEMODE']._serialized_start=3923
+  _globals['_GATEMODE']._serialized_end=4020
+  _globals['_EVALUATEREQUEST']._serialized_start=185
+  _globals['_EVALUATEREQUEST']._serialized_end=596
+  _globals['_EVALUATERESPONSE']._serialized_start=598
+  _globals['_EVALUATERESPONSE']._serialized_end=652
+  _globals['_STARTEVALUATIONREQUEST']._serialized_start=655
+  _globals['_STARTEVALUATIONREQUEST']._serialized_end=1104
+  _globals['_STARTEVALUATIONRESPONSE']._serialized_start=1106
+  _globals['_STARTEVALUATIONRESPONSE']._serialized_end=1219
+  _globals['_GETEVALUATIONREQUEST']._serialized_start=1221
+  _globals['_GETEVALUATIONREQUEST']._serialized_end=1255
+  _globals['_GETEVALUATIONRESPONSE']._serialized_start=1257
+  _globals['_GETEVALUATIONRESPONSE']._serialized_end=1326
+  _globals['_LISTEVALUATIONSREQUEST']._serialized_start=1329
+  _globals['_LISTEVALUATIONSREQUEST']._serialized_end=1517
+  _globals['_LISTEVALUATIONSRESPONSE']._serialized_start=1519
+  _globals['_LISTEVALUATIONSRESPONSE']._serialized_end=1616
+  _globals['_WATCHEVALUATIONREQUEST']._serialized_start=1618
+  _globals['_WATCHEVALUATIONREQUEST']._serialized_end=1678
+  _globals['_WATCHEVALUATIONRESPONSE']._serialized_start=1680
+  _globals['_WATCHEVALUATIONRESPONSE']._serialized_end=1741
+  _globals['_CANCELEVALUATIONREQUEST']._serialized_start=1743
+  _globals['_CANCELEVALUATIONREQUEST']._serialized_end=1780
+  _globals['_CANCELEVALUATIONRESPONSE']._serialized_start=1782
+  _globals['_CANCELEVALUATIONRESPONSE']._serialized_end=1854
+  _globals['_CHECKPROMOTIONREQUEST']._serialized_start=1856
+  _globals['_CHECKPROMOTIONREQUEST']._serialized_end=1965
+  _globals['_CHECKPROMOTIONRESPONSE']._serialized_start=1968
+  _globals['_CHECKPROMOTIONRESPONSE']._serialized_end=2271
+  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_start=2274
+  _globals['_OVERRIDEPROMOTIONREQUEST']._serialized_end=2463
+  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_start=2465
+  _globals['_OVERRIDEPROMOTIONRESPONSE']._serialized_end=2534
+  _globals['_LISTOVERRIDESREQUEST']._serialized_start=2536
+  _globals['_LISTOVERRIDESREQUEST']._serialized_end=2615
+  _globals['_LISTOVERRIDESRESPONSE']._serialized_start=2617
+  _globals['_LISTOVERRIDESRESPONSE']._serialized_end=2708
+  _globals['_OVERRIDE']._serialized_start=2711
+  _globals['_OVERRIDE']._serialized_end=2936
+  _globals['_RESCOREREQUEST']._serialized_start=2938
+  _globals['_RESCOREREQUEST']._serialized_end=3015
+  _globals['_RESCORERESPONSE']._serialized_start=3017
+  _globals['_RESCORERESPONSE']._serialized_end=3074
+  _globals['_CORRECTSCOREREQUEST']._serialized_start=3077
+  _globals['_CORRECTSCOREREQUEST']._serialized_end=3222
+  _globals['_CORRECTSCORERESPONSE']._serialized_start=3224
+  _globals['_CORRECTSCORERESPONSE']._serialized_end=3332
+  _globals['_LISTCORRECTIONSREQUEST']._serialized_start=3334
+  _globals['_LISTCORRECTIONSREQUEST']._serialized_end=3430
+  _globals['_LISTCORRECTIONSRESPONSE']._serialized_start=3432
+  _globals['_LISTCORRECTIONSRESPONSE']._serialized_end=3529
+  _globals['_CORRECTION']._serialized_start=3532
+  _globals['_CORRECTION']._serialized_end=3921
+  _globals['_GATE']._serialized_start=4023
+  _globals['_GATE']._serialized_end=5124
 # @@protoc_insertion_point(module_scope)

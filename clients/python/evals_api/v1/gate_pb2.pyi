@@ -6,6 +6,7 @@ The release gate, and promotion on its results."""
 from collections import abc as _abc
 from evals_api.v1 import events_pb2 as _events_pb2
 from evals_api.v1 import results_pb2 as _results_pb2
+from evals_api.v1 import rows_pb2 as _rows_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
@@ -66,6 +67,10 @@ class EvaluateRequest(_message.Message):
     MAX_CALLS_FIELD_NUMBER: _builtins.int
     MAX_COST_USD_FIELD_NUMBER: _builtins.int
     FAIL_FAST_FIELD_NUMBER: _builtins.int
+    ROW_IDS_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    CANDIDATE_ANSWERS_FIELD_NUMBER: _builtins.int
+    MAIN_ANSWERS_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the candidate's instance, else the first."""
     request_id: _builtins.str
@@ -94,6 +99,26 @@ class EvaluateRequest(_message.Message):
         no main, and only limits apply.
         """
 
+    @_builtins.property
+    def row_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only these rows. Such a gate does not count for promotion."""
+
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only the rows with these tags, each as "KEY=VALUE": any value of one key, and all of the keys.
+        Such a gate does not count for promotion.
+        """
+
+    @_builtins.property
+    def candidate_answers(self) -> _rows_pb2.RecordedAnswers:
+        """The candidate's answers, in place of its `url`. The gate then counts for promotion only if the
+        suite's `allow_recorded` says so.
+        """
+
+    @_builtins.property
+    def main_answers(self) -> _rows_pb2.RecordedAnswers:
+        """Main's answers, in place of its `url`, on the same terms."""
+
     def __init__(
         self,
         *,
@@ -107,10 +132,14 @@ class EvaluateRequest(_message.Message):
         max_calls: _builtins.int = ...,
         max_cost_usd: _builtins.float = ...,
         fail_fast: _builtins.bool = ...,
+        row_ids: _abc.Iterable[_builtins.str] | None = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        candidate_answers: _rows_pb2.RecordedAnswers | None = ...,
+        main_answers: _rows_pb2.RecordedAnswers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "main", b"main"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "candidate_answers", b"candidate_answers", "main", b"main", "main_answers", b"main_answers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "concurrency", b"concurrency", "fail_fast", b"fail_fast", "fresh_main", b"fresh_main", "main", b"main", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "candidate_answers", b"candidate_answers", "concurrency", b"concurrency", "fail_fast", b"fail_fast", "fresh_main", b"fresh_main", "main", b"main", "main_answers", b"main_answers", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "row_ids", b"row_ids", "suite", b"suite", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -158,6 +187,10 @@ class StartEvaluationRequest(_message.Message):
     MAX_COST_USD_FIELD_NUMBER: _builtins.int
     FAIL_FAST_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    ROW_IDS_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    CANDIDATE_ANSWERS_FIELD_NUMBER: _builtins.int
+    MAIN_ANSWERS_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the candidate's instance, else the first."""
     request_id: _builtins.str
@@ -190,6 +223,26 @@ class StartEvaluationRequest(_message.Message):
         no main, and only limits apply.
         """
 
+    @_builtins.property
+    def row_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only these rows. Such a gate does not count for promotion."""
+
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only the rows with these tags, each as "KEY=VALUE": any value of one key, and all of the keys.
+        Such a gate does not count for promotion.
+        """
+
+    @_builtins.property
+    def candidate_answers(self) -> _rows_pb2.RecordedAnswers:
+        """The candidate's answers, in place of its `url`. The gate then counts for promotion only if the
+        suite's `allow_recorded` says so.
+        """
+
+    @_builtins.property
+    def main_answers(self) -> _rows_pb2.RecordedAnswers:
+        """Main's answers, in place of its `url`, on the same terms."""
+
     def __init__(
         self,
         *,
@@ -205,10 +258,14 @@ class StartEvaluationRequest(_message.Message):
         max_cost_usd: _builtins.float = ...,
         fail_fast: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
+        row_ids: _abc.Iterable[_builtins.str] | None = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        candidate_answers: _rows_pb2.RecordedAnswers | None = ...,
+        main_answers: _rows_pb2.RecordedAnswers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "main", b"main"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "candidate_answers", b"candidate_answers", "main", b"main", "main_answers", b"main_answers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "concurrency", b"concurrency", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "fresh_main", b"fresh_main", "main", b"main", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "candidate_answers", b"candidate_answers", "concurrency", b"concurrency", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "fresh_main", b"fresh_main", "main", b"main", "main_answers", b"main_answers", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "ready_timeout_seconds", b"ready_timeout_seconds", "request_id", b"request_id", "row_ids", b"row_ids", "suite", b"suite", "tags", b"tags", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -737,3 +794,285 @@ class Override(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Override: _TypeAlias = Override  # noqa: Y015
+
+@_typing.final
+class RescoreRequest(_message.Message):
+    """What to score again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    SUITE_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required. An ended evaluation or run. One side of a gate is scored as a run on its own."""
+    suite: _builtins.str
+    """The suite to apply. Empty means the one that it ran with."""
+    request_id: _builtins.str
+    """Makes a retry safe: a repeat returns what the first request started. Up to 200 characters."""
+    wait: _builtins.bool
+    """Reply when it has ended, not at once."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        suite: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        wait: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "request_id", b"request_id", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RescoreRequest: _TypeAlias = RescoreRequest  # noqa: Y015
+
+@_typing.final
+class RescoreResponse(_message.Message):
+    """The gate or run that was started."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _events_pb2.Snapshot:
+        """The new result as it stands."""
+
+    def __init__(
+        self,
+        *,
+        result: _events_pb2.Snapshot | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RescoreResponse: _TypeAlias = RescoreResponse  # noqa: Y015
+
+@_typing.final
+class CorrectScoreRequest(_message.Message):
+    """Which score is wrong, what it should be, and who says so."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    ROW_ID_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """Required. The run that has the answer. An evaluation's id stands for its candidate."""
+    row_id: _builtins.str
+    """Required. The row's id."""
+    round: _builtins.int
+    """The answer's round. It may be 0 if all of the row's answers are the same."""
+    metric: _builtins.str
+    """The metric. It may be empty if only one scorer rates answers."""
+    value: _builtins.float
+    """Required. The right score, within the metric's range."""
+    actor: _builtins.str
+    """Required. The person who takes responsibility."""
+    reason: _builtins.str
+    """Required. Why the scorer was wrong; up to 1,000 characters."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        row_id: _builtins.str = ...,
+        round: _builtins.int = ...,
+        metric: _builtins.str = ...,
+        value: _builtins.float | None = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "actor", b"actor", "metric", b"metric", "reason", b"reason", "round", b"round", "row_id", b"row_id", "run_id", b"run_id", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
+
+Global___CorrectScoreRequest: _TypeAlias = CorrectScoreRequest  # noqa: Y015
+
+@_typing.final
+class CorrectScoreResponse(_message.Message):
+    """The logged correction, and what came of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORRECTION_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def correction(self) -> Global___Correction:
+        """The new entry."""
+
+    @_builtins.property
+    def result(self) -> _events_pb2.Snapshot:
+        """The gate or run, with its verdict worked out again."""
+
+    def __init__(
+        self,
+        *,
+        correction: Global___Correction | None = ...,
+        result: _events_pb2.Snapshot | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["correction", b"correction", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["correction", b"correction", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CorrectScoreResponse: _TypeAlias = CorrectScoreResponse  # noqa: Y015
+
+@_typing.final
+class ListCorrectionsRequest(_message.Message):
+    """Filters; an empty one matches all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUITE_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    suite: _builtins.str
+    """The suite's name."""
+    instance: _builtins.str
+    """The instance."""
+    page_size: _builtins.int
+    """The most to return: 0 means 50, and over 1,000 means 1,000. A page of long texts holds fewer."""
+    page_token: _builtins.str
+    """`next_page_token` from the page before. The other fields must not change between pages."""
+    def __init__(
+        self,
+        *,
+        suite: _builtins.str = ...,
+        instance: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "page_size", b"page_size", "page_token", b"page_token", "suite", b"suite"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCorrectionsRequest: _TypeAlias = ListCorrectionsRequest  # noqa: Y015
+
+@_typing.final
+class ListCorrectionsResponse(_message.Message):
+    """A page of the log of corrections."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORRECTIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def corrections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Correction]:
+        """The entries."""
+
+    def __init__(
+        self,
+        *,
+        corrections: _abc.Iterable[Global___Correction] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corrections", b"corrections", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCorrectionsResponse: _TypeAlias = ListCorrectionsResponse  # noqa: Y015
+
+@_typing.final
+class Correction(_message.Message):
+    """A score that a person put right. Of several for one answer and metric, the newest holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    SUITE_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    SCORER_REVISION_FIELD_NUMBER: _builtins.int
+    ROW_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    VERDICT_BEFORE_FIELD_NUMBER: _builtins.int
+    VERDICT_AFTER_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Unique; starts with "co_"."""
+    run_id: _builtins.str
+    """The run in which it was made."""
+    suite: _builtins.str
+    """The suite that it holds for."""
+    instance: _builtins.str
+    """The instance that it holds for."""
+    metric: _builtins.str
+    """The metric."""
+    value: _builtins.float
+    """The right score."""
+    actor: _builtins.str
+    """Who, as the caller stated."""
+    reason: _builtins.str
+    """Why."""
+    token: _builtins.str
+    """The name of the token that made the call."""
+    scorer_revision: _builtins.str
+    """A fingerprint of the scorer's settings. The correction holds for as long as they stay the same."""
+    verdict_before: _results_pb2.Verdict.ValueType
+    """The verdict of the gate or run before."""
+    verdict_after: _results_pb2.Verdict.ValueType
+    """Its verdict afterwards."""
+    @_builtins.property
+    def created_at(self) -> _timestamp_pb2.Timestamp:
+        """When."""
+
+    @_builtins.property
+    def row(self) -> _rows_pb2.Row:
+        """The question, as its dataset had it."""
+
+    @_builtins.property
+    def answer(self) -> _rows_pb2.RowResult:
+        """The answer, with its scores as they were before."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        run_id: _builtins.str = ...,
+        suite: _builtins.str = ...,
+        instance: _builtins.str = ...,
+        metric: _builtins.str = ...,
+        value: _builtins.float = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        token: _builtins.str = ...,
+        created_at: _timestamp_pb2.Timestamp | None = ...,
+        scorer_revision: _builtins.str = ...,
+        row: _rows_pb2.Row | None = ...,
+        answer: _rows_pb2.RowResult | None = ...,
+        verdict_before: _results_pb2.Verdict.ValueType = ...,
+        verdict_after: _results_pb2.Verdict.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "created_at", b"created_at", "row", b"row"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "answer", b"answer", "created_at", b"created_at", "id", b"id", "instance", b"instance", "metric", b"metric", "reason", b"reason", "row", b"row", "run_id", b"run_id", "scorer_revision", b"scorer_revision", "suite", b"suite", "token", b"token", "value", b"value", "verdict_after", b"verdict_after", "verdict_before", b"verdict_before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Correction: _TypeAlias = Correction  # noqa: Y015

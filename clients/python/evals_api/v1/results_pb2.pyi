@@ -142,6 +142,50 @@ TREND_UNCLEAR: Trend.ValueType  # 3
 """The interval includes zero, or a change in latency is too small to matter."""
 Global___Trend: _TypeAlias = Trend  # noqa: Y015
 
+class _Cause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CAUSE_UNSPECIFIED: _Cause.ValueType  # 0
+    """The question was not lost."""
+    CAUSE_CALL_FAILED: _Cause.ValueType  # 1
+    """The candidate's call failed."""
+    CAUSE_CUT_OR_EMPTY: _Cause.ValueType  # 2
+    """Its answer was cut short, or empty."""
+    CAUSE_REFUSED: _Cause.ValueType  # 3
+    """It refused to answer, and main did not."""
+    CAUSE_PASSAGE_MISSED: _Cause.ValueType  # 4
+    """It no longer retrieved the right passage."""
+    CAUSE_PASSAGES_RIGHT: _Cause.ValueType  # 5
+    """Its passages were right, and its answer was not."""
+    CAUSE_OTHER_TOOL: _Cause.ValueType  # 6
+    """It called other tools than main did."""
+    CAUSE_OTHER: _Cause.ValueType  # 7
+    """None of these can be seen, as with an app that returns no passages."""
+
+class Cause(_Cause, metaclass=_CauseEnumTypeWrapper):
+    """Why a question was lost, as told from the two answers without a judge."""
+
+CAUSE_UNSPECIFIED: Cause.ValueType  # 0
+"""The question was not lost."""
+CAUSE_CALL_FAILED: Cause.ValueType  # 1
+"""The candidate's call failed."""
+CAUSE_CUT_OR_EMPTY: Cause.ValueType  # 2
+"""Its answer was cut short, or empty."""
+CAUSE_REFUSED: Cause.ValueType  # 3
+"""It refused to answer, and main did not."""
+CAUSE_PASSAGE_MISSED: Cause.ValueType  # 4
+"""It no longer retrieved the right passage."""
+CAUSE_PASSAGES_RIGHT: Cause.ValueType  # 5
+"""Its passages were right, and its answer was not."""
+CAUSE_OTHER_TOOL: Cause.ValueType  # 6
+"""It called other tools than main did."""
+CAUSE_OTHER: Cause.ValueType  # 7
+"""None of these can be seen, as with an app that returns no passages."""
+Global___Cause: _TypeAlias = Cause  # noqa: Y015
+
 class _Loss:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -397,6 +441,32 @@ class MetricComparison(_message.Message):
 Global___MetricComparison: _TypeAlias = MetricComparison  # noqa: Y015
 
 @_typing.final
+class CauseCount(_message.Message):
+    """The lost questions that share a cause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    cause: Global___Cause.ValueType
+    """The cause."""
+    count: _builtins.int
+    """How many questions were lost to it."""
+    def __init__(
+        self,
+        *,
+        cause: Global___Cause.ValueType = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CauseCount: _TypeAlias = CauseCount  # noqa: Y015
+
+@_typing.final
 class QuestionChange(_message.Message):
     """A question that the candidate lost or gained. Texts are shortened."""
 
@@ -416,6 +486,7 @@ class QuestionChange(_message.Message):
     LOSS_FIELD_NUMBER: _builtins.int
     LOSS_COUNTS_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     row_id: _builtins.str
     """The row's id."""
     metric: _builtins.str
@@ -440,6 +511,8 @@ class QuestionChange(_message.Message):
     """Whether a lost question is broken or flaky."""
     loss_counts: _builtins.str
     """The evidence for `loss`, with the answers that were asked to confirm it: "main 6/6, candidate 0/6"."""
+    cause: Global___Cause.ValueType
+    """Why it was lost."""
     @_builtins.property
     def expected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The accepted answers."""
@@ -465,10 +538,11 @@ class QuestionChange(_message.Message):
         loss: Global___Loss.ValueType = ...,
         loss_counts: _builtins.str = ...,
         history: _abc.Iterable[Global___BuildScore] | None = ...,
+        cause: Global___Cause.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_answer", b"baseline_answer", "baseline_score", b"baseline_score", "candidate_answer", b"candidate_answer", "candidate_score", b"candidate_score", "counts", b"counts", "expected", b"expected", "history", b"history", "input", b"input", "loss", b"loss", "loss_counts", b"loss_counts", "metric", b"metric", "personal", b"personal", "reason", b"reason", "row_id", b"row_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_answer", b"baseline_answer", "baseline_score", b"baseline_score", "candidate_answer", b"candidate_answer", "candidate_score", b"candidate_score", "cause", b"cause", "counts", b"counts", "expected", b"expected", "history", b"history", "input", b"input", "loss", b"loss", "loss_counts", b"loss_counts", "metric", b"metric", "personal", b"personal", "reason", b"reason", "row_id", b"row_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -600,6 +674,7 @@ class Comparison(_message.Message):
     BREAKDOWNS_FIELD_NUMBER: _builtins.int
     BROKEN_COUNT_FIELD_NUMBER: _builtins.int
     FLAKY_COUNT_FIELD_NUMBER: _builtins.int
+    CAUSES_FIELD_NUMBER: _builtins.int
     lost_count: _builtins.int
     """How many got worse in all."""
     gained_count: _builtins.int
@@ -624,6 +699,10 @@ class Comparison(_message.Message):
     def breakdowns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Breakdown]:
         """Up to 100 groups, by source and by tag."""
 
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedCompositeFieldContainer[Global___CauseCount]:
+        """The causes of all lost questions, the most common first."""
+
     def __init__(
         self,
         *,
@@ -635,10 +714,11 @@ class Comparison(_message.Message):
         breakdowns: _abc.Iterable[Global___Breakdown] | None = ...,
         broken_count: _builtins.int = ...,
         flaky_count: _builtins.int = ...,
+        causes: _abc.Iterable[Global___CauseCount] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["breakdowns", b"breakdowns", "broken_count", b"broken_count", "flaky_count", b"flaky_count", "gained", b"gained", "gained_count", b"gained_count", "lost", b"lost", "lost_count", b"lost_count", "metrics", b"metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breakdowns", b"breakdowns", "broken_count", b"broken_count", "causes", b"causes", "flaky_count", b"flaky_count", "gained", b"gained", "gained_count", b"gained_count", "lost", b"lost", "lost_count", b"lost_count", "metrics", b"metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -759,6 +839,7 @@ class Run(_message.Message):
     JUDGE_RUBRIC_REF_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     WORDING_FIELD_NUMBER: _builtins.int
+    RECORDED_FROM_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique; starts with "run_"."""
     state: Global___State.ValueType
@@ -785,6 +866,8 @@ class Run(_message.Message):
     """The judge models that scored it, joined by commas."""
     judge_rubric_ref: _builtins.str
     """Its rubrics, each a prompt reference or "inline@<hash>", joined by commas."""
+    recorded_from: _builtins.str
+    """Set when the app was not called: the run or the file that its answers come from."""
     @_builtins.property
     def metrics(self) -> _containers.MessageMap[_builtins.str, Global___MetricSummary]:
         """A summary for each metric."""
@@ -856,10 +939,11 @@ class Run(_message.Message):
         judge_rubric_ref: _builtins.str = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         wording: _wording_pb2.Wording | None = ...,
+        recorded_from: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "deployment", b"deployment", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "dataset_sha256", b"dataset_sha256", "deployment", b"deployment", "errors", b"errors", "evaluation_id", b"evaluation_id", "finished_at", b"finished_at", "id", b"id", "judge_model", b"judge_model", "judge_rubric_ref", b"judge_rubric_ref", "metrics", b"metrics", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "results", b"results", "role", b"role", "rounds", b"rounds", "rows", b"rows", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "dataset_sha256", b"dataset_sha256", "deployment", b"deployment", "errors", b"errors", "evaluation_id", b"evaluation_id", "finished_at", b"finished_at", "id", b"id", "judge_model", b"judge_model", "judge_rubric_ref", b"judge_rubric_ref", "metrics", b"metrics", "notes", b"notes", "reasons", b"reasons", "recorded_from", b"recorded_from", "reports", b"reports", "results", b"results", "role", b"role", "rounds", b"rounds", "rows", b"rows", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -341,28 +341,78 @@ class Score(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    CORRECTED_FIELD_NUMBER: _builtins.int
     value: _builtins.float
     """Always finite. Absent when skipped or errored."""
     reason: _builtins.str
     """Why it has this value, or none. After an unreadable judge reply, it quotes the reply."""
     state: Global___ScoreState.ValueType
     """Scored, skipped or errored."""
+    @_builtins.property
+    def corrected(self) -> Global___CorrectedBy:
+        """Set when a person gave this value in place of the scorer's. `reason` then has theirs."""
+
     def __init__(
         self,
         *,
         value: _builtins.float | None = ...,
         reason: _builtins.str = ...,
         state: Global___ScoreState.ValueType = ...,
+        corrected: Global___CorrectedBy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "corrected", b"corrected", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "reason", b"reason", "state", b"state", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "corrected", b"corrected", "reason", b"reason", "state", b"state", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
     _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
 Global___Score: _TypeAlias = Score  # noqa: Y015
+
+@_typing.final
+class CorrectedBy(_message.Message):
+    """Who corrected a score, and what it was before."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    SCORER_REVISION_FIELD_NUMBER: _builtins.int
+    ORIGINAL_VALUE_FIELD_NUMBER: _builtins.int
+    ORIGINAL_REASON_FIELD_NUMBER: _builtins.int
+    ORIGINAL_STATE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The correction's id in the log."""
+    actor: _builtins.str
+    """The person who made it."""
+    scorer_revision: _builtins.str
+    """A fingerprint of the settings of the scorer that was corrected."""
+    original_value: _builtins.float
+    """The scorer's own value. Absent when it skipped the answer or errored."""
+    original_reason: _builtins.str
+    """The scorer's own reason."""
+    original_state: Global___ScoreState.ValueType
+    """Whether the scorer gave a value, skipped the answer or errored."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        scorer_revision: _builtins.str = ...,
+        original_value: _builtins.float | None = ...,
+        original_reason: _builtins.str = ...,
+        original_state: Global___ScoreState.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_original_value", b"_original_value", "original_value", b"original_value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_original_value", b"_original_value", "actor", b"actor", "id", b"id", "original_reason", b"original_reason", "original_state", b"original_state", "original_value", b"original_value", "scorer_revision", b"scorer_revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__original_value: _TypeAlias = _typing.Literal["original_value"]  # noqa: Y015
+    _WhichOneofArgType__original_value: _TypeAlias = _typing.Literal["_original_value", b"_original_value"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__original_value) -> _WhichOneofReturnType__original_value | None: ...
+
+Global___CorrectedBy: _TypeAlias = CorrectedBy  # noqa: Y015
 
 @_typing.final
 class ModelUsage(_message.Message):
@@ -620,3 +670,37 @@ class RowResult(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__latency_ms) -> _WhichOneofReturnType__latency_ms | None: ...
 
 Global___RowResult: _TypeAlias = RowResult  # noqa: Y015
+
+@_typing.final
+class RecordedAnswers(_message.Message):
+    """Answers that were already given, to stand in for a side that is not called. Set `run_id` or `answers`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """An ended run, on its own or of a gate."""
+    name: _builtins.str
+    """What results call `answers`, such as the name of their file. Up to 200 characters."""
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowResult]:
+        """Each has an `input` or a `row_id`, and an `answer` or an `error`. Passages, tool calls and latency
+        are kept, and scores are worked out anew. Several answers to one question are its rounds.
+        """
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        answers: _abc.Iterable[Global___RowResult] | None = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "name", b"name", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordedAnswers: _TypeAlias = RecordedAnswers  # noqa: Y015

@@ -6,10 +6,12 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Event } from "./events_pb.js";
+import type { Event, Snapshot } from "./events_pb.js";
 import { file_evals_api_v1_events } from "./events_pb.js";
 import type { Deployment, Estimate, Evaluation, State, Verdict } from "./results_pb.js";
 import { file_evals_api_v1_results } from "./results_pb.js";
+import type { RecordedAnswers, Row, RowResult } from "./rows_pb.js";
+import { file_evals_api_v1_rows } from "./rows_pb.js";
 import { file_google_api_annotations } from "../../google/api/annotations_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
@@ -19,7 +21,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/gate.proto.
  */
 export const file_evals_api_v1_gate: GenFile = /*@__PURE__*/
-  fileDesc("ChdldmFsc19hcGkvdjEvZ2F0ZS5wcm90bxIMZXZhbHNfYXBpLnYxIo0CCg9FdmFsdWF0ZVJlcXVlc3QSDQoFc3VpdGUYASABKAkSKwoJY2FuZGlkYXRlGAIgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSJgoEbWFpbhgDIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhIKCnJlcXVlc3RfaWQYBCABKAkSEgoKZnJlc2hfbWFpbhgFIAEoCBIdChVyZWFkeV90aW1lb3V0X3NlY29uZHMYBiABKA0SEwoLY29uY3VycmVuY3kYByABKA0SEQoJbWF4X2NhbGxzGBQgASgNEhQKDG1heF9jb3N0X3VzZBgVIAEoARIRCglmYWlsX2Zhc3QYFiABKAgiNgoQRXZhbHVhdGVSZXNwb25zZRIiCgVldmVudBgBIAEoCzITLmV2YWxzX2FwaS52MS5FdmVudCKzAgoWU3RhcnRFdmFsdWF0aW9uUmVxdWVzdBINCgVzdWl0ZRgBIAEoCRIrCgljYW5kaWRhdGUYAiABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBImCgRtYWluGAMgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSEgoKcmVxdWVzdF9pZBgEIAEoCRISCgpmcmVzaF9tYWluGAUgASgIEh0KFXJlYWR5X3RpbWVvdXRfc2Vjb25kcxgGIAEoDRITCgtjb25jdXJyZW5jeRgHIAEoDRIMCgR3YWl0GAggASgIEhEKCW1heF9jYWxscxgUIAEoDRIUCgxtYXhfY29zdF91c2QYFSABKAESEQoJZmFpbF9mYXN0GBYgASgIEg8KB2RyeV9ydW4YFyABKAgicQoXU3RhcnRFdmFsdWF0aW9uUmVzcG9uc2USLAoKZXZhbHVhdGlvbhgBIAEoCzIYLmV2YWxzX2FwaS52MS5FdmFsdWF0aW9uEigKCGVzdGltYXRlGAIgASgLMhYuZXZhbHNfYXBpLnYxLkVzdGltYXRlIiIKFEdldEV2YWx1YXRpb25SZXF1ZXN0EgoKAmlkGAEgASgJIkUKFUdldEV2YWx1YXRpb25SZXNwb25zZRIsCgpldmFsdWF0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb24ivAEKFkxpc3RFdmFsdWF0aW9uc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSDgoGY29tbWl0GAMgASgJEiYKB3ZlcmRpY3QYBCABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBIiCgVzdGF0ZRgFIAEoDjITLmV2YWxzX2FwaS52MS5TdGF0ZRIRCglwYWdlX3NpemUYBiABKAUSEgoKcGFnZV90b2tlbhgHIAEoCSJhChdMaXN0RXZhbHVhdGlvbnNSZXNwb25zZRItCgtldmFsdWF0aW9ucxgBIAMoCzIYLmV2YWxzX2FwaS52MS5FdmFsdWF0aW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSI8ChZXYXRjaEV2YWx1YXRpb25SZXF1ZXN0EgoKAmlkGAEgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAIgASgNIj0KF1dhdGNoRXZhbHVhdGlvblJlc3BvbnNlEiIKBWV2ZW50GAEgASgLMhMuZXZhbHNfYXBpLnYxLkV2ZW50IiUKF0NhbmNlbEV2YWx1YXRpb25SZXF1ZXN0EgoKAmlkGAEgASgJIkgKGENhbmNlbEV2YWx1YXRpb25SZXNwb25zZRIsCgpldmFsdWF0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb24ibQoVQ2hlY2tQcm9tb3Rpb25SZXF1ZXN0EiwKCmRlcGxveW1lbnQYASABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBImCgRtYWluGAIgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQirwIKFkNoZWNrUHJvbW90aW9uUmVzcG9uc2USDwoHYWxsb3dlZBgBIAEoCBIPCgdtZXNzYWdlGAIgASgJEiwKCmV2YWx1YXRpb24YAyABKAsyGC5ldmFsc19hcGkudjEuRXZhbHVhdGlvbhIkCgRtb2RlGAQgASgOMhYuZXZhbHNfYXBpLnYxLkdhdGVNb2RlEg8KB3dhcm5pbmcYBSABKAgSGAoQb2ZmZXJfZXZhbHVhdGlvbhgGIAEoCBIYChBlYXJsaWVyX2F0dGVtcHRzGAcgASgNEigKCG92ZXJyaWRlGAggASgLMhYuZXZhbHNfYXBpLnYxLk92ZXJyaWRlEhcKD2Nhbm5vdF9vdmVycmlkZRgUIAEoCBIXCg9jYW5ub3RfZXZhbHVhdGUYFSABKAgivQEKGE92ZXJyaWRlUHJvbW90aW9uUmVxdWVzdBIsCgpkZXBsb3ltZW50GAEgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSDQoFYWN0b3IYAiABKAkSDgoGcmVhc29uGAMgASgJEiYKBG1haW4YBCABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBIaCg1ldmFsdWF0aW9uX2lkGAUgASgJSACIAQFCEAoOX2V2YWx1YXRpb25faWQiRQoZT3ZlcnJpZGVQcm9tb3Rpb25SZXNwb25zZRIoCghvdmVycmlkZRgBIAEoCzIWLmV2YWxzX2FwaS52MS5PdmVycmlkZSJPChRMaXN0T3ZlcnJpZGVzUmVxdWVzdBIQCghpbnN0YW5jZRgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSJbChVMaXN0T3ZlcnJpZGVzUmVzcG9uc2USKQoJb3ZlcnJpZGVzGAEgAygLMhYuZXZhbHNfYXBpLnYxLk92ZXJyaWRlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLhAQoIT3ZlcnJpZGUSCgoCaWQYASABKAkSLAoKZGVwbG95bWVudBgCIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhUKDWV2YWx1YXRpb25faWQYAyABKAkSJgoHdmVyZGljdBgEIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0Eg0KBWFjdG9yGAUgASgJEg4KBnJlYXNvbhgGIAEoCRINCgV0b2tlbhgHIAEoCRIuCgpjcmVhdGVkX2F0GAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCphCghHYXRlTW9kZRIZChVHQVRFX01PREVfVU5TUEVDSUZJRUQQABIRCg1HQVRFX01PREVfT0ZGEAESEgoOR0FURV9NT0RFX1dBUk4QAhITCg9HQVRFX01PREVfQkxPQ0sQAzLNCAoER2F0ZRJnCghFdmFsdWF0ZRIdLmV2YWxzX2FwaS52MS5FdmFsdWF0ZVJlcXVlc3QaHi5ldmFsc19hcGkudjEuRXZhbHVhdGVSZXNwb25zZSIagtPkkwIUOgEqIg8vdjEvZ2F0ZTpzdHJlYW0wARJzCg9TdGFydEV2YWx1YXRpb24SJC5ldmFsc19hcGkudjEuU3RhcnRFdmFsdWF0aW9uUmVxdWVzdBolLmV2YWxzX2FwaS52MS5TdGFydEV2YWx1YXRpb25SZXNwb25zZSITgtPkkwINOgEqIggvdjEvZ2F0ZRJvCg1HZXRFdmFsdWF0aW9uEiIuZXZhbHNfYXBpLnYxLkdldEV2YWx1YXRpb25SZXF1ZXN0GiMuZXZhbHNfYXBpLnYxLkdldEV2YWx1YXRpb25SZXNwb25zZSIVgtPkkwIPEg0vdjEvZ2F0ZS97aWR9EnAKD0xpc3RFdmFsdWF0aW9ucxIkLmV2YWxzX2FwaS52MS5MaXN0RXZhbHVhdGlvbnNSZXF1ZXN0GiUuZXZhbHNfYXBpLnYxLkxpc3RFdmFsdWF0aW9uc1Jlc3BvbnNlIhCC0+STAgoSCC92MS9nYXRlEn0KD1dhdGNoRXZhbHVhdGlvbhIkLmV2YWxzX2FwaS52MS5XYXRjaEV2YWx1YXRpb25SZXF1ZXN0GiUuZXZhbHNfYXBpLnYxLldhdGNoRXZhbHVhdGlvblJlc3BvbnNlIhuC0+STAhUSEy92MS9nYXRlL3tpZH06d2F0Y2gwARKCAQoQQ2FuY2VsRXZhbHVhdGlvbhIlLmV2YWxzX2FwaS52MS5DYW5jZWxFdmFsdWF0aW9uUmVxdWVzdBomLmV2YWxzX2FwaS52MS5DYW5jZWxFdmFsdWF0aW9uUmVzcG9uc2UiH4LT5JMCGToBKiIUL3YxL2dhdGUve2lkfTpjYW5jZWwSewoOQ2hlY2tQcm9tb3Rpb24SIy5ldmFsc19hcGkudjEuQ2hlY2tQcm9tb3Rpb25SZXF1ZXN0GiQuZXZhbHNfYXBpLnYxLkNoZWNrUHJvbW90aW9uUmVzcG9uc2UiHoLT5JMCGDoBKiITL3YxL3Byb21vdGlvbjpjaGVjaxKHAQoRT3ZlcnJpZGVQcm9tb3Rpb24SJi5ldmFsc19hcGkudjEuT3ZlcnJpZGVQcm9tb3Rpb25SZXF1ZXN0GicuZXZhbHNfYXBpLnYxLk92ZXJyaWRlUHJvbW90aW9uUmVzcG9uc2UiIYLT5JMCGzoBKiIWL3YxL3Byb21vdGlvbjpvdmVycmlkZRJ5Cg1MaXN0T3ZlcnJpZGVzEiIuZXZhbHNfYXBpLnYxLkxpc3RPdmVycmlkZXNSZXF1ZXN0GiMuZXZhbHNfYXBpLnYxLkxpc3RPdmVycmlkZXNSZXNwb25zZSIfgtPkkwIZEhcvdjEvcHJvbW90aW9uL292ZXJyaWRlc2IGcHJvdG8z", [file_evals_api_v1_events, file_evals_api_v1_results, file_google_api_annotations, file_google_protobuf_timestamp]);
+  fileDesc("ChdldmFsc19hcGkvdjEvZ2F0ZS5wcm90bxIMZXZhbHNfYXBpLnYxIpsDCg9FdmFsdWF0ZVJlcXVlc3QSDQoFc3VpdGUYASABKAkSKwoJY2FuZGlkYXRlGAIgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSJgoEbWFpbhgDIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhIKCnJlcXVlc3RfaWQYBCABKAkSEgoKZnJlc2hfbWFpbhgFIAEoCBIdChVyZWFkeV90aW1lb3V0X3NlY29uZHMYBiABKA0SEwoLY29uY3VycmVuY3kYByABKA0SEQoJbWF4X2NhbGxzGBQgASgNEhQKDG1heF9jb3N0X3VzZBgVIAEoARIRCglmYWlsX2Zhc3QYFiABKAgSDwoHcm93X2lkcxg8IAMoCRIMCgR0YWdzGD0gAygJEjgKEWNhbmRpZGF0ZV9hbnN3ZXJzGD4gASgLMh0uZXZhbHNfYXBpLnYxLlJlY29yZGVkQW5zd2VycxIzCgxtYWluX2Fuc3dlcnMYPyABKAsyHS5ldmFsc19hcGkudjEuUmVjb3JkZWRBbnN3ZXJzIjYKEEV2YWx1YXRlUmVzcG9uc2USIgoFZXZlbnQYASABKAsyEy5ldmFsc19hcGkudjEuRXZlbnQiwQMKFlN0YXJ0RXZhbHVhdGlvblJlcXVlc3QSDQoFc3VpdGUYASABKAkSKwoJY2FuZGlkYXRlGAIgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSJgoEbWFpbhgDIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhIKCnJlcXVlc3RfaWQYBCABKAkSEgoKZnJlc2hfbWFpbhgFIAEoCBIdChVyZWFkeV90aW1lb3V0X3NlY29uZHMYBiABKA0SEwoLY29uY3VycmVuY3kYByABKA0SDAoEd2FpdBgIIAEoCBIRCgltYXhfY2FsbHMYFCABKA0SFAoMbWF4X2Nvc3RfdXNkGBUgASgBEhEKCWZhaWxfZmFzdBgWIAEoCBIPCgdkcnlfcnVuGBcgASgIEg8KB3Jvd19pZHMYPCADKAkSDAoEdGFncxg9IAMoCRI4ChFjYW5kaWRhdGVfYW5zd2Vycxg+IAEoCzIdLmV2YWxzX2FwaS52MS5SZWNvcmRlZEFuc3dlcnMSMwoMbWFpbl9hbnN3ZXJzGD8gASgLMh0uZXZhbHNfYXBpLnYxLlJlY29yZGVkQW5zd2VycyJxChdTdGFydEV2YWx1YXRpb25SZXNwb25zZRIsCgpldmFsdWF0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb24SKAoIZXN0aW1hdGUYAiABKAsyFi5ldmFsc19hcGkudjEuRXN0aW1hdGUiIgoUR2V0RXZhbHVhdGlvblJlcXVlc3QSCgoCaWQYASABKAkiRQoVR2V0RXZhbHVhdGlvblJlc3BvbnNlEiwKCmV2YWx1YXRpb24YASABKAsyGC5ldmFsc19hcGkudjEuRXZhbHVhdGlvbiK8AQoWTGlzdEV2YWx1YXRpb25zUmVxdWVzdBINCgVzdWl0ZRgBIAEoCRIQCghpbnN0YW5jZRgCIAEoCRIOCgZjb21taXQYAyABKAkSJgoHdmVyZGljdBgEIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0EiIKBXN0YXRlGAUgASgOMhMuZXZhbHNfYXBpLnYxLlN0YXRlEhEKCXBhZ2Vfc2l6ZRgGIAEoBRISCgpwYWdlX3Rva2VuGAcgASgJImEKF0xpc3RFdmFsdWF0aW9uc1Jlc3BvbnNlEi0KC2V2YWx1YXRpb25zGAEgAygLMhguZXZhbHNfYXBpLnYxLkV2YWx1YXRpb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIjwKFldhdGNoRXZhbHVhdGlvblJlcXVlc3QSCgoCaWQYASABKAkSFgoOYWZ0ZXJfc2VxdWVuY2UYAiABKA0iPQoXV2F0Y2hFdmFsdWF0aW9uUmVzcG9uc2USIgoFZXZlbnQYASABKAsyEy5ldmFsc19hcGkudjEuRXZlbnQiJQoXQ2FuY2VsRXZhbHVhdGlvblJlcXVlc3QSCgoCaWQYASABKAkiSAoYQ2FuY2VsRXZhbHVhdGlvblJlc3BvbnNlEiwKCmV2YWx1YXRpb24YASABKAsyGC5ldmFsc19hcGkudjEuRXZhbHVhdGlvbiJtChVDaGVja1Byb21vdGlvblJlcXVlc3QSLAoKZGVwbG95bWVudBgBIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EiYKBG1haW4YAiABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudCKvAgoWQ2hlY2tQcm9tb3Rpb25SZXNwb25zZRIPCgdhbGxvd2VkGAEgASgIEg8KB21lc3NhZ2UYAiABKAkSLAoKZXZhbHVhdGlvbhgDIAEoCzIYLmV2YWxzX2FwaS52MS5FdmFsdWF0aW9uEiQKBG1vZGUYBCABKA4yFi5ldmFsc19hcGkudjEuR2F0ZU1vZGUSDwoHd2FybmluZxgFIAEoCBIYChBvZmZlcl9ldmFsdWF0aW9uGAYgASgIEhgKEGVhcmxpZXJfYXR0ZW1wdHMYByABKA0SKAoIb3ZlcnJpZGUYCCABKAsyFi5ldmFsc19hcGkudjEuT3ZlcnJpZGUSFwoPY2Fubm90X292ZXJyaWRlGBQgASgIEhcKD2Nhbm5vdF9ldmFsdWF0ZRgVIAEoCCK9AQoYT3ZlcnJpZGVQcm9tb3Rpb25SZXF1ZXN0EiwKCmRlcGxveW1lbnQYASABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBINCgVhY3RvchgCIAEoCRIOCgZyZWFzb24YAyABKAkSJgoEbWFpbhgEIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhoKDWV2YWx1YXRpb25faWQYBSABKAlIAIgBAUIQCg5fZXZhbHVhdGlvbl9pZCJFChlPdmVycmlkZVByb21vdGlvblJlc3BvbnNlEigKCG92ZXJyaWRlGAEgASgLMhYuZXZhbHNfYXBpLnYxLk92ZXJyaWRlIk8KFExpc3RPdmVycmlkZXNSZXF1ZXN0EhAKCGluc3RhbmNlGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIlsKFUxpc3RPdmVycmlkZXNSZXNwb25zZRIpCglvdmVycmlkZXMYASADKAsyFi5ldmFsc19hcGkudjEuT3ZlcnJpZGUSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIuEBCghPdmVycmlkZRIKCgJpZBgBIAEoCRIsCgpkZXBsb3ltZW50GAIgASgLMhguZXZhbHNfYXBpLnYxLkRlcGxveW1lbnQSFQoNZXZhbHVhdGlvbl9pZBgDIAEoCRImCgd2ZXJkaWN0GAQgASgOMhUuZXZhbHNfYXBpLnYxLlZlcmRpY3QSDQoFYWN0b3IYBSABKAkSDgoGcmVhc29uGAYgASgJEg0KBXRva2VuGAcgASgJEi4KCmNyZWF0ZWRfYXQYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIk0KDlJlc2NvcmVSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBXN1aXRlGAIgASgJEhIKCnJlcXVlc3RfaWQYAyABKAkSDAoEd2FpdBgEIAEoCCI5Cg9SZXNjb3JlUmVzcG9uc2USJgoGcmVzdWx0GAEgASgLMhYuZXZhbHNfYXBpLnYxLlNuYXBzaG90IpEBChNDb3JyZWN0U2NvcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZyb3dfaWQYAiABKAkSDQoFcm91bmQYAyABKA0SDgoGbWV0cmljGAQgASgJEhIKBXZhbHVlGAUgASgBSACIAQESDQoFYWN0b3IYBiABKAkSDgoGcmVhc29uGAcgASgJQggKBl92YWx1ZSJsChRDb3JyZWN0U2NvcmVSZXNwb25zZRIsCgpjb3JyZWN0aW9uGAEgASgLMhguZXZhbHNfYXBpLnYxLkNvcnJlY3Rpb24SJgoGcmVzdWx0GAIgASgLMhYuZXZhbHNfYXBpLnYxLlNuYXBzaG90ImAKFkxpc3RDb3JyZWN0aW9uc1JlcXVlc3QSDQoFc3VpdGUYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiYQoXTGlzdENvcnJlY3Rpb25zUmVzcG9uc2USLQoLY29ycmVjdGlvbnMYASADKAsyGC5ldmFsc19hcGkudjEuQ29ycmVjdGlvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkihQMKCkNvcnJlY3Rpb24SCgoCaWQYASABKAkSDgoGcnVuX2lkGAIgASgJEg0KBXN1aXRlGAMgASgJEhAKCGluc3RhbmNlGAQgASgJEg4KBm1ldHJpYxgFIAEoCRINCgV2YWx1ZRgGIAEoARINCgVhY3RvchgHIAEoCRIOCgZyZWFzb24YCCABKAkSDQoFdG9rZW4YCSABKAkSLgoKY3JlYXRlZF9hdBgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFwoPc2NvcmVyX3JldmlzaW9uGAsgASgJEh4KA3JvdxgMIAEoCzIRLmV2YWxzX2FwaS52MS5Sb3cSJwoGYW5zd2VyGA0gASgLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBItCg52ZXJkaWN0X2JlZm9yZRgOIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0EiwKDXZlcmRpY3RfYWZ0ZXIYDyABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdCphCghHYXRlTW9kZRIZChVHQVRFX01PREVfVU5TUEVDSUZJRUQQABIRCg1HQVRFX01PREVfT0ZGEAESEgoOR0FURV9NT0RFX1dBUk4QAhITCg9HQVRFX01PREVfQkxPQ0sQAzLNCAoER2F0ZRJnCghFdmFsdWF0ZRIdLmV2YWxzX2FwaS52MS5FdmFsdWF0ZVJlcXVlc3QaHi5ldmFsc19hcGkudjEuRXZhbHVhdGVSZXNwb25zZSIagtPkkwIUOgEqIg8vdjEvZ2F0ZTpzdHJlYW0wARJzCg9TdGFydEV2YWx1YXRpb24SJC5ldmFsc19hcGkudjEuU3RhcnRFdmFsdWF0aW9uUmVxdWVzdBolLmV2YWxzX2FwaS52MS5TdGFydEV2YWx1YXRpb25SZXNwb25zZSITgtPkkwINOgEqIggvdjEvZ2F0ZRJvCg1HZXRFdmFsdWF0aW9uEiIuZXZhbHNfYXBpLnYxLkdldEV2YWx1YXRpb25SZXF1ZXN0GiMuZXZhbHNfYXBpLnYxLkdldEV2YWx1YXRpb25SZXNwb25zZSIVgtPkkwIPEg0vdjEvZ2F0ZS97aWR9EnAKD0xpc3RFdmFsdWF0aW9ucxIkLmV2YWxzX2FwaS52MS5MaXN0RXZhbHVhdGlvbnNSZXF1ZXN0GiUuZXZhbHNfYXBpLnYxLkxpc3RFdmFsdWF0aW9uc1Jlc3BvbnNlIhCC0+STAgoSCC92MS9nYXRlEn0KD1dhdGNoRXZhbHVhdGlvbhIkLmV2YWxzX2FwaS52MS5XYXRjaEV2YWx1YXRpb25SZXF1ZXN0GiUuZXZhbHNfYXBpLnYxLldhdGNoRXZhbHVhdGlvblJlc3BvbnNlIhuC0+STAhUSEy92MS9nYXRlL3tpZH06d2F0Y2gwARKCAQoQQ2FuY2VsRXZhbHVhdGlvbhIlLmV2YWxzX2FwaS52MS5DYW5jZWxFdmFsdWF0aW9uUmVxdWVzdBomLmV2YWxzX2FwaS52MS5DYW5jZWxFdmFsdWF0aW9uUmVzcG9uc2UiH4LT5JMCGToBKiIUL3YxL2dhdGUve2lkfTpjYW5jZWwSewoOQ2hlY2tQcm9tb3Rpb24SIy5ldmFsc19hcGkudjEuQ2hlY2tQcm9tb3Rpb25SZXF1ZXN0GiQuZXZhbHNfYXBpLnYxLkNoZWNrUHJvbW90aW9uUmVzcG9uc2UiHoLT5JMCGDoBKiITL3YxL3Byb21vdGlvbjpjaGVjaxKHAQoRT3ZlcnJpZGVQcm9tb3Rpb24SJi5ldmFsc19hcGkudjEuT3ZlcnJpZGVQcm9tb3Rpb25SZXF1ZXN0GicuZXZhbHNfYXBpLnYxLk92ZXJyaWRlUHJvbW90aW9uUmVzcG9uc2UiIYLT5JMCGzoBKiIWL3YxL3Byb21vdGlvbjpvdmVycmlkZRJ5Cg1MaXN0T3ZlcnJpZGVzEiIuZXZhbHNfYXBpLnYxLkxpc3RPdmVycmlkZXNSZXF1ZXN0GiMuZXZhbHNfYXBpLnYxLkxpc3RPdmVycmlkZXNSZXNwb25zZSIfgtPkkwIZEhcvdjEvcHJvbW90aW9uL292ZXJyaWRlc2IGcHJvdG8z", [file_evals_api_v1_events, file_evals_api_v1_results, file_evals_api_v1_rows, file_google_api_annotations, file_google_protobuf_timestamp]);
 
 /**
  * What to compare.
@@ -98,6 +100,36 @@ export type EvaluateRequest = Message<"evals_api.v1.EvaluateRequest"> & {
    * @generated from field: bool fail_fast = 22;
    */
   failFast: boolean;
+
+  /**
+   * Ask only these rows. Such a gate does not count for promotion.
+   *
+   * @generated from field: repeated string row_ids = 60;
+   */
+  rowIds: string[];
+
+  /**
+   * Ask only the rows with these tags, each as "KEY=VALUE": any value of one key, and all of the keys.
+   * Such a gate does not count for promotion.
+   *
+   * @generated from field: repeated string tags = 61;
+   */
+  tags: string[];
+
+  /**
+   * The candidate's answers, in place of its `url`. The gate then counts for promotion only if the
+   * suite's `allow_recorded` says so.
+   *
+   * @generated from field: evals_api.v1.RecordedAnswers candidate_answers = 62;
+   */
+  candidateAnswers?: RecordedAnswers | undefined;
+
+  /**
+   * Main's answers, in place of its `url`, on the same terms.
+   *
+   * @generated from field: evals_api.v1.RecordedAnswers main_answers = 63;
+   */
+  mainAnswers?: RecordedAnswers | undefined;
 };
 
 /**
@@ -219,6 +251,36 @@ export type StartEvaluationRequest = Message<"evals_api.v1.StartEvaluationReques
    * @generated from field: bool dry_run = 23;
    */
   dryRun: boolean;
+
+  /**
+   * Ask only these rows. Such a gate does not count for promotion.
+   *
+   * @generated from field: repeated string row_ids = 60;
+   */
+  rowIds: string[];
+
+  /**
+   * Ask only the rows with these tags, each as "KEY=VALUE": any value of one key, and all of the keys.
+   * Such a gate does not count for promotion.
+   *
+   * @generated from field: repeated string tags = 61;
+   */
+  tags: string[];
+
+  /**
+   * The candidate's answers, in place of its `url`. The gate then counts for promotion only if the
+   * suite's `allow_recorded` says so.
+   *
+   * @generated from field: evals_api.v1.RecordedAnswers candidate_answers = 62;
+   */
+  candidateAnswers?: RecordedAnswers | undefined;
+
+  /**
+   * Main's answers, in place of its `url`, on the same terms.
+   *
+   * @generated from field: evals_api.v1.RecordedAnswers main_answers = 63;
+   */
+  mainAnswers?: RecordedAnswers | undefined;
 };
 
 /**
@@ -797,6 +859,349 @@ export type Override = Message<"evals_api.v1.Override"> & {
  */
 export const OverrideSchema: GenMessage<Override> = /*@__PURE__*/
   messageDesc(file_evals_api_v1_gate, 18);
+
+/**
+ * What to score again.
+ *
+ * @generated from message evals_api.v1.RescoreRequest
+ */
+export type RescoreRequest = Message<"evals_api.v1.RescoreRequest"> & {
+  /**
+   * Required. An ended evaluation or run. One side of a gate is scored as a run on its own.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The suite to apply. Empty means the one that it ran with.
+   *
+   * @generated from field: string suite = 2;
+   */
+  suite: string;
+
+  /**
+   * Makes a retry safe: a repeat returns what the first request started. Up to 200 characters.
+   *
+   * @generated from field: string request_id = 3;
+   */
+  requestId: string;
+
+  /**
+   * Reply when it has ended, not at once.
+   *
+   * @generated from field: bool wait = 4;
+   */
+  wait: boolean;
+};
+
+/**
+ * Describes the message evals_api.v1.RescoreRequest.
+ * Use `create(RescoreRequestSchema)` to create a new message.
+ */
+export const RescoreRequestSchema: GenMessage<RescoreRequest> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 19);
+
+/**
+ * The gate or run that was started.
+ *
+ * @generated from message evals_api.v1.RescoreResponse
+ */
+export type RescoreResponse = Message<"evals_api.v1.RescoreResponse"> & {
+  /**
+   * The new result as it stands.
+   *
+   * @generated from field: evals_api.v1.Snapshot result = 1;
+   */
+  result?: Snapshot | undefined;
+};
+
+/**
+ * Describes the message evals_api.v1.RescoreResponse.
+ * Use `create(RescoreResponseSchema)` to create a new message.
+ */
+export const RescoreResponseSchema: GenMessage<RescoreResponse> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 20);
+
+/**
+ * Which score is wrong, what it should be, and who says so.
+ *
+ * @generated from message evals_api.v1.CorrectScoreRequest
+ */
+export type CorrectScoreRequest = Message<"evals_api.v1.CorrectScoreRequest"> & {
+  /**
+   * Required. The run that has the answer. An evaluation's id stands for its candidate.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * Required. The row's id.
+   *
+   * @generated from field: string row_id = 2;
+   */
+  rowId: string;
+
+  /**
+   * The answer's round. It may be 0 if all of the row's answers are the same.
+   *
+   * @generated from field: uint32 round = 3;
+   */
+  round: number;
+
+  /**
+   * The metric. It may be empty if only one scorer rates answers.
+   *
+   * @generated from field: string metric = 4;
+   */
+  metric: string;
+
+  /**
+   * Required. The right score, within the metric's range.
+   *
+   * @generated from field: optional double value = 5;
+   */
+  value?: number | undefined;
+
+  /**
+   * Required. The person who takes responsibility.
+   *
+   * @generated from field: string actor = 6;
+   */
+  actor: string;
+
+  /**
+   * Required. Why the scorer was wrong; up to 1,000 characters.
+   *
+   * @generated from field: string reason = 7;
+   */
+  reason: string;
+};
+
+/**
+ * Describes the message evals_api.v1.CorrectScoreRequest.
+ * Use `create(CorrectScoreRequestSchema)` to create a new message.
+ */
+export const CorrectScoreRequestSchema: GenMessage<CorrectScoreRequest> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 21);
+
+/**
+ * The logged correction, and what came of it.
+ *
+ * @generated from message evals_api.v1.CorrectScoreResponse
+ */
+export type CorrectScoreResponse = Message<"evals_api.v1.CorrectScoreResponse"> & {
+  /**
+   * The new entry.
+   *
+   * @generated from field: evals_api.v1.Correction correction = 1;
+   */
+  correction?: Correction | undefined;
+
+  /**
+   * The gate or run, with its verdict worked out again.
+   *
+   * @generated from field: evals_api.v1.Snapshot result = 2;
+   */
+  result?: Snapshot | undefined;
+};
+
+/**
+ * Describes the message evals_api.v1.CorrectScoreResponse.
+ * Use `create(CorrectScoreResponseSchema)` to create a new message.
+ */
+export const CorrectScoreResponseSchema: GenMessage<CorrectScoreResponse> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 22);
+
+/**
+ * Filters; an empty one matches all.
+ *
+ * @generated from message evals_api.v1.ListCorrectionsRequest
+ */
+export type ListCorrectionsRequest = Message<"evals_api.v1.ListCorrectionsRequest"> & {
+  /**
+   * The suite's name.
+   *
+   * @generated from field: string suite = 1;
+   */
+  suite: string;
+
+  /**
+   * The instance.
+   *
+   * @generated from field: string instance = 2;
+   */
+  instance: string;
+
+  /**
+   * The most to return: 0 means 50, and over 1,000 means 1,000. A page of long texts holds fewer.
+   *
+   * @generated from field: int32 page_size = 3;
+   */
+  pageSize: number;
+
+  /**
+   * `next_page_token` from the page before. The other fields must not change between pages.
+   *
+   * @generated from field: string page_token = 4;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message evals_api.v1.ListCorrectionsRequest.
+ * Use `create(ListCorrectionsRequestSchema)` to create a new message.
+ */
+export const ListCorrectionsRequestSchema: GenMessage<ListCorrectionsRequest> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 23);
+
+/**
+ * A page of the log of corrections.
+ *
+ * @generated from message evals_api.v1.ListCorrectionsResponse
+ */
+export type ListCorrectionsResponse = Message<"evals_api.v1.ListCorrectionsResponse"> & {
+  /**
+   * The entries.
+   *
+   * @generated from field: repeated evals_api.v1.Correction corrections = 1;
+   */
+  corrections: Correction[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message evals_api.v1.ListCorrectionsResponse.
+ * Use `create(ListCorrectionsResponseSchema)` to create a new message.
+ */
+export const ListCorrectionsResponseSchema: GenMessage<ListCorrectionsResponse> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 24);
+
+/**
+ * A score that a person put right. Of several for one answer and metric, the newest holds.
+ *
+ * @generated from message evals_api.v1.Correction
+ */
+export type Correction = Message<"evals_api.v1.Correction"> & {
+  /**
+   * Unique; starts with "co_".
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The run in which it was made.
+   *
+   * @generated from field: string run_id = 2;
+   */
+  runId: string;
+
+  /**
+   * The suite that it holds for.
+   *
+   * @generated from field: string suite = 3;
+   */
+  suite: string;
+
+  /**
+   * The instance that it holds for.
+   *
+   * @generated from field: string instance = 4;
+   */
+  instance: string;
+
+  /**
+   * The metric.
+   *
+   * @generated from field: string metric = 5;
+   */
+  metric: string;
+
+  /**
+   * The right score.
+   *
+   * @generated from field: double value = 6;
+   */
+  value: number;
+
+  /**
+   * Who, as the caller stated.
+   *
+   * @generated from field: string actor = 7;
+   */
+  actor: string;
+
+  /**
+   * Why.
+   *
+   * @generated from field: string reason = 8;
+   */
+  reason: string;
+
+  /**
+   * The name of the token that made the call.
+   *
+   * @generated from field: string token = 9;
+   */
+  token: string;
+
+  /**
+   * When.
+   *
+   * @generated from field: google.protobuf.Timestamp created_at = 10;
+   */
+  createdAt?: Timestamp | undefined;
+
+  /**
+   * A fingerprint of the scorer's settings. The correction holds for as long as they stay the same.
+   *
+   * @generated from field: string scorer_revision = 11;
+   */
+  scorerRevision: string;
+
+  /**
+   * The question, as its dataset had it.
+   *
+   * @generated from field: evals_api.v1.Row row = 12;
+   */
+  row?: Row | undefined;
+
+  /**
+   * The answer, with its scores as they were before.
+   *
+   * @generated from field: evals_api.v1.RowResult answer = 13;
+   */
+  answer?: RowResult | undefined;
+
+  /**
+   * The verdict of the gate or run before.
+   *
+   * @generated from field: evals_api.v1.Verdict verdict_before = 14;
+   */
+  verdictBefore: Verdict;
+
+  /**
+   * Its verdict afterwards.
+   *
+   * @generated from field: evals_api.v1.Verdict verdict_after = 15;
+   */
+  verdictAfter: Verdict;
+};
+
+/**
+ * Describes the message evals_api.v1.Correction.
+ * Use `create(CorrectionSchema)` to create a new message.
+ */
+export const CorrectionSchema: GenMessage<Correction> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_gate, 25);
 
 /**
  * What a result does to a promotion.

@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/results.proto.
  */
 export const file_evals_api_v1_results: GenFile = /*@__PURE__*/
-  fileDesc("ChpldmFsc19hcGkvdjEvcmVzdWx0cy5wcm90bxIMZXZhbHNfYXBpLnYxIowBCgpEZXBsb3ltZW50EgsKA3VybBgBIAEoCRIOCgZjb21taXQYAiABKAkSEAoIaW5zdGFuY2UYAyABKAkSCgoCaWQYBCABKAkSEgoKcmVwb3NpdG9yeRgFIAEoCRIvCgtkZXBsb3llZF9hdBgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAikQEKDU1ldHJpY1N1bW1hcnkSEQoEbWVhbhgBIAEoAUgAiAEBEg4KBnNjb3JlZBgCIAEoDRIPCgdza2lwcGVkGAMgASgNEg8KB2Vycm9yZWQYBCABKA0SEAoDcDUwGAUgASgBSAGIAQESEAoDcDk1GAYgASgBSAKIAQFCBwoFX21lYW5CBgoEX3A1MEIGCgRfcDk1IlEKBlJlYXNvbhIOCgZtZXRyaWMYASABKAkSJgoHdmVyZGljdBgCIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0Eg8KB21lc3NhZ2UYAyABKAkirAMKEE1ldHJpY0NvbXBhcmlzb24SDgoGbWV0cmljGAEgASgJEhYKCWNhbmRpZGF0ZRgCIAEoAUgAiAEBEhUKCGJhc2VsaW5lGAMgASgBSAGIAQESEwoGY2hhbmdlGAQgASgBSAKIAQESFwoKY2hhbmdlX2xvdxgFIAEoAUgDiAEBEhgKC2NoYW5nZV9oaWdoGAYgASgBSASIAQESIgoFdHJlbmQYByABKA4yEy5ldmFsc19hcGkudjEuVHJlbmQSFwoPbG93ZXJfaXNfYmV0dGVyGAggASgIEhAKA21pbhgJIAEoAUgFiAEBEhAKA21heBgKIAEoAUgGiAEBEhYKCXRvbGVyYW5jZRgLIAEoAUgHiAEBEiYKB3ZlcmRpY3QYDCABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBINCgVjbG9zZRgNIAEoCEIMCgpfY2FuZGlkYXRlQgsKCV9iYXNlbGluZUIJCgdfY2hhbmdlQg0KC19jaGFuZ2VfbG93Qg4KDF9jaGFuZ2VfaGlnaEIGCgRfbWluQgYKBF9tYXhCDAoKX3RvbGVyYW5jZSLJAgoOUXVlc3Rpb25DaGFuZ2USDgoGcm93X2lkGAEgASgJEg4KBm1ldHJpYxgCIAEoCRINCgVpbnB1dBgDIAEoCRIQCghleHBlY3RlZBgEIAMoCRIYChBjYW5kaWRhdGVfYW5zd2VyGAUgASgJEhcKD2Jhc2VsaW5lX2Fuc3dlchgGIAEoCRIOCgZyZWFzb24YByABKAkSFwoPY2FuZGlkYXRlX3Njb3JlGAggASgBEhYKDmJhc2VsaW5lX3Njb3JlGAkgASgBEg4KBmNvdW50cxgKIAEoCRIQCghwZXJzb25hbBgLIAEoCBIgCgRsb3NzGAwgASgOMhIuZXZhbHNfYXBpLnYxLkxvc3MSEwoLbG9zc19jb3VudHMYDSABKAkSKQoHaGlzdG9yeRgOIAMoCzIYLmV2YWxzX2FwaS52MS5CdWlsZFNjb3JlIkIKCkJ1aWxkU2NvcmUSFQoNZXZhbHVhdGlvbl9pZBgBIAEoCRIOCgZjb21taXQYAiABKAkSDQoFc2NvcmUYAyABKAEijAIKCUJyZWFrZG93bhILCgN0YWcYASABKAkSDQoFdmFsdWUYAiABKAkSDAoEcm93cxgDIAEoDRI5CgljYW5kaWRhdGUYBCADKAsyJi5ldmFsc19hcGkudjEuQnJlYWtkb3duLkNhbmRpZGF0ZUVudHJ5EjcKCGJhc2VsaW5lGAUgAygLMiUuZXZhbHNfYXBpLnYxLkJyZWFrZG93bi5CYXNlbGluZUVudHJ5GjAKDkNhbmRpZGF0ZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEaLwoNQmFzZWxpbmVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIpkCCgpDb21wYXJpc29uEi8KB21ldHJpY3MYASADKAsyHi5ldmFsc19hcGkudjEuTWV0cmljQ29tcGFyaXNvbhIqCgRsb3N0GAIgAygLMhwuZXZhbHNfYXBpLnYxLlF1ZXN0aW9uQ2hhbmdlEiwKBmdhaW5lZBgDIAMoCzIcLmV2YWxzX2FwaS52MS5RdWVzdGlvbkNoYW5nZRISCgpsb3N0X2NvdW50GAQgASgNEhQKDGdhaW5lZF9jb3VudBgFIAEoDRIrCgpicmVha2Rvd25zGAYgAygLMhcuZXZhbHNfYXBpLnYxLkJyZWFrZG93bhIUCgxicm9rZW5fY291bnQYByABKA0SEwoLZmxha3lfY291bnQYCCABKA0iMwoFUm91bmQSDgoGbnVtYmVyGAEgASgNEg0KBWxpbWl0GAIgASgNEgsKA3doeRgDIAEoCSJJCgZSZXBvcnQSEAoIcmVwb3J0ZXIYASABKAkSEQoJZGVsaXZlcmVkGAIgASgIEg0KBWVycm9yGAMgASgJEgsKA3VybBgEIAEoCSK8BgoDUnVuEgoKAmlkGAEgASgJEiIKBXN0YXRlGAIgASgOMhMuZXZhbHNfYXBpLnYxLlN0YXRlEiYKB3ZlcmRpY3QYAyABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBIMCgRyb3dzGAQgASgNEg4KBmVycm9ycxgFIAEoDRIvCgdtZXRyaWNzGAYgAygLMh4uZXZhbHNfYXBpLnYxLlJ1bi5NZXRyaWNzRW50cnkSIgoFdXNhZ2UYByABKAsyEy5ldmFsc19hcGkudjEuVXNhZ2USKAoHcmVzdWx0cxgIIAMoCzIXLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQSJQoHcmVhc29ucxgJIAMoCzIULmV2YWxzX2FwaS52MS5SZWFzb24SDQoFc3VpdGUYCiABKAkSIAoEcm9sZRgLIAEoDjISLmV2YWxzX2FwaS52MS5Sb2xlEiwKCmRlcGxveW1lbnQYDCABKAsyGC5ldmFsc19hcGkudjEuRGVwbG95bWVudBIVCg1ldmFsdWF0aW9uX2lkGA0gASgJEg4KBnJvdW5kcxgOIAEoDRIWCg5kYXRhc2V0X3NoYTI1NhgPIAEoCRIuCgpjcmVhdGVkX2F0GBAgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtmaW5pc2hlZF9hdBgRIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKc3RhcnRlZF9ieRgSIAEoCRIsCgpjb21wYXJpc29uGBMgASgLMhguZXZhbHNfYXBpLnYxLkNvbXBhcmlzb24SJQoHcmVwb3J0cxgUIAMoCzIULmV2YWxzX2FwaS52MS5SZXBvcnQSEwoLanVkZ2VfbW9kZWwYFSABKAkSGAoQanVkZ2VfcnVicmljX3JlZhgWIAEoCRINCgVub3RlcxgXIAMoCRImCgd3b3JkaW5nGDIgASgLMhUuZXZhbHNfYXBpLnYxLldvcmRpbmcaSwoMTWV0cmljc0VudHJ5EgsKA2tleRgBIAEoCRIqCgV2YWx1ZRgCIAEoCzIbLmV2YWxzX2FwaS52MS5NZXRyaWNTdW1tYXJ5OgI4ASKeBQoKRXZhbHVhdGlvbhIKCgJpZBgBIAEoCRIiCgVzdGF0ZRgCIAEoDjITLmV2YWxzX2FwaS52MS5TdGF0ZRImCgd2ZXJkaWN0GAMgASgOMhUuZXZhbHNfYXBpLnYxLlZlcmRpY3QSJQoHcmVhc29ucxgEIAMoCzIULmV2YWxzX2FwaS52MS5SZWFzb24SDgoGcm91bmRzGAUgASgNEiQKCWNhbmRpZGF0ZRgGIAEoCzIRLmV2YWxzX2FwaS52MS5SdW4SIwoIYmFzZWxpbmUYByABKAsyES5ldmFsc19hcGkudjEuUnVuEg0KBXN1aXRlGAggASgJEiwKCmNvbXBhcmlzb24YCSABKAsyGC5ldmFsc19hcGkudjEuQ29tcGFyaXNvbhImCglyb3VuZF9sb2cYCiADKAsyEy5ldmFsc19hcGkudjEuUm91bmQSNQoRYmFzZWxpbmVfYXNrZWRfYXQYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBXVzYWdlGAwgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEi4KCmNyZWF0ZWRfYXQYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2ZpbmlzaGVkX2F0GA4gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBISCgpzdGFydGVkX2J5GA8gASgJEiUKB3JlcG9ydHMYECADKAsyFC5ldmFsc19hcGkudjEuUmVwb3J0Eg0KBW5vdGVzGBEgAygJEhAKCGFkdmlzb3J5GBIgASgJEhEKCWN1dF9zaG9ydBgTIAEoCBImCgd3b3JkaW5nGDIgASgLMhUuZXZhbHNfYXBpLnYxLldvcmRpbmcirQEKCEVzdGltYXRlEgwKBHJvd3MYASABKA0SEAoIcmV1c2FibGUYAiABKA0SIwoGZmV3ZXN0GAMgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEiIKBXVzdWFsGAQgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEiEKBG1vc3QYBSABKAsyEy5ldmFsc19hcGkudjEuVXNhZ2USFQoNZWFybGllcl9nYXRlcxgGIAEoDSprCgdWZXJkaWN0EhcKE1ZFUkRJQ1RfVU5TUEVDSUZJRUQQABIQCgxWRVJESUNUX1BBU1MQARIQCgxWRVJESUNUX1dBUk4QAhIQCgxWRVJESUNUX0ZBSUwQAxIRCg1WRVJESUNUX0VSUk9SEAQqbAoFU3RhdGUSFQoRU1RBVEVfVU5TUEVDSUZJRUQQABIQCgxTVEFURV9RVUVVRUQQARIRCg1TVEFURV9SVU5OSU5HEAISEgoOU1RBVEVfRklOSVNIRUQQAxITCg9TVEFURV9DQU5DRUxMRUQQBCpTCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABISCg5ST0xFX0NBTkRJREFURRABEhEKDVJPTEVfQkFTRUxJTkUQAhIOCgpST0xFX0FESE9DEAMqVAoFVHJlbmQSFQoRVFJFTkRfVU5TUEVDSUZJRUQQABIQCgxUUkVORF9CRVRURVIQARIPCgtUUkVORF9XT1JTRRACEhEKDVRSRU5EX1VOQ0xFQVIQAyo9CgRMb3NzEhQKEExPU1NfVU5TUEVDSUZJRUQQABIPCgtMT1NTX0JST0tFThABEg4KCkxPU1NfRkxBS1kQAmIGcHJvdG8z", [file_evals_api_v1_rows, file_evals_api_v1_wording, file_google_protobuf_timestamp]);
+  fileDesc("ChpldmFsc19hcGkvdjEvcmVzdWx0cy5wcm90bxIMZXZhbHNfYXBpLnYxIowBCgpEZXBsb3ltZW50EgsKA3VybBgBIAEoCRIOCgZjb21taXQYAiABKAkSEAoIaW5zdGFuY2UYAyABKAkSCgoCaWQYBCABKAkSEgoKcmVwb3NpdG9yeRgFIAEoCRIvCgtkZXBsb3llZF9hdBgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAikQEKDU1ldHJpY1N1bW1hcnkSEQoEbWVhbhgBIAEoAUgAiAEBEg4KBnNjb3JlZBgCIAEoDRIPCgdza2lwcGVkGAMgASgNEg8KB2Vycm9yZWQYBCABKA0SEAoDcDUwGAUgASgBSAGIAQESEAoDcDk1GAYgASgBSAKIAQFCBwoFX21lYW5CBgoEX3A1MEIGCgRfcDk1IlEKBlJlYXNvbhIOCgZtZXRyaWMYASABKAkSJgoHdmVyZGljdBgCIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0Eg8KB21lc3NhZ2UYAyABKAkirAMKEE1ldHJpY0NvbXBhcmlzb24SDgoGbWV0cmljGAEgASgJEhYKCWNhbmRpZGF0ZRgCIAEoAUgAiAEBEhUKCGJhc2VsaW5lGAMgASgBSAGIAQESEwoGY2hhbmdlGAQgASgBSAKIAQESFwoKY2hhbmdlX2xvdxgFIAEoAUgDiAEBEhgKC2NoYW5nZV9oaWdoGAYgASgBSASIAQESIgoFdHJlbmQYByABKA4yEy5ldmFsc19hcGkudjEuVHJlbmQSFwoPbG93ZXJfaXNfYmV0dGVyGAggASgIEhAKA21pbhgJIAEoAUgFiAEBEhAKA21heBgKIAEoAUgGiAEBEhYKCXRvbGVyYW5jZRgLIAEoAUgHiAEBEiYKB3ZlcmRpY3QYDCABKA4yFS5ldmFsc19hcGkudjEuVmVyZGljdBINCgVjbG9zZRgNIAEoCEIMCgpfY2FuZGlkYXRlQgsKCV9iYXNlbGluZUIJCgdfY2hhbmdlQg0KC19jaGFuZ2VfbG93Qg4KDF9jaGFuZ2VfaGlnaEIGCgRfbWluQgYKBF9tYXhCDAoKX3RvbGVyYW5jZSI/CgpDYXVzZUNvdW50EiIKBWNhdXNlGAEgASgOMhMuZXZhbHNfYXBpLnYxLkNhdXNlEg0KBWNvdW50GAIgASgNIu0CCg5RdWVzdGlvbkNoYW5nZRIOCgZyb3dfaWQYASABKAkSDgoGbWV0cmljGAIgASgJEg0KBWlucHV0GAMgASgJEhAKCGV4cGVjdGVkGAQgAygJEhgKEGNhbmRpZGF0ZV9hbnN3ZXIYBSABKAkSFwoPYmFzZWxpbmVfYW5zd2VyGAYgASgJEg4KBnJlYXNvbhgHIAEoCRIXCg9jYW5kaWRhdGVfc2NvcmUYCCABKAESFgoOYmFzZWxpbmVfc2NvcmUYCSABKAESDgoGY291bnRzGAogASgJEhAKCHBlcnNvbmFsGAsgASgIEiAKBGxvc3MYDCABKA4yEi5ldmFsc19hcGkudjEuTG9zcxITCgtsb3NzX2NvdW50cxgNIAEoCRIpCgdoaXN0b3J5GA4gAygLMhguZXZhbHNfYXBpLnYxLkJ1aWxkU2NvcmUSIgoFY2F1c2UYPCABKA4yEy5ldmFsc19hcGkudjEuQ2F1c2UiQgoKQnVpbGRTY29yZRIVCg1ldmFsdWF0aW9uX2lkGAEgASgJEg4KBmNvbW1pdBgCIAEoCRINCgVzY29yZRgDIAEoASKMAgoJQnJlYWtkb3duEgsKA3RhZxgBIAEoCRINCgV2YWx1ZRgCIAEoCRIMCgRyb3dzGAMgASgNEjkKCWNhbmRpZGF0ZRgEIAMoCzImLmV2YWxzX2FwaS52MS5CcmVha2Rvd24uQ2FuZGlkYXRlRW50cnkSNwoIYmFzZWxpbmUYBSADKAsyJS5ldmFsc19hcGkudjEuQnJlYWtkb3duLkJhc2VsaW5lRW50cnkaMAoOQ2FuZGlkYXRlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ARovCg1CYXNlbGluZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiwwIKCkNvbXBhcmlzb24SLwoHbWV0cmljcxgBIAMoCzIeLmV2YWxzX2FwaS52MS5NZXRyaWNDb21wYXJpc29uEioKBGxvc3QYAiADKAsyHC5ldmFsc19hcGkudjEuUXVlc3Rpb25DaGFuZ2USLAoGZ2FpbmVkGAMgAygLMhwuZXZhbHNfYXBpLnYxLlF1ZXN0aW9uQ2hhbmdlEhIKCmxvc3RfY291bnQYBCABKA0SFAoMZ2FpbmVkX2NvdW50GAUgASgNEisKCmJyZWFrZG93bnMYBiADKAsyFy5ldmFsc19hcGkudjEuQnJlYWtkb3duEhQKDGJyb2tlbl9jb3VudBgHIAEoDRITCgtmbGFreV9jb3VudBgIIAEoDRIoCgZjYXVzZXMYPCADKAsyGC5ldmFsc19hcGkudjEuQ2F1c2VDb3VudCIzCgVSb3VuZBIOCgZudW1iZXIYASABKA0SDQoFbGltaXQYAiABKA0SCwoDd2h5GAMgASgJIkkKBlJlcG9ydBIQCghyZXBvcnRlchgBIAEoCRIRCglkZWxpdmVyZWQYAiABKAgSDQoFZXJyb3IYAyABKAkSCwoDdXJsGAQgASgJItMGCgNSdW4SCgoCaWQYASABKAkSIgoFc3RhdGUYAiABKA4yEy5ldmFsc19hcGkudjEuU3RhdGUSJgoHdmVyZGljdBgDIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0EgwKBHJvd3MYBCABKA0SDgoGZXJyb3JzGAUgASgNEi8KB21ldHJpY3MYBiADKAsyHi5ldmFsc19hcGkudjEuUnVuLk1ldHJpY3NFbnRyeRIiCgV1c2FnZRgHIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIoCgdyZXN1bHRzGAggAygLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIlCgdyZWFzb25zGAkgAygLMhQuZXZhbHNfYXBpLnYxLlJlYXNvbhINCgVzdWl0ZRgKIAEoCRIgCgRyb2xlGAsgASgOMhIuZXZhbHNfYXBpLnYxLlJvbGUSLAoKZGVwbG95bWVudBgMIAEoCzIYLmV2YWxzX2FwaS52MS5EZXBsb3ltZW50EhUKDWV2YWx1YXRpb25faWQYDSABKAkSDgoGcm91bmRzGA4gASgNEhYKDmRhdGFzZXRfc2hhMjU2GA8gASgJEi4KCmNyZWF0ZWRfYXQYECABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2ZpbmlzaGVkX2F0GBEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBISCgpzdGFydGVkX2J5GBIgASgJEiwKCmNvbXBhcmlzb24YEyABKAsyGC5ldmFsc19hcGkudjEuQ29tcGFyaXNvbhIlCgdyZXBvcnRzGBQgAygLMhQuZXZhbHNfYXBpLnYxLlJlcG9ydBITCgtqdWRnZV9tb2RlbBgVIAEoCRIYChBqdWRnZV9ydWJyaWNfcmVmGBYgASgJEg0KBW5vdGVzGBcgAygJEiYKB3dvcmRpbmcYMiABKAsyFS5ldmFsc19hcGkudjEuV29yZGluZxIVCg1yZWNvcmRlZF9mcm9tGDwgASgJGksKDE1ldHJpY3NFbnRyeRILCgNrZXkYASABKAkSKgoFdmFsdWUYAiABKAsyGy5ldmFsc19hcGkudjEuTWV0cmljU3VtbWFyeToCOAEingUKCkV2YWx1YXRpb24SCgoCaWQYASABKAkSIgoFc3RhdGUYAiABKA4yEy5ldmFsc19hcGkudjEuU3RhdGUSJgoHdmVyZGljdBgDIAEoDjIVLmV2YWxzX2FwaS52MS5WZXJkaWN0EiUKB3JlYXNvbnMYBCADKAsyFC5ldmFsc19hcGkudjEuUmVhc29uEg4KBnJvdW5kcxgFIAEoDRIkCgljYW5kaWRhdGUYBiABKAsyES5ldmFsc19hcGkudjEuUnVuEiMKCGJhc2VsaW5lGAcgASgLMhEuZXZhbHNfYXBpLnYxLlJ1bhINCgVzdWl0ZRgIIAEoCRIsCgpjb21wYXJpc29uGAkgASgLMhguZXZhbHNfYXBpLnYxLkNvbXBhcmlzb24SJgoJcm91bmRfbG9nGAogAygLMhMuZXZhbHNfYXBpLnYxLlJvdW5kEjUKEWJhc2VsaW5lX2Fza2VkX2F0GAsgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIiCgV1c2FnZRgMIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIuCgpjcmVhdGVkX2F0GA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtmaW5pc2hlZF9hdBgOIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKc3RhcnRlZF9ieRgPIAEoCRIlCgdyZXBvcnRzGBAgAygLMhQuZXZhbHNfYXBpLnYxLlJlcG9ydBINCgVub3RlcxgRIAMoCRIQCghhZHZpc29yeRgSIAEoCRIRCgljdXRfc2hvcnQYEyABKAgSJgoHd29yZGluZxgyIAEoCzIVLmV2YWxzX2FwaS52MS5Xb3JkaW5nIq0BCghFc3RpbWF0ZRIMCgRyb3dzGAEgASgNEhAKCHJldXNhYmxlGAIgASgNEiMKBmZld2VzdBgDIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIiCgV1c3VhbBgEIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIhCgRtb3N0GAUgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEhUKDWVhcmxpZXJfZ2F0ZXMYBiABKA0qawoHVmVyZGljdBIXChNWRVJESUNUX1VOU1BFQ0lGSUVEEAASEAoMVkVSRElDVF9QQVNTEAESEAoMVkVSRElDVF9XQVJOEAISEAoMVkVSRElDVF9GQUlMEAMSEQoNVkVSRElDVF9FUlJPUhAEKmwKBVN0YXRlEhUKEVNUQVRFX1VOU1BFQ0lGSUVEEAASEAoMU1RBVEVfUVVFVUVEEAESEQoNU1RBVEVfUlVOTklORxACEhIKDlNUQVRFX0ZJTklTSEVEEAMSEwoPU1RBVEVfQ0FOQ0VMTEVEEAQqUwoEUm9sZRIUChBST0xFX1VOU1BFQ0lGSUVEEAASEgoOUk9MRV9DQU5ESURBVEUQARIRCg1ST0xFX0JBU0VMSU5FEAISDgoKUk9MRV9BREhPQxADKlQKBVRyZW5kEhUKEVRSRU5EX1VOU1BFQ0lGSUVEEAASEAoMVFJFTkRfQkVUVEVSEAESDwoLVFJFTkRfV09SU0UQAhIRCg1UUkVORF9VTkNMRUFSEAMquwEKBUNhdXNlEhUKEUNBVVNFX1VOU1BFQ0lGSUVEEAASFQoRQ0FVU0VfQ0FMTF9GQUlMRUQQARIWChJDQVVTRV9DVVRfT1JfRU1QVFkQAhIRCg1DQVVTRV9SRUZVU0VEEAMSGAoUQ0FVU0VfUEFTU0FHRV9NSVNTRUQQBBIYChRDQVVTRV9QQVNTQUdFU19SSUdIVBAFEhQKEENBVVNFX09USEVSX1RPT0wQBhIPCgtDQVVTRV9PVEhFUhAHKj0KBExvc3MSFAoQTE9TU19VTlNQRUNJRklFRBAAEg8KC0xPU1NfQlJPS0VOEAESDgoKTE9TU19GTEFLWRACYgZwcm90bzM", [file_evals_api_v1_rows, file_evals_api_v1_wording, file_google_protobuf_timestamp]);
 
 /**
  * One running copy of an app. Every field is optional.
@@ -274,6 +274,34 @@ export const MetricComparisonSchema: GenMessage<MetricComparison> = /*@__PURE__*
   messageDesc(file_evals_api_v1_results, 3);
 
 /**
+ * The lost questions that share a cause.
+ *
+ * @generated from message evals_api.v1.CauseCount
+ */
+export type CauseCount = Message<"evals_api.v1.CauseCount"> & {
+  /**
+   * The cause.
+   *
+   * @generated from field: evals_api.v1.Cause cause = 1;
+   */
+  cause: Cause;
+
+  /**
+   * How many questions were lost to it.
+   *
+   * @generated from field: uint32 count = 2;
+   */
+  count: number;
+};
+
+/**
+ * Describes the message evals_api.v1.CauseCount.
+ * Use `create(CauseCountSchema)` to create a new message.
+ */
+export const CauseCountSchema: GenMessage<CauseCount> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_results, 4);
+
+/**
  * A question that the candidate lost or gained. Texts are shortened.
  *
  * @generated from message evals_api.v1.QuestionChange
@@ -376,6 +404,13 @@ export type QuestionChange = Message<"evals_api.v1.QuestionChange"> & {
    * @generated from field: repeated evals_api.v1.BuildScore history = 14;
    */
   history: BuildScore[];
+
+  /**
+   * Why it was lost.
+   *
+   * @generated from field: evals_api.v1.Cause cause = 60;
+   */
+  cause: Cause;
 };
 
 /**
@@ -383,7 +418,7 @@ export type QuestionChange = Message<"evals_api.v1.QuestionChange"> & {
  * Use `create(QuestionChangeSchema)` to create a new message.
  */
 export const QuestionChangeSchema: GenMessage<QuestionChange> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 4);
+  messageDesc(file_evals_api_v1_results, 5);
 
 /**
  * One earlier build's score on one question.
@@ -418,7 +453,7 @@ export type BuildScore = Message<"evals_api.v1.BuildScore"> & {
  * Use `create(BuildScoreSchema)` to create a new message.
  */
 export const BuildScoreSchema: GenMessage<BuildScore> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 5);
+  messageDesc(file_evals_api_v1_results, 6);
 
 /**
  * Scores on the rows that share a tag, or a source.
@@ -467,7 +502,7 @@ export type Breakdown = Message<"evals_api.v1.Breakdown"> & {
  * Use `create(BreakdownSchema)` to create a new message.
  */
 export const BreakdownSchema: GenMessage<Breakdown> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 6);
+  messageDesc(file_evals_api_v1_results, 7);
 
 /**
  * The figures behind a verdict. Without a main, only the candidate's are set.
@@ -530,6 +565,13 @@ export type Comparison = Message<"evals_api.v1.Comparison"> & {
    * @generated from field: uint32 flaky_count = 8;
    */
   flakyCount: number;
+
+  /**
+   * The causes of all lost questions, the most common first.
+   *
+   * @generated from field: repeated evals_api.v1.CauseCount causes = 60;
+   */
+  causes: CauseCount[];
 };
 
 /**
@@ -537,7 +579,7 @@ export type Comparison = Message<"evals_api.v1.Comparison"> & {
  * Use `create(ComparisonSchema)` to create a new message.
  */
 export const ComparisonSchema: GenMessage<Comparison> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 7);
+  messageDesc(file_evals_api_v1_results, 8);
 
 /**
  * The start of one asking of all rows.
@@ -572,7 +614,7 @@ export type Round = Message<"evals_api.v1.Round"> & {
  * Use `create(RoundSchema)` to create a new message.
  */
 export const RoundSchema: GenMessage<Round> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 8);
+  messageDesc(file_evals_api_v1_results, 9);
 
 /**
  * Whether a result reached an outside system.
@@ -614,7 +656,7 @@ export type Report = Message<"evals_api.v1.Report"> & {
  * Use `create(ReportSchema)` to create a new message.
  */
 export const ReportSchema: GenMessage<Report> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 9);
+  messageDesc(file_evals_api_v1_results, 10);
 
 /**
  * One suite against one target.
@@ -789,6 +831,13 @@ export type Run = Message<"evals_api.v1.Run"> & {
    * @generated from field: evals_api.v1.Wording wording = 50;
    */
   wording?: Wording | undefined;
+
+  /**
+   * Set when the app was not called: the run or the file that its answers come from.
+   *
+   * @generated from field: string recorded_from = 60;
+   */
+  recordedFrom: string;
 };
 
 /**
@@ -796,7 +845,7 @@ export type Run = Message<"evals_api.v1.Run"> & {
  * Use `create(RunSchema)` to create a new message.
  */
 export const RunSchema: GenMessage<Run> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 10);
+  messageDesc(file_evals_api_v1_results, 11);
 
 /**
  * A gate: a candidate against main, on the same questions.
@@ -950,7 +999,7 @@ export type Evaluation = Message<"evals_api.v1.Evaluation"> & {
  * Use `create(EvaluationSchema)` to create a new message.
  */
 export const EvaluationSchema: GenMessage<Evaluation> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 11);
+  messageDesc(file_evals_api_v1_results, 12);
 
 /**
  * What a gate or a run would consume, worked out without calling the app or the judge.
@@ -1006,7 +1055,7 @@ export type Estimate = Message<"evals_api.v1.Estimate"> & {
  * Use `create(EstimateSchema)` to create a new message.
  */
 export const EstimateSchema: GenMessage<Estimate> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_results, 12);
+  messageDesc(file_evals_api_v1_results, 13);
 
 /**
  * The answer to "is this build worse than production?".
@@ -1187,6 +1236,75 @@ export const TrendSchema: GenEnum<Trend> = /*@__PURE__*/
   enumDesc(file_evals_api_v1_results, 3);
 
 /**
+ * Why a question was lost, as told from the two answers without a judge.
+ *
+ * @generated from enum evals_api.v1.Cause
+ */
+export enum Cause {
+  /**
+   * The question was not lost.
+   *
+   * @generated from enum value: CAUSE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The candidate's call failed.
+   *
+   * @generated from enum value: CAUSE_CALL_FAILED = 1;
+   */
+  CALL_FAILED = 1,
+
+  /**
+   * Its answer was cut short, or empty.
+   *
+   * @generated from enum value: CAUSE_CUT_OR_EMPTY = 2;
+   */
+  CUT_OR_EMPTY = 2,
+
+  /**
+   * It refused to answer, and main did not.
+   *
+   * @generated from enum value: CAUSE_REFUSED = 3;
+   */
+  REFUSED = 3,
+
+  /**
+   * It no longer retrieved the right passage.
+   *
+   * @generated from enum value: CAUSE_PASSAGE_MISSED = 4;
+   */
+  PASSAGE_MISSED = 4,
+
+  /**
+   * Its passages were right, and its answer was not.
+   *
+   * @generated from enum value: CAUSE_PASSAGES_RIGHT = 5;
+   */
+  PASSAGES_RIGHT = 5,
+
+  /**
+   * It called other tools than main did.
+   *
+   * @generated from enum value: CAUSE_OTHER_TOOL = 6;
+   */
+  OTHER_TOOL = 6,
+
+  /**
+   * None of these can be seen, as with an app that returns no passages.
+   *
+   * @generated from enum value: CAUSE_OTHER = 7;
+   */
+  OTHER = 7,
+}
+
+/**
+ * Describes the enum evals_api.v1.Cause.
+ */
+export const CauseSchema: GenEnum<Cause> = /*@__PURE__*/
+  enumDesc(file_evals_api_v1_results, 4);
+
+/**
  * Why a question was lost.
  *
  * @generated from enum evals_api.v1.Loss
@@ -1218,5 +1336,5 @@ export enum Loss {
  * Describes the enum evals_api.v1.Loss.
  */
 export const LossSchema: GenEnum<Loss> = /*@__PURE__*/
-  enumDesc(file_evals_api_v1_results, 4);
+  enumDesc(file_evals_api_v1_results, 5);
 

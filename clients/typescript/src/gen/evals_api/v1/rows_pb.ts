@@ -15,7 +15,7 @@ import type { JsonObject, Message } from "@bufbuild/protobuf";
  * Describes the file evals_api/v1/rows.proto.
  */
 export const file_evals_api_v1_rows: GenFile = /*@__PURE__*/
-  fileDesc("ChdldmFsc19hcGkvdjEvcm93cy5wcm90bxIMZXZhbHNfYXBpLnYxIiwKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCSIrCghUb29sQ2FsbBIMCgRuYW1lGAEgASgJEhEKCWFyZ3VtZW50cxgCIAEoCSLiBAoDUm93EgoKAmlkGAEgASgJEg0KBWlucHV0GAIgASgJEisKCG1lc3NhZ2VzGAMgAygLMhkuZXZhbHNfYXBpLnYxLkNoYXRNZXNzYWdlEhAKCGV4cGVjdGVkGAQgAygJEhAKCGNvbnRleHRzGAUgAygJEikKBHRhZ3MYBiADKAsyGy5ldmFsc19hcGkudjEuUm93LlRhZ3NFbnRyeRITCgZvdXRwdXQYByABKAlIAIgBARISCgpndWlkZWxpbmVzGAggAygJEhYKDmV4cGVjdGVkX2ZhY3RzGAkgAygJEjMKE2V4cGVjdGVkX3Rvb2xfY2FsbHMYCiADKAsyFi5ldmFsc19hcGkudjEuVG9vbENhbGwSKgoKdG9vbF9jYWxscxgLIAMoCzIWLmV2YWxzX2FwaS52MS5Ub29sQ2FsbBIWCgltaW5fc2NvcmUYDCABKAFIAYgBARInCgZhc3NlcnQYDSADKAsyFy5nb29nbGUucHJvdG9idWYuU3RydWN0Eh0KFWV4cGVjdHNfbm9fdG9vbF9jYWxscxgOIAEoCBIvCg9vdXRwdXRfY29udGV4dHMYFCABKAsyFi5ldmFsc19hcGkudjEuUGFzc2FnZXMSIAoFdHVybnMYHiADKAsyES5ldmFsc19hcGkudjEuUm93EikKBHVzZXIYHyABKAsyGy5ldmFsc19hcGkudjEuU2ltdWxhdGVkVXNlchorCglUYWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfb3V0cHV0QgwKCl9taW5fc2NvcmUiQQoNU2ltdWxhdGVkVXNlchIMCgRnb2FsGAEgASgJEg8KB3BlcnNvbmEYAiABKAkSEQoJbWF4X3R1cm5zGAMgASgNIosBCgRUdXJuEg0KBWlucHV0GAEgASgJEg4KBmFuc3dlchgCIAEoCRIqCgp0b29sX2NhbGxzGAMgAygLMhYuZXZhbHNfYXBpLnYxLlRvb2xDYWxsEhAKCGNvbnRleHRzGAQgAygJEhcKCmxhdGVuY3lfbXMYBSABKAFIAIgBAUINCgtfbGF0ZW5jeV9tcyIZCghQYXNzYWdlcxINCgV0ZXh0cxgBIAMoCSJeCgVTY29yZRISCgV2YWx1ZRgBIAEoAUgAiAEBEg4KBnJlYXNvbhgCIAEoCRInCgVzdGF0ZRgDIAEoDjIYLmV2YWxzX2FwaS52MS5TY29yZVN0YXRlQggKBl92YWx1ZSJuCgpNb2RlbFVzYWdlEg0KBWNhbGxzGAEgASgNEhQKDGlucHV0X3Rva2VucxgCIAEoDRIVCg1vdXRwdXRfdG9rZW5zGAMgASgNEhAKCGNvc3RfdXNkGAQgASgBEhIKCmNhY2hlX2hpdHMYBSABKA0iWgoFVXNhZ2USKAoGdGFyZ2V0GAEgASgLMhguZXZhbHNfYXBpLnYxLk1vZGVsVXNhZ2USJwoFanVkZ2UYAiABKAsyGC5ldmFsc19hcGkudjEuTW9kZWxVc2FnZSL7BQoJUm93UmVzdWx0Eg4KBnJvd19pZBgBIAEoCRINCgVyb3VuZBgCIAEoDRINCgVpbnB1dBgDIAEoCRIQCghleHBlY3RlZBgEIAMoCRIOCgZhbnN3ZXIYBSABKAkSEAoIY29udGV4dHMYBiADKAkSMwoGc2NvcmVzGAcgAygLMiMuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdC5TY29yZXNFbnRyeRINCgVlcnJvchgIIAEoCRIQCghwb3NpdGlvbhgJIAEoDRIvCgR0YWdzGAogAygLMiEuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdC5UYWdzRW50cnkSDgoGc291cmNlGAsgASgJEhAKCHBlcnNvbmFsGAwgASgIEhcKCmxhdGVuY3lfbXMYDSABKAFIAIgBARIqCgp0b29sX2NhbGxzGA4gAygLMhYuZXZhbHNfYXBpLnYxLlRvb2xDYWxsEisKCG1lc3NhZ2VzGA8gAygLMhkuZXZhbHNfYXBpLnYxLkNoYXRNZXNzYWdlEiIKBXVzYWdlGBAgASgLMhMuZXZhbHNfYXBpLnYxLlVzYWdlEg4KBnJldXNlZBgRIAEoCBIRCglzaG9ydGVuZWQYEiABKAgSJgoKdHJhbnNjcmlwdBgeIAMoCzISLmV2YWxzX2FwaS52MS5UdXJuEhMKC2ludGVycnVwdGVkGB8gASgJEg8KB2F0dGVtcHQYKCABKA0SDgoGY2FjaGVkGCkgASgIEgsKA2N1dBgqIAEoCBIRCgl1bmNvdW50ZWQYKyABKAgSLAoHd29yZGluZxgyIAEoCzIbLmV2YWxzX2FwaS52MS5BbnN3ZXJXb3JkaW5nGkIKC1Njb3Jlc0VudHJ5EgsKA2tleRgBIAEoCRIiCgV2YWx1ZRgCIAEoCzITLmV2YWxzX2FwaS52MS5TY29yZToCOAEaKwoJVGFnc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDQoLX2xhdGVuY3lfbXMqcwoKU2NvcmVTdGF0ZRIbChdTQ09SRV9TVEFURV9VTlNQRUNJRklFRBAAEhYKElNDT1JFX1NUQVRFX1NDT1JFRBABEhcKE1NDT1JFX1NUQVRFX1NLSVBQRUQQAhIXChNTQ09SRV9TVEFURV9FUlJPUkVEEANiBnByb3RvMw", [file_google_protobuf_struct, file_evals_api_v1_wording]);
+  fileDesc("ChdldmFsc19hcGkvdjEvcm93cy5wcm90bxIMZXZhbHNfYXBpLnYxIiwKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCSIrCghUb29sQ2FsbBIMCgRuYW1lGAEgASgJEhEKCWFyZ3VtZW50cxgCIAEoCSLiBAoDUm93EgoKAmlkGAEgASgJEg0KBWlucHV0GAIgASgJEisKCG1lc3NhZ2VzGAMgAygLMhkuZXZhbHNfYXBpLnYxLkNoYXRNZXNzYWdlEhAKCGV4cGVjdGVkGAQgAygJEhAKCGNvbnRleHRzGAUgAygJEikKBHRhZ3MYBiADKAsyGy5ldmFsc19hcGkudjEuUm93LlRhZ3NFbnRyeRITCgZvdXRwdXQYByABKAlIAIgBARISCgpndWlkZWxpbmVzGAggAygJEhYKDmV4cGVjdGVkX2ZhY3RzGAkgAygJEjMKE2V4cGVjdGVkX3Rvb2xfY2FsbHMYCiADKAsyFi5ldmFsc19hcGkudjEuVG9vbENhbGwSKgoKdG9vbF9jYWxscxgLIAMoCzIWLmV2YWxzX2FwaS52MS5Ub29sQ2FsbBIWCgltaW5fc2NvcmUYDCABKAFIAYgBARInCgZhc3NlcnQYDSADKAsyFy5nb29nbGUucHJvdG9idWYuU3RydWN0Eh0KFWV4cGVjdHNfbm9fdG9vbF9jYWxscxgOIAEoCBIvCg9vdXRwdXRfY29udGV4dHMYFCABKAsyFi5ldmFsc19hcGkudjEuUGFzc2FnZXMSIAoFdHVybnMYHiADKAsyES5ldmFsc19hcGkudjEuUm93EikKBHVzZXIYHyABKAsyGy5ldmFsc19hcGkudjEuU2ltdWxhdGVkVXNlchorCglUYWdzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfb3V0cHV0QgwKCl9taW5fc2NvcmUiQQoNU2ltdWxhdGVkVXNlchIMCgRnb2FsGAEgASgJEg8KB3BlcnNvbmEYAiABKAkSEQoJbWF4X3R1cm5zGAMgASgNIosBCgRUdXJuEg0KBWlucHV0GAEgASgJEg4KBmFuc3dlchgCIAEoCRIqCgp0b29sX2NhbGxzGAMgAygLMhYuZXZhbHNfYXBpLnYxLlRvb2xDYWxsEhAKCGNvbnRleHRzGAQgAygJEhcKCmxhdGVuY3lfbXMYBSABKAFIAIgBAUINCgtfbGF0ZW5jeV9tcyIZCghQYXNzYWdlcxINCgV0ZXh0cxgBIAMoCSKMAQoFU2NvcmUSEgoFdmFsdWUYASABKAFIAIgBARIOCgZyZWFzb24YAiABKAkSJwoFc3RhdGUYAyABKA4yGC5ldmFsc19hcGkudjEuU2NvcmVTdGF0ZRIsCgljb3JyZWN0ZWQYPCABKAsyGS5ldmFsc19hcGkudjEuQ29ycmVjdGVkQnlCCAoGX3ZhbHVlIrwBCgtDb3JyZWN0ZWRCeRIKCgJpZBgBIAEoCRINCgVhY3RvchgCIAEoCRIXCg9zY29yZXJfcmV2aXNpb24YAyABKAkSGwoOb3JpZ2luYWxfdmFsdWUYBCABKAFIAIgBARIXCg9vcmlnaW5hbF9yZWFzb24YBSABKAkSMAoOb3JpZ2luYWxfc3RhdGUYBiABKA4yGC5ldmFsc19hcGkudjEuU2NvcmVTdGF0ZUIRCg9fb3JpZ2luYWxfdmFsdWUibgoKTW9kZWxVc2FnZRINCgVjYWxscxgBIAEoDRIUCgxpbnB1dF90b2tlbnMYAiABKA0SFQoNb3V0cHV0X3Rva2VucxgDIAEoDRIQCghjb3N0X3VzZBgEIAEoARISCgpjYWNoZV9oaXRzGAUgASgNIloKBVVzYWdlEigKBnRhcmdldBgBIAEoCzIYLmV2YWxzX2FwaS52MS5Nb2RlbFVzYWdlEicKBWp1ZGdlGAIgASgLMhguZXZhbHNfYXBpLnYxLk1vZGVsVXNhZ2Ui+wUKCVJvd1Jlc3VsdBIOCgZyb3dfaWQYASABKAkSDQoFcm91bmQYAiABKA0SDQoFaW5wdXQYAyABKAkSEAoIZXhwZWN0ZWQYBCADKAkSDgoGYW5zd2VyGAUgASgJEhAKCGNvbnRleHRzGAYgAygJEjMKBnNjb3JlcxgHIAMoCzIjLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQuU2NvcmVzRW50cnkSDQoFZXJyb3IYCCABKAkSEAoIcG9zaXRpb24YCSABKA0SLwoEdGFncxgKIAMoCzIhLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQuVGFnc0VudHJ5Eg4KBnNvdXJjZRgLIAEoCRIQCghwZXJzb25hbBgMIAEoCBIXCgpsYXRlbmN5X21zGA0gASgBSACIAQESKgoKdG9vbF9jYWxscxgOIAMoCzIWLmV2YWxzX2FwaS52MS5Ub29sQ2FsbBIrCghtZXNzYWdlcxgPIAMoCzIZLmV2YWxzX2FwaS52MS5DaGF0TWVzc2FnZRIiCgV1c2FnZRgQIAEoCzITLmV2YWxzX2FwaS52MS5Vc2FnZRIOCgZyZXVzZWQYESABKAgSEQoJc2hvcnRlbmVkGBIgASgIEiYKCnRyYW5zY3JpcHQYHiADKAsyEi5ldmFsc19hcGkudjEuVHVybhITCgtpbnRlcnJ1cHRlZBgfIAEoCRIPCgdhdHRlbXB0GCggASgNEg4KBmNhY2hlZBgpIAEoCBILCgNjdXQYKiABKAgSEQoJdW5jb3VudGVkGCsgASgIEiwKB3dvcmRpbmcYMiABKAsyGy5ldmFsc19hcGkudjEuQW5zd2VyV29yZGluZxpCCgtTY29yZXNFbnRyeRILCgNrZXkYASABKAkSIgoFdmFsdWUYAiABKAsyEy5ldmFsc19hcGkudjEuU2NvcmU6AjgBGisKCVRhZ3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQg0KC19sYXRlbmN5X21zIlkKD1JlY29yZGVkQW5zd2VycxIOCgZydW5faWQYASABKAkSKAoHYW5zd2VycxgCIAMoCzIXLmV2YWxzX2FwaS52MS5Sb3dSZXN1bHQSDAoEbmFtZRgDIAEoCSpzCgpTY29yZVN0YXRlEhsKF1NDT1JFX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSU0NPUkVfU1RBVEVfU0NPUkVEEAESFwoTU0NPUkVfU1RBVEVfU0tJUFBFRBACEhcKE1NDT1JFX1NUQVRFX0VSUk9SRUQQA2IGcHJvdG8z", [file_google_protobuf_struct, file_evals_api_v1_wording]);
 
 /**
  * One message of a conversation.
@@ -339,6 +339,13 @@ export type Score = Message<"evals_api.v1.Score"> & {
    * @generated from field: evals_api.v1.ScoreState state = 3;
    */
   state: ScoreState;
+
+  /**
+   * Set when a person gave this value in place of the scorer's. `reason` then has theirs.
+   *
+   * @generated from field: evals_api.v1.CorrectedBy corrected = 60;
+   */
+  corrected?: CorrectedBy | undefined;
 };
 
 /**
@@ -347,6 +354,62 @@ export type Score = Message<"evals_api.v1.Score"> & {
  */
 export const ScoreSchema: GenMessage<Score> = /*@__PURE__*/
   messageDesc(file_evals_api_v1_rows, 6);
+
+/**
+ * Who corrected a score, and what it was before.
+ *
+ * @generated from message evals_api.v1.CorrectedBy
+ */
+export type CorrectedBy = Message<"evals_api.v1.CorrectedBy"> & {
+  /**
+   * The correction's id in the log.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The person who made it.
+   *
+   * @generated from field: string actor = 2;
+   */
+  actor: string;
+
+  /**
+   * A fingerprint of the settings of the scorer that was corrected.
+   *
+   * @generated from field: string scorer_revision = 3;
+   */
+  scorerRevision: string;
+
+  /**
+   * The scorer's own value. Absent when it skipped the answer or errored.
+   *
+   * @generated from field: optional double original_value = 4;
+   */
+  originalValue?: number | undefined;
+
+  /**
+   * The scorer's own reason.
+   *
+   * @generated from field: string original_reason = 5;
+   */
+  originalReason: string;
+
+  /**
+   * Whether the scorer gave a value, skipped the answer or errored.
+   *
+   * @generated from field: evals_api.v1.ScoreState original_state = 6;
+   */
+  originalState: ScoreState;
+};
+
+/**
+ * Describes the message evals_api.v1.CorrectedBy.
+ * Use `create(CorrectedBySchema)` to create a new message.
+ */
+export const CorrectedBySchema: GenMessage<CorrectedBy> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_rows, 7);
 
 /**
  * The calls made to one model, and what they cost.
@@ -395,7 +458,7 @@ export type ModelUsage = Message<"evals_api.v1.ModelUsage"> & {
  * Use `create(ModelUsageSchema)` to create a new message.
  */
 export const ModelUsageSchema: GenMessage<ModelUsage> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 7);
+  messageDesc(file_evals_api_v1_rows, 8);
 
 /**
  * What a row, a run or an evaluation consumed.
@@ -423,7 +486,7 @@ export type Usage = Message<"evals_api.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 8);
+  messageDesc(file_evals_api_v1_rows, 9);
 
 /**
  * One row, asked once and scored.
@@ -617,7 +680,43 @@ export type RowResult = Message<"evals_api.v1.RowResult"> & {
  * Use `create(RowResultSchema)` to create a new message.
  */
 export const RowResultSchema: GenMessage<RowResult> = /*@__PURE__*/
-  messageDesc(file_evals_api_v1_rows, 9);
+  messageDesc(file_evals_api_v1_rows, 10);
+
+/**
+ * Answers that were already given, to stand in for a side that is not called. Set `run_id` or `answers`.
+ *
+ * @generated from message evals_api.v1.RecordedAnswers
+ */
+export type RecordedAnswers = Message<"evals_api.v1.RecordedAnswers"> & {
+  /**
+   * An ended run, on its own or of a gate.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * Each has an `input` or a `row_id`, and an `answer` or an `error`. Passages, tool calls and latency
+   * are kept, and scores are worked out anew. Several answers to one question are its rounds.
+   *
+   * @generated from field: repeated evals_api.v1.RowResult answers = 2;
+   */
+  answers: RowResult[];
+
+  /**
+   * What results call `answers`, such as the name of their file. Up to 200 characters.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message evals_api.v1.RecordedAnswers.
+ * Use `create(RecordedAnswersSchema)` to create a new message.
+ */
+export const RecordedAnswersSchema: GenMessage<RecordedAnswers> = /*@__PURE__*/
+  messageDesc(file_evals_api_v1_rows, 11);
 
 /**
  * Whether a scorer produced a value.
