@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from evals_server.core.names import check_repository_pattern
 from evals_server.core.secrets import register_secret
 from evals_server.core.settings import Settings
 from evals_server.http.addresses import check_url
+
+if TYPE_CHECKING:
+    from evals_server.integrations.github import Credentials
 
 Mode = Literal["off", "warn", "block"]
 TraceSource = Literal["mlflow", "otlp"]
@@ -18,7 +22,15 @@ ENVIRONMENT = {
     "judge": ("type", "url", "model", "embedding_model"),
     "gate": ("mode", "instances", "allowed_hosts", "repositories"),
     "seagit": ("url", "api_key"),
-    "github": ("token", "api_url", "status"),
+    "github": (
+        "token",
+        "token_file",
+        "app_id",
+        "app_private_key",
+        "app_private_key_file",
+        "api_url",
+        "status",
+    ),
     "online": ("mode", "source", "experiment", "interval", "sample"),
 }
 """`gate.mode` is also GATE_MODE, and so on."""
@@ -91,8 +103,50 @@ class GateSettings(Settings):
 
 class GitHubSettings(Settings):
     token: Secret = Field(default="", repr=False, description="Reads apps' files and sets commit statuses.")
+    token_file: str = Field(default="", description="A file that holds the token, reread on each call.")
+    app_id: Annotated[str, BeforeValidator(str)] = Field(
+        default="", description="A GitHub App's id or client id."
+    )
+    app_private_key: Secret = Field(default="", repr=False, description="That app's key, in PEM form.")
+    app_private_key_file: str = Field(default="", description="A file that holds that key.")
     api_url: Address = Field(default="https://api.github.com", description="Differs on GitHub Enterprise.")
     status: bool = Field(default=True, description="Whether to set commit statuses, given a token.")
+    _credentials: "Credentials" = PrivateAttr("")
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_credentials(self) -> Self:
+        if len(given := [name for name in ("token", "token_file", "app_id") if getattr(self, name)]) > 1:
+            raise ValueError(
+                f"GITHUB_{given[0].upper()} and GITHUB_{given[1].upper()} are both set. Keep one"
+            )
+        if bool(self.app_id) != bool(self.app_private_key) + bool(self.app_private_key_file):
+            raise ValueError(
+                "a GitHub App needs GITHUB_APP_ID, and either GITHUB_APP_PRIVATE_KEY "
+                "or GITHUB_APP_PRIVATE_KEY_FILE"
+            )
+        self._credentials = self._expiring() if self.app_id or self.token_file else self.token
+        return self
+
+    @property
+    def credentials(self) -> "Credentials":
+        """Empty if there are none."""
+        return self._credentials
+
+    def _expiring(self) -> "Credentials":
+        from evals_server.integrations.github import App, TokenFile
+
+        if self.token_file:
+            return TokenFile(self.token_file)
+        try:
+            key = self.app_private_key or Path(self.app_private_key_file).read_text("utf-8-sig")
+        except OSError as error:
+            raise ValueError(
+                f"GITHUB_APP_PRIVATE_KEY_FILE cannot be read: {error.strerror}. Check its path"
+            ) from None
+        # Many places that hold secrets take one line, so the key's line breaks are often written out.
+        app = App(self.app_id, key.replace("\\n", "\n").strip())
+        app.assertion()
+        return app
 
 
 class SeagitSettings(Settings):

@@ -4,21 +4,70 @@ import asyncio
 import json
 import re
 import time
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from evals_server.core.errors import InvalidAppFile, NotFound, Unavailable
-from evals_server.core.secrets import register_secret
+from evals_server.core.errors import FailedPrecondition, InvalidAppFile, NotFound, Unavailable
+from evals_server.core.secrets import register_scoped_secret, register_secret
+from evals_server.http.access import usable_key
 from evals_server.http.failures import TryAgain, retry_after
 from evals_server.http.rest import Refused, Reply, Rest, segment
 
 READ_SECONDS = 10.0
 
 _FULL_SHA = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+_RENEW_SECONDS = 300
 _PAGE_SIZE = 100
 _SECONDARY_LIMIT_WAIT = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class TokenFile:
+    """A token that something else renews, so the file is read for each call."""
+
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    """A GitHub App, which gets a token for an hour for each repository that it is installed on."""
+
+    id: str
+    private_key: str = field(repr=False)
+
+    def assertion(self) -> str:
+        """Sign the short-lived JWT with which the app asks for tokens. Raises ValueError for a bad key."""
+        import jwt
+
+        # GitHub allows ten minutes, and advises a minute's margin for clocks.
+        now = int(time.time())
+        try:
+            return jwt.encode({"iat": now - 60, "exp": now + 480, "iss": self.id}, self.private_key, "RS256")
+        except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
+            raise ValueError(
+                "the app's key is not a private RSA key in PEM form. Give the .pem from GitHub"
+            ) from None
+
+
+Credentials = str | TokenFile | App
+
+
+@dataclass(slots=True)
+class _Installation:
+    token: str = ""
+    expires_at: float = 0
+    renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+_installations: dict[tuple[str, App, str], _Installation] = defaultdict(_Installation)
+"""By API, app and repository."""
 
 
 class GitHub(Rest):
@@ -26,17 +75,78 @@ class GitHub(Rest):
     follow_redirects = True
 
     def __init__(
-        self, api_url: str, token: str, repository: str, *, needs: str = "read contents and write statuses"
+        self,
+        api_url: str,
+        token: Credentials,
+        repository: str,
+        *,
+        needs: str = "read contents and write statuses",
     ) -> None:
         """`needs` says, for an error's advice, what the token must be allowed to do."""
-        register_secret(token)
         headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-        if token.strip():
-            headers["Authorization"] = f"Bearer {token.strip()}"
         super().__init__("GitHub", api_url, headers=headers, patience=READ_SECONDS)
-        self._repository, self._needs = repository, needs
+        self._credentials, self._repository, self._needs = token, repository, needs
+        self._who = "the GitHub App" if isinstance(token, App) else "GITHUB_TOKEN"
         owner, _, name = repository.partition("/")
         self._root = f"/repos/{segment(owner)}/{segment(name)}"
+
+    async def attempt(self, method: str, path: str = "", **options: Any) -> Reply:
+        """Make one call with the token as it is now."""
+        token = await self._token()
+        headers = options.pop("headers", {}) | ({"Authorization": f"Bearer {token}"} if token else {})
+        try:
+            return await super().attempt(method, path, headers=headers, **options)
+        except Refused as refusal:
+            if refusal.reply.status == 401 and isinstance(self._credentials, App):
+                # The token was revoked, or our clock is behind. The next try gets a new one.
+                _installations[self.url, self._credentials, self._repository].expires_at = 0
+                raise TryAgain(str(refusal)) from None
+            raise
+
+    async def _token(self) -> str:
+        match self._credentials:
+            case App() as app:
+                held = _installations[key := (self.url, app, self._repository)]
+                async with held.renewing:
+                    if held.expires_at < time.time() + _RENEW_SECONDS:
+                        # Callers name the repositories, so only those that gave a token are remembered.
+                        try:
+                            held.token, held.expires_at = await self._mint(app)
+                        finally:
+                            if not held.token:
+                                _installations.pop(key, None)
+                register_scoped_secret(token := held.token)
+            case TokenFile(path):
+                try:
+                    text = await asyncio.to_thread(Path(path).read_text, "utf-8-sig", "replace")
+                except OSError as error:
+                    raise Unavailable(f"GITHUB_TOKEN_FILE {path} cannot be read: {error.strerror}.") from None
+                token = usable_key(text, f"GITHUB_TOKEN_FILE {path}")
+            case str(text):
+                register_secret(token := text.strip())
+        return token
+
+    async def _mint(self, app: App) -> tuple[str, float]:
+        """Get an installation token that reaches only this repository."""
+        register_scoped_secret(assertion := await asyncio.to_thread(app.assertion))
+        as_app = partial(super().attempt, headers={"Authorization": f"Bearer {assertion}"})
+        try:
+            installation = self.parse(await as_app("GET", f"{self._root}/installation"))
+            path = f"/app/installations/{segment(str(installation.get('id')))}/access_tokens"
+            minted = self.parse(
+                await as_app("POST", path, json={"repositories": [self._repository.partition("/")[2]]})
+            )
+            return str(minted["token"]), datetime.fromisoformat(minted["expires_at"]).timestamp()
+        except (LookupError, ValueError, TypeError):
+            raise FailedPrecondition(
+                f"{self.where} sent no installation token. Check GITHUB_API_URL."
+            ) from None
+        except Refused as refusal:
+            advice = "Check GITHUB_APP_ID, the app's private key and this machine's clock."
+            if refusal.reply.status != 401:
+                advice = f"Install the GitHub App {app.id} on {self._repository}."
+            # Not a `Refused`, whose 404 would be read as a file or a commit that does not exist.
+            raise FailedPrecondition(self.describe(refusal.reply, advice)) from None
 
     async def resolve(self, commit: str) -> str:
         """Return the full SHA that a short SHA, a branch or a tag names."""
@@ -51,7 +161,7 @@ class GitHub(Rest):
             if refusal.reply.status == 404:
                 raise NotFound(
                     f"{self.where} shows no repository {self._repository!r}. Check its name, and that "
-                    "GITHUB_TOKEN may read its contents."
+                    f"{self._who} may read its contents."
                 ) from None
             raise
         sha = reply.body.decode(errors="replace").strip()
@@ -153,7 +263,7 @@ class GitHub(Rest):
         if reply.status in (403, 429) and (wait := _rate_limit_wait(reply)) is not None:
             return TryAgain(self.describe(reply), wait)
         if reply.status in (401, 403, 404):
-            advice = f"Check that GITHUB_TOKEN may {self._needs} in {self._repository}."
+            advice = f"Check that {self._who} may {self._needs} in {self._repository}."
             return Refused(self.describe(reply, advice), reply)
         return super().failure(reply)
 
@@ -172,7 +282,7 @@ def _rate_limit_wait(reply: Reply) -> float | None:
 
 
 async def read_files(
-    api_url: str, token: str, repository: str, commit: str, limits: Mapping[str, int]
+    api_url: str, token: Credentials, repository: str, commit: str, limits: Mapping[str, int]
 ) -> dict[str, bytes | None]:
     """Read files at a commit. Each is cut one byte past its limit, and an absent one is None."""
     github = GitHub(api_url, token, repository)

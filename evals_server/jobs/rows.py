@@ -168,7 +168,7 @@ async def _from_github(github: GitHubSettings, repository: str, commit: str) -> 
     from evals_server.integrations.github import read_files
 
     try:
-        files = await read_files(github.api_url, github.token, repository, commit, _LIMITS)
+        files = await read_files(github.api_url, github.credentials, repository, commit, _LIMITS)
     except Unavailable as error:
         raise Unavailable(f"The app's files in {repository} cannot be read just now: {error}") from None
     return [files[path] for path in _LIMITS]

@@ -48,10 +48,10 @@ def configured_reporters(config: Config, environ: Mapping[str, str] = os.environ
         from evals_server.reporters.mlflow import MlflowReporter
 
         reporters.append(MlflowReporter(environ))
-    if config.github.status and config.github.token:
+    if config.github.status and config.github.credentials:
         from evals_server.reporters.github import GitHubReporter
 
-        reporters.append(GitHubReporter(config.github.api_url, config.github.token))
+        reporters.append(GitHubReporter(config.github.api_url, config.github.credentials))
     if config.seagit:
         from evals_server.reporters.seagit import SeagitReporter
 

@@ -9,7 +9,7 @@ from evals_api.v1 import results_pb2 as pb
 from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
 from evals_server.core.wire import Subject, has_ended, is_for_release, runs_of
-from evals_server.integrations.github import GitHub
+from evals_server.integrations.github import Credentials, GitHub
 from evals_server.reporters.base import ReportContent
 
 CONTEXT = "seagit/evals"
@@ -28,7 +28,7 @@ class GitHubReporter:
     name = "github"
     per_commit = releases = True
 
-    def __init__(self, api_url: str, token: str) -> None:
+    def __init__(self, api_url: str, token: Credentials) -> None:
         self._api_url = api_url
         self._token = token
 

@@ -37,6 +37,11 @@ class FakeGitHub:
         self.login = ""
         """The token's user. Without one it is an app's token, as in GitHub Actions."""
         self.may_comment = True
+        self.apps = {}
+        """Each GitHub App's public key, by its id. An app is installed on every repository here."""
+        self.token_seconds = 3600
+        self.minted = []
+        """The repositories that each installation token was for. Only the newest is valid."""
         self.requests = []
         self.interruptions = []
         self.remaining = 5000
@@ -57,6 +62,8 @@ class FakeGitHub:
         self.requests.append((request.method, request.raw_path))
         if self.interruptions:
             return self.interruptions.pop(0)
+        if request.path.endswith(("/installation", "/access_tokens")):
+            return await self._as_app(request)
         if (refusal := self._refusal(request)) is not None:
             return refusal
         if request.path.endswith("/user"):
@@ -80,6 +87,29 @@ class FakeGitHub:
             case "POST", "statuses":
                 return self._create_status(repository, rest, await request.json())
         return error(404, "Not Found")
+
+    async def _as_app(self, request):
+        import jwt
+
+        signed = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        try:
+            key = self.apps[jwt.decode(signed, options={"verify_signature": False})["iss"]]
+            claims = jwt.decode(signed, key, ["RS256"], options={"require": ["iat", "exp"]})
+        except (jwt.PyJWTError, KeyError):
+            return error(401, "A JSON web token could not be decoded")
+        if claims["exp"] > time.time() + 600:
+            return error(401, "'Expiration time' claim ('exp') is too far in the future")
+        if request.method == "GET":
+            installed = "/".join(request.path.split("/")[-3:-1]) in self.repositories
+            return web.json_response({"id": 71}) if installed else error(404, "Not Found")
+        if not request.path.endswith("/app/installations/71/access_tokens"):
+            return error(404, "Not Found")
+        self.minted.append((await request.json())["repositories"])
+        self.token = f"ghs_minted{len(self.minted)}x0123456789"
+        expires = datetime.fromtimestamp(time.time() + self.token_seconds, UTC)
+        return web.json_response(
+            {"token": self.token, "expires_at": f"{expires:%Y-%m-%dT%H:%M:%SZ}"}, status=201
+        )
 
     def add_comment(self, body, login=""):
         user = {"login": login or "github-actions[bot]", "type": "User" if login else "Bot"}

@@ -28,13 +28,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> int:
     settings = empty_config().github
-    if not settings.token:
+    if not settings.credentials:
         raise FailedPrecondition("GITHUB_TOKEN is not set. Set it to a token that may write pull requests.")
     text = read_capped(args.file, 16 * MB).decode(errors="replace")
     if len(text) > _MOST_CHARS:
         # At the end of a line, since each line escapes its own text.
         text = text[:_MOST_CHARS].rpartition("\n")[0] + _CUT
-    async with GitHub(settings.api_url, settings.token, args.repo, needs="write pull requests") as github:
+    async with GitHub(
+        settings.api_url, settings.credentials, args.repo, needs="write pull requests"
+    ) as github:
         if args.commit and not (await github.head_of(args.pull_request)).startswith(args.commit.lower()):
             say("The pull request has a newer commit, so its comment is left to that commit's gate.")
         else:
