@@ -133,6 +133,7 @@ async def test_slow_saves_lose_no_decision_and_no_letter(page, svc):
     assert [item.input for item in await queue(svc, state=REVIEW_STATE_DISMISSED)] == QUESTIONS[1:2]
 
 
+@in_both_browsers
 async def test_a_failed_save_is_in_view_on_a_phone_and_keeps_its_draft(page, svc):
     await page.set_viewport_size(PHONE | {"height": 480})
     await page.route("**/accept", refuse, times=1)

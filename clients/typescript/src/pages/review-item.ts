@@ -72,9 +72,19 @@ function form(item: ReviewItem, view: ItemView) {
   </form>`;
 }
 
-/** The second click of a double click would land on the next item's button. */
+const DOUBLE_CLICK_MS = 500;
+let lastClick: MouseEvent | undefined;
+
+/** A double click's second half lands on the next item's button, where Firefox counts it as a first click. */
 function ignoreSecondClick(event: MouseEvent): void {
-  if (event.detail < 2) return;
+  const last = lastClick;
+  lastClick = event;
+  const repeats =
+    last &&
+    event.timeStamp - last.timeStamp < DOUBLE_CLICK_MS &&
+    Math.hypot(event.x - last.x, event.y - last.y) < 5;
+  // A key press also makes a click, with a `detail` of 0.
+  if (!event.detail || (event.detail === 1 && !repeats)) return;
   event.preventDefault();
   event.stopPropagation();
 }
