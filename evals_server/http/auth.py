@@ -8,7 +8,7 @@ import signal
 import time
 from base64 import b64encode, urlsafe_b64decode
 from contextlib import suppress
-from urllib.parse import quote_plus, urlencode
+from urllib.parse import quote, urlencode
 
 from yarl import URL
 
@@ -79,19 +79,20 @@ class TokenSource:
         form = {"grant_type": "client_credentials", **oauth2.params}
         if oauth2.scope:
             form["scope"] = oauth2.scope
-        basic = b64encode(f"{quote_plus(oauth2.client_id)}:{quote_plus(secret)}".encode()).decode()
-        register_secret(basic)
-        try:
+        # A client may be registered for only one way to send its secret, and not every server decodes the
+        # Basic credentials as the RFC says.
+        pair = (oauth2.client_id, secret)
+        logins = dict.fromkeys((":".join(quote(part, safe="") for part in pair), ":".join(pair)))
+        for login in (*logins, None):
+            register_secret(basic := b64encode(login.encode()).decode() if login else "")
+            headers = {"Authorization": f"Basic {basic}"} if login else {}
+            fields = form if login else form | {"client_id": oauth2.client_id, "client_secret": secret}
             try:
-                body = await self._post(oauth2.token_url, form, {"Authorization": f"Basic {basic}"})
+                body = await self._post(oauth2.token_url, fields, headers)
+                break
             except CallFailed as failure:
-                if failure.status not in (400, 401):
-                    raise
-                # A client may be registered for only one of the two ways to send its secret.
-                form |= {"client_id": oauth2.client_id, "client_secret": secret}
-                body = await self._post(oauth2.token_url, form, {})
-        except CallFailed as failure:
-            raise CallFailed(f"{public_url(oauth2.token_url)} answered {failure}") from None
+                if not login or failure.status not in (400, 401):
+                    raise CallFailed(f"{public_url(oauth2.token_url)} answered {failure}") from None
         try:
             reply = json.loads(body)
             token, lifetime = reply["access_token"].strip(), float(reply.get("expires_in") or 0)

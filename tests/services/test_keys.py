@@ -1,8 +1,12 @@
+import json
+
 import pytest
 from aiohttp import web
 
 from evals_api.v1.results_pb2 import VERDICT_PASS
+from evals_server.config.app_files import parse_app_files
 from evals_server.core.caller import LOCAL, Caller
+from evals_server.core.errors import InvalidAppFile
 from evals_server.core.secrets import redact
 from tests.support.gates import QuizApp, events_of, gate, quiz_suite
 from tests.support.waiting import eventually
@@ -90,3 +94,37 @@ async def test_a_plain_value_in_a_callers_query_is_not_masked(services, http_app
     await gate(svc, f"{await http_app(QuizApp().handler)}/ask?{query}")
 
     assert redact(query) == query
+
+
+@pytest.mark.parametrize(("caller", "sent"), [(GATE, False), (LOCAL, True)])
+async def test_a_token_from_auth_goes_only_where_a_key_would(services, http_app, caller, sent):
+    main, candidate = QuizApp(), QuizApp()
+    target = {"auth": {"command": ["printenv", "APP_KEY"]}}
+    svc = await services(quiz_suite(await http_app(main.handler), 1, target=target))
+
+    await gate(svc, await http_app(candidate.handler), caller=caller)
+
+    assert main.requests[0].headers["Authorization"] == f"Bearer {KEY}"
+    assert ("Authorization" in candidate.requests[0].headers) == sent
+    assert KEY.encode() not in stored_bytes(svc)
+
+
+def test_an_apps_own_file_cannot_set_auth():
+    with pytest.raises(InvalidAppFile, match="auth"):
+        parse_app_files(b"auth: {command: [echo]}", None)
+
+
+async def test_a_get_keeps_its_question_at_an_address_that_is_sent_no_secrets(services, http_app):
+    queries = []
+
+    async def app(request):
+        queries.append(dict(request.query))
+        return web.json_response({"answer": "a0"})
+
+    url = await http_app(app) + "/ask?key=${APP_KEY}&q={{input}}"
+    target = {"type": "http-json", "method": "GET", "url": url}
+    suite = {"name": "quiz", "target": target, "dataset": {"rows": [{"input": "Hi"}]}}
+    text = json.dumps({"suites": [suite | {"thresholds": {"errors": {"max": 0}}}]})
+    await gate(await services(text), await http_app(app), caller=GATE)
+
+    assert {tuple(query) for query in queries} == {("key", "q"), ("q",)}
