@@ -70,9 +70,9 @@ def print_heading(title: str, remark: str = "") -> None:
     print(f"\n{paint(title, 'bold')}  {paint(remark, 'dim')}".rstrip())
 
 
-def print_change(change: QuestionChange) -> None:
+def print_change(change: QuestionChange, transcript: Sequence[tuple[str, str]] = ()) -> None:
     remark = f"{change.row_id}, {wording.change_score(change)}"
-    _print_question(change.input, remark, wording.change_details(change))
+    _print_question(change.input, remark, [*wording.change_details(change), *transcript])
 
 
 def print_facts(lines: Sequence[tuple[str, str]]) -> None:

@@ -25,5 +25,7 @@ LATENCY = Metric.cost("latency_ms")
 FIRST_TOKEN = Metric.cost("first_token_ms")
 TOKENS = Metric.cost("tokens")
 COST = Metric.cost("cost_usd")
+TIMES = (LATENCY.name, FIRST_TOKEN.name)
+"""The metrics that drift with load, and so are only comparable when both sides are measured together."""
 MEASURED = (LATENCY, FIRST_TOKEN, TOKENS, COST)
 """The metrics that come from the call itself rather than from a scorer."""

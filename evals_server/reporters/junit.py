@@ -15,7 +15,7 @@ from evals_server.core.text import one_line, shorten
 from evals_server.core.wire import Subject, runs_of
 from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_row
-from evals_server.reporters.wording import breaks_limit, score_line, score_under
+from evals_server.reporters.wording import breaks_limit, score_line, score_under, transcript_lines
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _TEXT_CHARS = 2_000
@@ -104,6 +104,7 @@ def _transcript(results: Sequence[RowResult]) -> Iterator[str]:
         yield f"Expected: {' | '.join(results[0].expected)}"
     for result in results:
         number = f" {result.round}" if len(results) > 1 else ""
+        yield from (f"  {label}: {text}" for label, text in transcript_lines(result))
         yield f"Failed call{number}: {result.error}" if result.error else f"Answer{number}: {result.answer}"
         for name, score in sorted(result.scores.items()):
             yield f"  {score_line(name, score)}"

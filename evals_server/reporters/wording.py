@@ -415,9 +415,19 @@ def _score_text(name: str, score: Score) -> str:
 
 
 def miss_details(result: RowResult, comparison: Comparison) -> list[tuple[str, str]]:
-    details = [("expected", " | ".join(result.expected)), ("answer", result.answer)]
+    expected = ("expected", " | ".join(result.expected))
+    details = [expected, *(transcript_lines(result) or [("answer", result.answer)])]
     details += [("why", line) for line in shortfalls(result, comparison)]
     return [(label, text) for label, text in details if text] + answer_remarks(result)
+
+
+def transcript_lines(result: RowResult) -> list[Fact]:
+    """List who said what in a conversation, with the tools that the app called on the way."""
+    lines = []
+    for turn in result.transcript:
+        calls = [("tool", f"{call.name}({call.arguments})") for call in turn.tool_calls]
+        lines += [("user", turn.input), *calls, ("app", turn.answer)]
+    return [(label, text) for label, text in lines if text]
 
 
 def answer_remarks(result: RowResult) -> list[Fact]:

@@ -182,7 +182,7 @@ async def _compare(backend: Backend, args: argparse.Namespace) -> int:
     for trend, rows in groupby(whole.rows, key=lambda row: row.trend):
         print_heading(_HEADINGS.get(trend, "Unchanged"))
         for row in rows:
-            print_change(row.change)
+            print_change(row.change, wording.transcript_lines(row.candidate))
     return 0
 
 
@@ -220,7 +220,8 @@ async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displa
 
     # Quoted throughout, so that a spreadsheet that splits on semicolons cannot start a cell inside a text.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(cell, [*_COLUMNS, *(name + end for name in metrics for end in ("", " reason"))]))
+    scores = (name + end for name in metrics for end in ("", " reason"))
+    writer.writerow(map(cell, [*_COLUMNS, *scores, "transcript"]))
     async for role, row in rows:
         tags = json.dumps(dict(row.tags), ensure_ascii=False, sort_keys=True) if row.tags else ""
         cells: list[object] = [
@@ -235,6 +236,7 @@ async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displa
         for name in metrics:
             score = row.scores.get(name)
             cells += [score.value if score.HasField("value") else "", score.reason] if score else ["", ""]
+        cells.append("\n".join(f"{label}: {text}" for label, text in wording.transcript_lines(row)))
         writer.writerow(map(cell, cells))
 
 

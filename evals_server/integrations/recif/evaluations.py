@@ -14,7 +14,7 @@ from evals_server.config.blocks import judge_gap
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput
-from evals_server.core.metric import COST, LATENCY, TOKENS
+from evals_server.core.metric import MEASURED
 from evals_server.core.rows import Row, with_minimum
 from evals_server.core.wire import Subject, has_ended, runs_of
 from evals_server.integrations.mlflow.client import tracking_uri
@@ -35,7 +35,7 @@ CALLBACK = "callback"
 SCORECARD = "recif"
 """The name of the report that puts a result where Recif reads it in MLflow."""
 
-_NOT_SCORERS = {metric.name for metric in (LATENCY, TOKENS, COST, PASS_RATE, PROFILE)}
+_NOT_SCORERS = {metric.name for metric in (*MEASURED, PASS_RATE, PROFILE)}
 
 
 @dataclass(frozen=True, slots=True)
