@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from evals_api.v1.results_pb2 import Deployment
-from evals_server.core.limits import CONCURRENCY
+from evals_server.core.limits import CONCURRENCY, ROUNDS
 from evals_server.http.addresses import check_url
 
 
@@ -37,8 +37,23 @@ def moment(text: str) -> datetime:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time like 2026-03-01T09:30:00Z") from None
 
 
-def add_job_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--suite", metavar="NAME", help="the suite (default: the instance's, else the first)")
+def _row_ids(text: str) -> list[str]:
+    if ids := [part.strip() for part in text.split(",") if part.strip()]:
+        return ids
+    raise argparse.ArgumentTypeError("it names no row; leave it out to ask them all")
+
+
+def add_row_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rows", metavar="ID,ID", type=_row_ids, help="ask only these rows")
+    parser.add_argument(
+        "--rounds", metavar="N", type=whole_number(1, ROUNDS), help="ask each row N times (default: 1)"
+    )
+
+
+def add_job_arguments(
+    parser: argparse.ArgumentParser, default: str = "the instance's, else the first"
+) -> None:
+    parser.add_argument("--suite", metavar="NAME", help=f"the suite (default: {default})")
     parser.add_argument(
         "--concurrency",
         metavar="N",

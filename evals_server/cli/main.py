@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "validate a suite file, and try its target and its judge once",
     "run": "ask one deployment the suite's questions and score the answers",
     "gate": "compare a candidate with production, and give a verdict",
+    "compare": "ask a suite's variants, such as prompts or models, and say which is best",
     "runs": "list, show, compare, export and resume stored results",
     "comment": "keep a gate's summary as one comment on a GitHub pull request",
     "promote": "ask whether a deployment may be promoted, or override a refusal",

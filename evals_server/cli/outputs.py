@@ -30,8 +30,7 @@ _FILES = {
 
 def add_output_arguments(parser: argparse.ArgumentParser, *, judges: bool = True) -> None:
     """Add the options for reports. `judges` is for a command whose exit code is the verdict."""
-    for name, summary in _FILES.items():
-        parser.add_argument(f"--{name}", metavar="FILE", type=_writable, help=summary)
+    add_file_arguments(parser, *_FILES)
     add_personal_argument(parser)
     if judges:
         parser.add_argument(
@@ -40,6 +39,11 @@ def add_output_arguments(parser: argparse.ArgumentParser, *, judges: bool = True
             default="fail",
             help="the mildest verdict that exits with 1 (default: fail)",
         )
+
+
+def add_file_arguments(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", metavar="FILE", type=_writable, help=_FILES[name])
 
 
 def add_personal_argument(parser: argparse.ArgumentParser) -> None:

@@ -39,6 +39,8 @@ CONCURRENCY = 1_000
 ROUNDS = 100
 VARIANTS = 64
 """Of one suite, counting each combination."""
+COMPARISONS = 4
+"""Of variants, at once on one server."""
 WATCHERS = 1_000
 UNREAD_BYTES = 6 * MB
 """Of large rows that one token's streams have been handed and have not yet taken."""

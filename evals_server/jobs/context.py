@@ -55,6 +55,8 @@ class Services:
         self.queue: Queue | None = None
         """Without one, jobs run as `tasks`."""
         self.tasks: set[asyncio.Task[None]] = set()
+        self.variant_tasks: set[asyncio.Task[Any]] = set()
+        """The comparisons of variants under way, which are not stored as jobs."""
         self.stranded: dict[str, EvalsError] = {}
         """Why each of those tasks could not even store that it had failed."""
         self.endings: set[asyncio.Task[None]] = set()

@@ -35,10 +35,10 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
         f"## {_ICONS.get(status, '⏳')} {status.upper()}: {wording.headline(subject)}",
         f"Suite {escape(wording.scope(subject))}",
         "\n".join(reasons),
-        _table(wording.subject_table(subject)),
+        table(wording.subject_table(subject)),
     ]
     for section in wording.sections(subject):
-        blocks += [f"### {escape(section.title)}", _facts(section.lines), _table(section.table)]
+        blocks += [f"### {escape(section.title)}", fact_list(section.lines), table(section.table)]
     if comparison.lost_count or comparison.gained_count:
         blocks += [
             f"### {wording.change_counts(comparison)}",
@@ -51,7 +51,7 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
             _question(miss.input, miss.row_id, miss_details(miss, comparison))
             for miss in map(public_row, examples.misses)
         ]
-    blocks += ["### Details", _facts([*facts(subject, examples.failures), ("Id", subject.id)])]
+    blocks += ["### Details", fact_list([*facts(subject, examples.failures), ("Id", subject.id)])]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -69,16 +69,16 @@ def _code(word: str) -> str:
     return "`" + inner.replace("`", "ˋ").replace("|", "¦") + "`" + word[len(inner) :]
 
 
-def _facts(lines: Iterable[wording.Fact]) -> str:
+def fact_list(lines: Iterable[wording.Fact]) -> str:
     flat = [(label, text.replace("\n", "; ")) for label, text in lines]
     return "\n".join(f"- {escape(label)}: {escape(text)}" for label, text in flat)
 
 
-def _table(table: wording.Table) -> str:
-    if not table.rows:
+def table(cells: wording.Table) -> str:
+    if not cells.rows:
         return ""
-    lines = [[escape(cell, _CELL_CHARS) for cell in row] for row in (table.headers, *table.rows)]
-    lines.insert(1, ["---"] * len(table.headers))
+    lines = [[escape(cell, _CELL_CHARS) for cell in row] for row in (cells.headers, *cells.rows)]
+    lines.insert(1, ["---"] * len(cells.headers))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

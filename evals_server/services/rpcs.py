@@ -59,6 +59,9 @@ RPCS = {
     "Runs.WatchRun": Rpc("services.runs.watch_run", ("read", "run"), runs_pb2.WatchRunResponse),
     "Runs.CancelRun": Rpc("services.runs.cancel_run", ("run",)),
     "Runs.CompareRuns": Rpc("services.runs.compare_runs", ("read",)),
+    "Runs.CompareVariants": Rpc(
+        "services.variants.compare_variants", ("run",), runs_pb2.CompareVariantsResponse
+    ),
     "Runs.Score": Rpc("services.score.score", ("run",)),
     "Runs.ListSuites": Rpc("services.runs.list_suites", ("read",)),
     "Runs.ListNames": Rpc("services.access.list_names", ("read", "review", "override")),
@@ -93,7 +96,7 @@ async def stream(svc: Services, caller: Caller, name: str, request: Message) -> 
             message = response(event=event)
             if not event.HasField("row"):
                 word_response(message)
-            if (size := event.row.ByteSize()) < _LARGE_ROW_BYTES:
+            if (size := event.row.ByteSize() or event.variant_answer.ByteSize()) < _LARGE_ROW_BYTES:
                 yield message
                 continue
             # A stream that is not read keeps its current event in memory, in several encodings.

@@ -68,6 +68,36 @@ def next_asks(table: Table) -> Iterator[Step]:
         asks = [Asks(side, round, board.lacking(round)) for side, board in enumerate(table.sides)]
         why = f"{table.rules.rounds} rounds were asked for." if round > 1 else ""
         yield Step(asks, why, round if round > table.rounds else 0)
+    if len(table.sides) > 1:
+        yield from _ask_variants_again(table)
+
+
+def _ask_variants_again(table: Table) -> Iterator[Step]:
+    """Ask variants their failed rows again, so that one's outage does not decide a comparison.
+
+    A row that keeps failing while its variant answers another is that variant's real behaviour.
+    """
+    for pause in (*_RETRY_PAUSES[:2], None):
+        probes = []
+        for side, board in enumerate(table.sides):
+            if failed := board.failures():
+                row = next((at for at in board.positions() if at not in failed), 0)
+                probes.append(Asks(side, CHECK, [row], again=True))
+        if not probes:
+            return
+        yield Step(probes, pause=(pause or 0) * table.rules.outage_wait)
+        up = [side for side, _, rows, *_ in probes if rows[0] not in table.checks[side].by_round[1].failed]
+        for side in up:
+            board = table.sides[side]
+            if pause is None:
+                board.confirm_failures(board.failures())
+            else:
+                table.asked_again[f"{{}} failed calls of variant {side + 1} were made again"] += (
+                    _count_outages(board)
+                )
+        if pause is not None:
+            outages = [(side, *outage) for side in up for outage in table.sides[side].outages().items()]
+            yield Step([Asks(side, round, rows, again=True) for side, round, rows in outages])
 
 
 def clear_at(done: int, limit: int) -> float:

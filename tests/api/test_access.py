@@ -31,6 +31,7 @@ LISTS = {
 @pytest.fixture
 async def server(serve, http_app):
     [suite] = json.loads(quiz_suite(await http_app(QuizApp().handler), 1))["suites"]
+    suite["variants"] = {"one": {}, "other": {}}
     suites = [suite | {"name": app, "instances": [f"{app}-*"]} for app in ("bank", "shop")]
     return await serve(json.dumps({"suites": suites}))
 
@@ -90,6 +91,7 @@ async def aimed_at(app, client):
         "Runs.WatchRun": {"id": run.id},
         "Runs.CancelRun": {"id": run.id},
         "Runs.CompareRuns": {"candidate_id": gate.candidate.id, "baseline_id": run.id},
+        "Runs.CompareVariants": {"suite": app},
         "Runs.Score": {"suite": app, "rows": [{"input": "q0", "output": "a0."}]},
         "Runs.ListSuites": {},
         "Runs.ListNames": {},

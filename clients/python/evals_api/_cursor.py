@@ -23,6 +23,8 @@ class Cursor:
         self.request: Any = copy.deepcopy(request)
         self._patience = patience
         self._heard = False
+        self._resumes = hasattr(request, "request_id") or hasattr(request, "after_sequence")
+        """False for work that the server does not store, which would start again from the beginning."""
         self._lost_at: float | None = None
         if hasattr(request, "request_id") and not request.request_id:
             # A start whose reply is lost is sent again, and must not start the work twice.
@@ -30,7 +32,7 @@ class Cursor:
 
     def advance(self, event: Event) -> None:
         self._heard, self._lost_at = True, None
-        if not event.sequence:
+        if not event.sequence or not self._resumes:
             return
         if event.sequence == 1:
             kind = event.started.WhichOneof("subject")
@@ -47,7 +49,7 @@ class Cursor:
             self._lost_at = now
         waited = now - self._lost_at
         patience = self._patience if self._heard else min(self._patience, _FIRST_CONTACT_SECONDS)
-        if waited >= patience or not self._may_pass(error):
+        if waited >= patience or not self._may_pass(error) or (self._heard and not self._resumes):
             raise error from None
         return min(0.05 + waited / 2, 2.0) * random.uniform(0.5, 1.0)
 

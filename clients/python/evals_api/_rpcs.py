@@ -87,6 +87,7 @@ class Rpcs:
     list_overrides = Unary(gate.ListOverridesRequest, gate.ListOverridesResponse)
 
     run_suite = Stream(runs.RunSuiteRequest)
+    compare_variants = Stream(runs.CompareVariantsRequest)
     start_run = Unary(runs.StartRunRequest, runs.StartRunResponse)
     get_run = Unary(runs.GetRunRequest, runs.GetRunResponse)
     list_runs = Unary(runs.ListRunsRequest, runs.ListRunsResponse)

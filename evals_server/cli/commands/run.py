@@ -4,11 +4,10 @@ import argparse
 
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
-from evals_server.cli.arguments import add_job_arguments, address, whole_number
+from evals_server.cli.arguments import add_job_arguments, add_row_arguments, address
 from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
 from evals_server.cli.jobs import drive
 from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
-from evals_server.core.limits import ROUNDS
 
 _EXAMPLES = """\
 examples:
@@ -21,10 +20,7 @@ exit codes: 0 pass or warn, 1 fail, 2 could not evaluate"""
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     parser.add_argument("--url", type=address, help="where to ask (default: the suite's target)")
-    parser.add_argument("--rows", metavar="ID,ID", type=_row_ids, help="ask only these rows")
-    parser.add_argument(
-        "--rounds", metavar="N", type=whole_number(1, ROUNDS), help="ask each row N times (default: 1)"
-    )
+    add_row_arguments(parser)
     parser.add_argument("--commit", metavar="SHA", help="the commit that the deployment runs")
     parser.add_argument("--instance", metavar="NAME", help="the app that it is a copy of")
     add_job_arguments(parser)
@@ -45,9 +41,3 @@ async def run(args: argparse.Namespace) -> int:
         result = await drive(backend, "Runs.RunSuite", request)
         await deliver(backend, result, args)
     return exit_code(result, args.fail_on)
-
-
-def _row_ids(text: str) -> list[str]:
-    if ids := [part.strip() for part in text.split(",") if part.strip()]:
-        return ids
-    raise argparse.ArgumentTypeError("it names no row; leave it out to ask them all")

@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from evals_api.v1 import results_pb2 as evals__api_dot_v1_dot_results__pb2
 from evals_api.v1 import rows_pb2 as evals__api_dot_v1_dot_rows__pb2
+from evals_api.v1 import variants_pb2 as evals__api_dot_v1_dot_variants__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vals_api/v1/events.proto\x12\x0c\x65vals_api.v1\x1a\x1a\x65vals_api/v1/results.proto\x1a\x17\x65vals_api/v1/rows.proto\"\xd6\x02\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\r\x12)\n\x07started\x18\x02 \x01(\x0b\x32\x16.evals_api.v1.SnapshotH\x00\x12(\n\x03row\x18\x03 \x01(\x0b\x32\x19.evals_api.v1.RowProgressH\x00\x12,\n\x05round\x18\x04 \x01(\x0b\x32\x1b.evals_api.v1.RoundProgressH\x00\x12*\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x16.evals_api.v1.SnapshotH\x00\x12,\n\theartbeat\x18\x06 \x01(\x0b\x32\x17.evals_api.v1.HeartbeatH\x00\x12(\n\x07recheck\x18\x07 \x01(\x0b\x32\x15.evals_api.v1.RecheckH\x00\x12,\n\x0c\x63\x65rtain_fail\x18\x08 \x01(\x0b\x32\x14.evals_api.v1.ReasonH\x00\x42\x06\n\x04kind\"g\n\x08Snapshot\x12.\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.EvaluationH\x00\x12 \n\x03run\x18\x02 \x01(\x0b\x32\x11.evals_api.v1.RunH\x00\x42\t\n\x07subject\"P\n\rRoundProgress\x12\"\n\x05round\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Round\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\r\n\x05sides\x18\x03 \x01(\r\"\x16\n\x07Recheck\x12\x0b\n\x03why\x18\x01 \x01(\t\"\xd8\x01\n\x0bRowProgress\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.evals_api.v1.Role\x12\'\n\x06result\x18\x02 \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12\x0c\n\x04\x64one\x18\x03 \x01(\r\x12\r\n\x05total\x18\x04 \x01(\r\x12\x33\n\x05means\x18\x05 \x03(\x0b\x32$.evals_api.v1.RowProgress.MeansEntry\x1a,\n\nMeansEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x0b\n\tHeartbeatb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vals_api/v1/events.proto\x12\x0c\x65vals_api.v1\x1a\x1a\x65vals_api/v1/results.proto\x1a\x17\x65vals_api/v1/rows.proto\x1a\x1b\x65vals_api/v1/variants.proto\"\xc2\x03\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\r\x12)\n\x07started\x18\x02 \x01(\x0b\x32\x16.evals_api.v1.SnapshotH\x00\x12(\n\x03row\x18\x03 \x01(\x0b\x32\x19.evals_api.v1.RowProgressH\x00\x12,\n\x05round\x18\x04 \x01(\x0b\x32\x1b.evals_api.v1.RoundProgressH\x00\x12*\n\x08\x66inished\x18\x05 \x01(\x0b\x32\x16.evals_api.v1.SnapshotH\x00\x12,\n\theartbeat\x18\x06 \x01(\x0b\x32\x17.evals_api.v1.HeartbeatH\x00\x12(\n\x07recheck\x18\x07 \x01(\x0b\x32\x15.evals_api.v1.RecheckH\x00\x12\x33\n\x08variants\x18\x14 \x01(\x0b\x32\x1f.evals_api.v1.VariantComparisonH\x00\x12\x35\n\x0evariant_answer\x18\x15 \x01(\x0b\x32\x1b.evals_api.v1.VariantAnswerH\x00\x12,\n\x0c\x63\x65rtain_fail\x18\x08 \x01(\x0b\x32\x14.evals_api.v1.ReasonH\x00\x42\x06\n\x04kind\"g\n\x08Snapshot\x12.\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.evals_api.v1.EvaluationH\x00\x12 \n\x03run\x18\x02 \x01(\x0b\x32\x11.evals_api.v1.RunH\x00\x42\t\n\x07subject\"P\n\rRoundProgress\x12\"\n\x05round\x18\x01 \x01(\x0b\x32\x13.evals_api.v1.Round\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\r\n\x05sides\x18\x03 \x01(\r\"\x16\n\x07Recheck\x12\x0b\n\x03why\x18\x01 \x01(\t\"\xd8\x01\n\x0bRowProgress\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.evals_api.v1.Role\x12\'\n\x06result\x18\x02 \x01(\x0b\x32\x17.evals_api.v1.RowResult\x12\x0c\n\x04\x64one\x18\x03 \x01(\r\x12\r\n\x05total\x18\x04 \x01(\r\x12\x33\n\x05means\x18\x05 \x03(\x0b\x32$.evals_api.v1.RowProgress.MeansEntry\x1a,\n\nMeansEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x0b\n\tHeartbeatb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,18 +36,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ROWPROGRESS_MEANSENTRY']._loaded_options = None
   _globals['_ROWPROGRESS_MEANSENTRY']._serialized_options = b'8\001'
-  _globals['_EVENT']._serialized_start=97
-  _globals['_EVENT']._serialized_end=439
-  _globals['_SNAPSHOT']._serialized_start=441
-  _globals['_SNAPSHOT']._serialized_end=544
-  _globals['_ROUNDPROGRESS']._serialized_start=546
-  _globals['_ROUNDPROGRESS']._serialized_end=626
-  _globals['_RECHECK']._serialized_start=628
-  _globals['_RECHECK']._serialized_end=650
-  _globals['_ROWPROGRESS']._serialized_start=653
-  _globals['_ROWPROGRESS']._serialized_end=869
-  _globals['_ROWPROGRESS_MEANSENTRY']._serialized_start=825
-  _globals['_ROWPROGRESS_MEANSENTRY']._serialized_end=869
-  _globals['_HEARTBEAT']._serialized_start=871
-  _globals['_HEARTBEAT']._serialized_end=882
+  _globals['_EVENT']._serialized_start=126
+  _globals['_EVENT']._serialized_end=576
+  _globals['_SNAPSHOT']._serialized_start=578
+  _globals['_SNAPSHOT']._serialized_end=681
+  _globals['_ROUNDPROGRESS']._serialized_start=683
+  _globals['_ROUNDPROGRESS']._serialized_end=763
+  _globals['_RECHECK']._serialized_start=765
+  _globals['_RECHECK']._serialized_end=787
+  _globals['_ROWPROGRESS']._serialized_start=790
+  _globals['_ROWPROGRESS']._serialized_end=1006
+  _globals['_ROWPROGRESS_MEANSENTRY']._serialized_start=962
+  _globals['_ROWPROGRESS_MEANSENTRY']._serialized_end=1006
+  _globals['_HEARTBEAT']._serialized_start=1008
+  _globals['_HEARTBEAT']._serialized_end=1019
 # @@protoc_insertion_point(module_scope)

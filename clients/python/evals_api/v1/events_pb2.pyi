@@ -6,6 +6,7 @@ What a stream sends while a gate or a run is under way."""
 from collections import abc as _abc
 from evals_api.v1 import results_pb2 as _results_pb2
 from evals_api.v1 import rows_pb2 as _rows_pb2
+from evals_api.v1 import variants_pb2 as _variants_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -36,6 +37,8 @@ class Event(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     RECHECK_FIELD_NUMBER: _builtins.int
+    VARIANTS_FIELD_NUMBER: _builtins.int
+    VARIANT_ANSWER_FIELD_NUMBER: _builtins.int
     CERTAIN_FAIL_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """From 1, without gaps. 0 on a heartbeat."""
@@ -64,6 +67,14 @@ class Event(_message.Message):
         """Some rows are being asked again."""
 
     @_builtins.property
+    def variants(self) -> _variants_pb2.VariantComparison:
+        """The first event of `Runs.CompareVariants`, with only the names, and its last, with the outcome."""
+
+    @_builtins.property
+    def variant_answer(self) -> _variants_pb2.VariantAnswer:
+        """A variant's answer was scored."""
+
+    @_builtins.property
     def certain_fail(self) -> _results_pb2.Reason:
         """The gate will fail, however well the candidate answers the rest. It is sent at most once."""
 
@@ -77,13 +88,15 @@ class Event(_message.Message):
         finished: Global___Snapshot | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
         recheck: Global___Recheck | None = ...,
+        variants: _variants_pb2.VariantComparison | None = ...,
+        variant_answer: _variants_pb2.VariantAnswer | None = ...,
         certain_fail: _results_pb2.Reason | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["certain_fail", b"certain_fail", "finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certain_fail", b"certain_fail", "finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "started", b"started", "variant_answer", b"variant_answer", "variants", b"variants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certain_fail", b"certain_fail", "finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "sequence", b"sequence", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certain_fail", b"certain_fail", "finished", b"finished", "heartbeat", b"heartbeat", "kind", b"kind", "recheck", b"recheck", "round", b"round", "row", b"row", "sequence", b"sequence", "started", b"started", "variant_answer", b"variant_answer", "variants", b"variants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "row", "round", "finished", "heartbeat", "recheck", "certain_fail"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "row", "round", "finished", "heartbeat", "recheck", "variants", "variant_answer", "certain_fail"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

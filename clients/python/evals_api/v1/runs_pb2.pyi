@@ -1052,3 +1052,73 @@ class SuiteInfo(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SuiteInfo: _TypeAlias = SuiteInfo  # noqa: Y015
+
+@_typing.final
+class CompareVariantsRequest(_message.Message):
+    """Selects the variants to compare, and the rows to ask them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUITE_FIELD_NUMBER: _builtins.int
+    VARIANTS_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    ROW_IDS_FIELD_NUMBER: _builtins.int
+    ROUNDS_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    suite: _builtins.str
+    """The suite's name. Empty picks the first that has variants."""
+    metric: _builtins.str
+    """The metric that decides. Empty picks the first score that has a threshold, else the first score."""
+    rounds: _builtins.int
+    """How many times to ask each row: 0 means once, and 100 is the most."""
+    concurrency: _builtins.int
+    """Calls in flight to each origin. 0 keeps the suite's. A server only lets this lower it."""
+    @_builtins.property
+    def variants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """At least two names. Each is paired with the first. Empty compares all, in the suite's order."""
+
+    @_builtins.property
+    def row_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only these rows. Empty asks all."""
+
+    def __init__(
+        self,
+        *,
+        suite: _builtins.str = ...,
+        variants: _abc.Iterable[_builtins.str] | None = ...,
+        metric: _builtins.str = ...,
+        row_ids: _abc.Iterable[_builtins.str] | None = ...,
+        rounds: _builtins.int = ...,
+        concurrency: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "metric", b"metric", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite", "variants", b"variants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareVariantsRequest: _TypeAlias = CompareVariantsRequest  # noqa: Y015
+
+@_typing.final
+class CompareVariantsResponse(_message.Message):
+    """One event of a comparison."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> _events_pb2.Event:
+        """Its kind is `variants`, `variant_answer` or `heartbeat`."""
+
+    def __init__(
+        self,
+        *,
+        event: _events_pb2.Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareVariantsResponse: _TypeAlias = CompareVariantsResponse  # noqa: Y015

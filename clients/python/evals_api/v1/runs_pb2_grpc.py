@@ -75,6 +75,11 @@ class RunsStub:
                 request_serializer=evals__api_dot_v1_dot_runs__pb2.CompareRunsRequest.SerializeToString,
                 response_deserializer=evals__api_dot_v1_dot_runs__pb2.CompareRunsResponse.FromString,
                 _registered_method=True)
+        self.CompareVariants = channel.unary_stream(
+                '/evals_api.v1.Runs/CompareVariants',
+                request_serializer=evals__api_dot_v1_dot_runs__pb2.CompareVariantsRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_runs__pb2.CompareVariantsResponse.FromString,
+                _registered_method=True)
         self.Score = channel.unary_unary(
                 '/evals_api.v1.Runs/Score',
                 request_serializer=evals__api_dot_v1_dot_runs__pb2.ScoreRequest.SerializeToString,
@@ -173,6 +178,14 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CompareVariants(self, request, context):
+        """Asks each of a suite's variants the same rows, and says which is best. Nothing is stored, so dropping the
+        stream ends the comparison. A suite without variants fails with FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Score(self, request, context):
         """Scores answers that the caller already has, and stores no run.
         """
@@ -265,6 +278,11 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.CompareRuns,
                     request_deserializer=evals__api_dot_v1_dot_runs__pb2.CompareRunsRequest.FromString,
                     response_serializer=evals__api_dot_v1_dot_runs__pb2.CompareRunsResponse.SerializeToString,
+            ),
+            'CompareVariants': grpc.unary_stream_rpc_method_handler(
+                    servicer.CompareVariants,
+                    request_deserializer=evals__api_dot_v1_dot_runs__pb2.CompareVariantsRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_runs__pb2.CompareVariantsResponse.SerializeToString,
             ),
             'Score': grpc.unary_unary_rpc_method_handler(
                     servicer.Score,
@@ -519,6 +537,33 @@ class Runs:
             '/evals_api.v1.Runs/CompareRuns',
             evals__api_dot_v1_dot_runs__pb2.CompareRunsRequest.SerializeToString,
             evals__api_dot_v1_dot_runs__pb2.CompareRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareVariants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/evals_api.v1.Runs/CompareVariants',
+            evals__api_dot_v1_dot_runs__pb2.CompareVariantsRequest.SerializeToString,
+            evals__api_dot_v1_dot_runs__pb2.CompareVariantsResponse.FromString,
             options,
             channel_credentials,
             insecure,

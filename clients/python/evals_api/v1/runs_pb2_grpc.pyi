@@ -51,6 +51,10 @@ class RunsStub:
     """Stops a run on its own, which then has VERDICT_ERROR. One that has ended is left as it is."""
     CompareRuns: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CompareRunsRequest, _runs_pb2.CompareRunsResponse]
     """Compares two ended runs on the rows that they share, matched by id."""
+    CompareVariants: _grpc.UnaryStreamMultiCallable[_runs_pb2.CompareVariantsRequest, _runs_pb2.CompareVariantsResponse]
+    """Asks each of a suite's variants the same rows, and says which is best. Nothing is stored, so dropping the
+    stream ends the comparison. A suite without variants fails with FAILED_PRECONDITION.
+    """
     Score: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ScoreRequest, _runs_pb2.ScoreResponse]
     """Scores answers that the caller already has, and stores no run."""
     ListSuites: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListSuitesRequest, _runs_pb2.ListSuitesResponse]
@@ -91,6 +95,10 @@ class RunsAsyncStub(RunsStub):
     """Stops a run on its own, which then has VERDICT_ERROR. One that has ended is left as it is."""
     CompareRuns: _aio.UnaryUnaryMultiCallable[_runs_pb2.CompareRunsRequest, _runs_pb2.CompareRunsResponse]  # type: ignore[assignment]
     """Compares two ended runs on the rows that they share, matched by id."""
+    CompareVariants: _aio.UnaryStreamMultiCallable[_runs_pb2.CompareVariantsRequest, _runs_pb2.CompareVariantsResponse]  # type: ignore[assignment]
+    """Asks each of a suite's variants the same rows, and says which is best. Nothing is stored, so dropping the
+    stream ends the comparison. A suite without variants fails with FAILED_PRECONDITION.
+    """
     Score: _aio.UnaryUnaryMultiCallable[_runs_pb2.ScoreRequest, _runs_pb2.ScoreResponse]  # type: ignore[assignment]
     """Scores answers that the caller already has, and stores no run."""
     ListSuites: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListSuitesRequest, _runs_pb2.ListSuitesResponse]  # type: ignore[assignment]
@@ -176,6 +184,16 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.CompareRunsResponse, _abc.Awaitable[_runs_pb2.CompareRunsResponse]]:
         """Compares two ended runs on the rows that they share, matched by id."""
+
+    @_abc_1.abstractmethod
+    def CompareVariants(
+        self,
+        request: _runs_pb2.CompareVariantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runs_pb2.CompareVariantsResponse], _abc.AsyncIterator[_runs_pb2.CompareVariantsResponse]]:
+        """Asks each of a suite's variants the same rows, and says which is best. Nothing is stored, so dropping the
+        stream ends the comparison. A suite without variants fails with FAILED_PRECONDITION.
+        """
 
     @_abc_1.abstractmethod
     def Score(

@@ -25,7 +25,9 @@ export async function* resumingStream(
   const watch = first.parent.methods.find((method) => method.name.startsWith("Watch")) ?? first;
   const given = original as { id?: string; afterSequence?: number; requestId?: string };
   // With an id, a start that is sent twice starts one gate.
-  const start = { ...original, requestId: given.requestId || randomId() };
+  const start = first.input.field.requestId
+    ? { ...original, requestId: given.requestId || randomId() }
+    : original;
   let { id, afterSequence = 0 } = given;
   let opened = false;
   let heardAt = 0;
@@ -48,11 +50,14 @@ export async function* resumingStream(
         if (event.kind.case === "started") id = event.kind.value.subject.value?.id;
         yield event;
         if (event.kind.case === "finished") return;
+        if (event.kind.case === "variants" && event.kind.value.outcome) return;
       }
       // The caller asked for what follows the last event.
       if (!heard && afterSequence > 0 && afterSequence === given.afterSequence) return;
       throw new EvalsApiError(Code.UNAVAILABLE, "The stream ended before the result.");
     } catch (error) {
+      // A comparison is not stored, so asking again would start it from the beginning.
+      if (first.name === "CompareVariants") throw error;
       // An address that never answered is more likely wrong than restarting.
       if (!opened || !hasCode(error, Code.UNAVAILABLE) || Date.now() - heardAt > resumeSeconds * 1000) {
         throw error;

@@ -10,13 +10,15 @@ import type { Evaluation, Reason, Role, Round, Run } from "./results_pb.js";
 import { file_evals_api_v1_results } from "./results_pb.js";
 import type { RowResult } from "./rows_pb.js";
 import { file_evals_api_v1_rows } from "./rows_pb.js";
+import type { VariantAnswer, VariantComparison } from "./variants_pb.js";
+import { file_evals_api_v1_variants } from "./variants_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file evals_api/v1/events.proto.
  */
 export const file_evals_api_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("ChlldmFsc19hcGkvdjEvZXZlbnRzLnByb3RvEgxldmFsc19hcGkudjEi1gIKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgNEikKB3N0YXJ0ZWQYAiABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIoCgNyb3cYAyABKAsyGS5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3NIABIsCgVyb3VuZBgEIAEoCzIbLmV2YWxzX2FwaS52MS5Sb3VuZFByb2dyZXNzSAASKgoIZmluaXNoZWQYBSABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIsCgloZWFydGJlYXQYBiABKAsyFy5ldmFsc19hcGkudjEuSGVhcnRiZWF0SAASKAoHcmVjaGVjaxgHIAEoCzIVLmV2YWxzX2FwaS52MS5SZWNoZWNrSAASLAoMY2VydGFpbl9mYWlsGAggASgLMhQuZXZhbHNfYXBpLnYxLlJlYXNvbkgAQgYKBGtpbmQiZwoIU25hcHNob3QSLgoKZXZhbHVhdGlvbhgBIAEoCzIYLmV2YWxzX2FwaS52MS5FdmFsdWF0aW9uSAASIAoDcnVuGAIgASgLMhEuZXZhbHNfYXBpLnYxLlJ1bkgAQgkKB3N1YmplY3QiUAoNUm91bmRQcm9ncmVzcxIiCgVyb3VuZBgBIAEoCzITLmV2YWxzX2FwaS52MS5Sb3VuZBIMCgRyb3dzGAIgASgNEg0KBXNpZGVzGAMgASgNIhYKB1JlY2hlY2sSCwoDd2h5GAEgASgJItgBCgtSb3dQcm9ncmVzcxIgCgRyb2xlGAEgASgOMhIuZXZhbHNfYXBpLnYxLlJvbGUSJwoGcmVzdWx0GAIgASgLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIMCgRkb25lGAMgASgNEg0KBXRvdGFsGAQgASgNEjMKBW1lYW5zGAUgAygLMiQuZXZhbHNfYXBpLnYxLlJvd1Byb2dyZXNzLk1lYW5zRW50cnkaLAoKTWVhbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIgsKCUhlYXJ0YmVhdGIGcHJvdG8z", [file_evals_api_v1_results, file_evals_api_v1_rows]);
+  fileDesc("ChlldmFsc19hcGkvdjEvZXZlbnRzLnByb3RvEgxldmFsc19hcGkudjEiwgMKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgNEikKB3N0YXJ0ZWQYAiABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIoCgNyb3cYAyABKAsyGS5ldmFsc19hcGkudjEuUm93UHJvZ3Jlc3NIABIsCgVyb3VuZBgEIAEoCzIbLmV2YWxzX2FwaS52MS5Sb3VuZFByb2dyZXNzSAASKgoIZmluaXNoZWQYBSABKAsyFi5ldmFsc19hcGkudjEuU25hcHNob3RIABIsCgloZWFydGJlYXQYBiABKAsyFy5ldmFsc19hcGkudjEuSGVhcnRiZWF0SAASKAoHcmVjaGVjaxgHIAEoCzIVLmV2YWxzX2FwaS52MS5SZWNoZWNrSAASMwoIdmFyaWFudHMYFCABKAsyHy5ldmFsc19hcGkudjEuVmFyaWFudENvbXBhcmlzb25IABI1Cg52YXJpYW50X2Fuc3dlchgVIAEoCzIbLmV2YWxzX2FwaS52MS5WYXJpYW50QW5zd2VySAASLAoMY2VydGFpbl9mYWlsGAggASgLMhQuZXZhbHNfYXBpLnYxLlJlYXNvbkgAQgYKBGtpbmQiZwoIU25hcHNob3QSLgoKZXZhbHVhdGlvbhgBIAEoCzIYLmV2YWxzX2FwaS52MS5FdmFsdWF0aW9uSAASIAoDcnVuGAIgASgLMhEuZXZhbHNfYXBpLnYxLlJ1bkgAQgkKB3N1YmplY3QiUAoNUm91bmRQcm9ncmVzcxIiCgVyb3VuZBgBIAEoCzITLmV2YWxzX2FwaS52MS5Sb3VuZBIMCgRyb3dzGAIgASgNEg0KBXNpZGVzGAMgASgNIhYKB1JlY2hlY2sSCwoDd2h5GAEgASgJItgBCgtSb3dQcm9ncmVzcxIgCgRyb2xlGAEgASgOMhIuZXZhbHNfYXBpLnYxLlJvbGUSJwoGcmVzdWx0GAIgASgLMhcuZXZhbHNfYXBpLnYxLlJvd1Jlc3VsdBIMCgRkb25lGAMgASgNEg0KBXRvdGFsGAQgASgNEjMKBW1lYW5zGAUgAygLMiQuZXZhbHNfYXBpLnYxLlJvd1Byb2dyZXNzLk1lYW5zRW50cnkaLAoKTWVhbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIgsKCUhlYXJ0YmVhdGIGcHJvdG8z", [file_evals_api_v1_results, file_evals_api_v1_rows, file_evals_api_v1_variants]);
 
 /**
  * One step of progress. The order is: started; for each round, a round event
@@ -86,6 +88,22 @@ export type Event = Message<"evals_api.v1.Event"> & {
      */
     value: Recheck;
     case: "recheck";
+  } | {
+    /**
+     * The first event of `Runs.CompareVariants`, with only the names, and its last, with the outcome.
+     *
+     * @generated from field: evals_api.v1.VariantComparison variants = 20;
+     */
+    value: VariantComparison;
+    case: "variants";
+  } | {
+    /**
+     * A variant's answer was scored.
+     *
+     * @generated from field: evals_api.v1.VariantAnswer variant_answer = 21;
+     */
+    value: VariantAnswer;
+    case: "variantAnswer";
   } | {
     /**
      * The gate will fail, however well the candidate answers the rest. It is sent at most once.
