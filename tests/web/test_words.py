@@ -134,12 +134,13 @@ async def test_a_conversation_shows_turn_by_turn(page, open_site, tmp_path):
     await audit(page, "report-conversation")
 
 
-async def test_progress_says_why_rows_are_asked_again(page, open_site):
+async def test_progress_says_why_rows_are_asked_again_and_when_a_fail_is_certain(page, open_site):
     site = await open_site()
     await site.gate("v2", held(2), wait=False)
     events = [
         {"sequence": 1, "round": {"round": {"number": 1}, "rows": 10, "sides": 2}},
         {"sequence": 2, "recheck": {"why": "Main's stored answers are being checked."}},
+        {"sequence": 3, "certain_fail": {"message": "contains cannot reach 0.8."}},
     ]
     stream = "".join(f"data: {json.dumps({'event': event})}\n\n" for event in events)
     await page.route(
@@ -149,3 +150,5 @@ async def test_progress_says_why_rows_are_asked_again(page, open_site):
     await site.open_dialog(page, "v2")
 
     await expect(page.locator(".banner")).to_contain_text("Main's stored answers are being checked.")
+    await expect(page.get_by_text("This gate will fail. contains cannot reach 0.8.")).to_be_visible()
+    await audit(page, "dialog-certain-fail")

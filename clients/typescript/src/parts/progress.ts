@@ -14,12 +14,15 @@ export class Progress {
   round?: RoundProgress;
   /** Why some rows are being asked again, until the next round. */
   recheck = "";
+  /** Why the gate will fail however the rest goes, once that is known. */
+  certainFail = "";
   readonly latest = new Map<Role, RowProgress>();
   recent: RowProgress[] = [];
 
   add({ kind }: Event): void {
     if (kind.case === "round") [this.round, this.recheck] = [kind.value, ""];
     if (kind.case === "recheck") this.recheck = kind.value.why;
+    if (kind.case === "certainFail") this.certainFail = kind.value.message;
     if (kind.case !== "row") return;
     // A row that only checks another answer belongs to no round, and moves no bar.
     if (kind.value.result?.uncounted) return;
@@ -29,12 +32,13 @@ export class Progress {
   }
 }
 
-export function progressBanner({ round: current, recheck, connected }: Progress) {
+export function progressBanner({ round: current, recheck, certainFail, connected }: Progress) {
   const round = current?.round;
   const which = round && round.limit > 1 ? `: round ${round.number} of up to ${round.limit}` : "";
   const heading = round ? `Running${which}` : "Waiting to start";
   const why = round ? recheck || round.why : "It begins once a worker is free and the app answers.";
   return html`${banner("running", heading, html`<p>${why || "The verdict follows the last answer."}</p>`)}
+  ${certainFail ? notice("fail", html`<b>This gate will fail.</b> ${certainFail}`) : nothing}
   ${connected ? nothing : notice("warn", "The connection dropped. Reconnecting; no answer is lost.")}`;
 }
 
