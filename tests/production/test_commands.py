@@ -46,6 +46,8 @@ def test_an_answer_is_rated_listed_and_accepted(evals, monkeypatch):
     assert (row["input"], row["expected"]) == ("Who?", "Yes")
     monkeypatch.setenv("CI", "true")
     assert "Who?" not in evals("dataset", "show", "quiz/reviewed.jsonl", code=2)
+    assert "open again" in evals("review", "reopen", "c1")
+    assert "1 open item" in evals("review", "list")
 
 
 def test_a_table_is_appended_without_its_repeats(evals, tmp_path):

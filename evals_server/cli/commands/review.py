@@ -34,11 +34,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_backend_arguments(accept, suites="required")
     accept.add_argument("--expected", metavar="TEXT", required=True, help="what the app should have answered")
     accept.add_argument("--input", metavar="TEXT", help="the question to ask, in place of the user's words")
-    dismiss = add_action(actions, "dismiss", "remove an item from the queue for good", _dismiss)
+    dismiss = add_action(actions, "dismiss", "remove an item from the queue", _dismiss)
     add_backend_arguments(dismiss, suites="optional")
-    for action in (accept, dismiss):
+    reopen = add_action(actions, "reopen", "undo an accept or a dismissal", _reopen)
+    add_backend_arguments(reopen, suites="optional")
+    for action in (accept, dismiss, reopen):
         action.add_argument("trace_id", metavar="ID", help="the item, as `evals review list` shows it")
-    for action in (listing, accept, dismiss):
+    for action in (listing, accept, dismiss, reopen):
         add_personal_argument(action)
 
     feedback = add_action(actions, "feedback", "rate an answer; a bad rating queues it", _feedback)
@@ -79,12 +81,13 @@ async def _list(backend: Backend, args: argparse.Namespace) -> None:
 
 async def _accept(backend: Backend, args: argparse.Namespace) -> None:
     request = pb.AcceptItemRequest(trace_id=args.trace_id, expected=args.expected, input=args.input)
-    item = (await backend.call("Review.AcceptItem", request)).item
+    response = await backend.call("Review.AcceptItem", request)
+    item = response.item
     where = f"datasets/{item.suite}/reviewed.jsonl"
-    if item.expected != args.expected.strip():
-        say(f"It was accepted before, with another answer, which stands. To change that, edit {where}.")
+    if response.conflict:
+        say("It was accepted before, with other words, which stand. To change them, reopen it first.")
     if args.json:
-        print_json(pb.AcceptItemResponse(item=_shown(item, args)))
+        print_json(pb.AcceptItemResponse(item=_shown(item, args), conflict=response.conflict))
     else:
         gates = f"Gates of {item.instance}" if item.instance else "All gates of the suite"
         print(safe(f"Accepted {item.trace_id} into {where}. {gates} now ask its question."))
@@ -96,6 +99,14 @@ async def _dismiss(backend: Backend, args: argparse.Namespace) -> None:
         print_json(pb.DismissItemResponse(item=_shown(item, args)))
     else:
         print(safe(f"Dismissed {item.trace_id}."))
+
+
+async def _reopen(backend: Backend, args: argparse.Namespace) -> None:
+    item = (await backend.call("Review.ReopenItem", pb.ReopenItemRequest(trace_id=args.trace_id))).item
+    if args.json:
+        print_json(pb.ReopenItemResponse(item=_shown(item, args)))
+    else:
+        print(safe(f"{item.trace_id} is open again, and its question is not a test."))
 
 
 async def _feedback(backend: Backend, args: argparse.Namespace) -> None:
@@ -127,6 +138,7 @@ def _print_item(item: pb.ReviewItem) -> None:
         "Question": item.input,
         "Answer": item.answer,
         "Comment": item.comment,
+        "Reworded": item.reworded_input,
         "Expected": item.expected,
     }
     if facts := [(label, one_line(text, _TEXT_CHARS)) for label, text in texts.items() if text]:
