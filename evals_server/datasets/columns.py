@@ -22,8 +22,8 @@ _ABSENT = object()
 _TEXT_FIELDS = ("input", "expected", "output")
 _ANSWER_KEYS = frozenset({"answer", "answers", "response", "output", "text", "content", "result", "message"})
 _LIKELY = {
-    "input": re.compile("question|query|prompt|input|instruction|problem|message|text"),
-    "expected": re.compile("expected|bestanswer|answer|reference|truth|target|output|response|completion"),
+    "input": ("question", "query", "prompt", "input", "instruction", "problem", "message", "text"),
+    "expected": ("expected", "bestanswer", "answer", "reference", "truth", "target", "output", "response"),
 }
 
 
@@ -98,9 +98,8 @@ def unwrap_objects(record: Record, columns: Columns) -> Record:
     An answer in a table's cell may really be JSON. So it is opened only if its question was, or if it is an
     expected answer whose key says so.
     """
-    names = _text_fields(tuple(record), columns)
     wrapped = False
-    for field, name in names:
+    for field, name in _text_fields(tuple(record), columns):
         if type(record[name]) is str or not isinstance(value := parsed(record[name]), Mapping):
             continue
         keys = [fold(str(key)) for key in value]
@@ -156,7 +155,8 @@ def suggest_columns(record: Mapping[str, object], columns: Columns) -> str:
         if isinstance(value, Mapping) and field in _TEXT_FIELDS:
             block[field] = _likeliest(field, {named[0]: value}, block, anything=True) or f"{named[0]}[json]"
         elif field == "input" and _ends_with_an_answer(value):
-            block |= {"input": f"{named[0]}[:-1]", "expected": f"{named[0]}[-1].content"}
+            last = "output" if "expected" in (*block, *map(meaning_of, record)) else "expected"
+            block |= {"input": f"{named[0]}[:-1]", last: f"{named[0]}[-1].content"}
         elif len(named) > 1:
             block[field] = named[0]
         elif not named and field in _LIKELY and field not in block:
@@ -176,29 +176,26 @@ def _ends_with_an_answer(value: object) -> bool:
 
 def _likeliest(field: str, record: Mapping[str, object], block: Mapping[str, str], *, anything: bool) -> str:
     """Return the path whose name best suits the field. With `anything`, any text will do."""
-    words = _LIKELY.get(field, _LIKELY["expected"]).pattern.split("|")
+    words = _LIKELY.get(field, _LIKELY["expected"])
 
-    def rank(path: str) -> tuple[int, int]:
-        last, whole = fold(path.rpartition(".")[2]), fold(path)
-        first = [
-            next((at for at, word in enumerate(words) if word in name), len(words)) for name in (last, whole)
-        ]
-        return first[0], first[1]
+    def rank(name: str) -> int:
+        return next((at for at, word in enumerate(words) if word in fold(name)), len(words))
 
-    paths = [path for path in _paths(record, "", 3) if path not in block.values()]
-    best = min(paths, key=rank, default="")
-    return best if anything or rank(best)[1] < len(words) else ""
+    sizes = {path: size for path, size in _paths(record, "", 3) if path not in block.values()}
+    best = min(sizes, key=lambda path: (rank(path.rpartition(".")[2]), rank(path), -sizes[path]), default="")
+    return best if anything or rank(best) < len(words) else ""
 
 
-def _paths(record: Mapping[str, object], prefix: str, depth: int) -> Iterator[str]:
+def _paths(record: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, int]]:
+    """Yield the path of each value that may be a question or an answer, with the value's length."""
     for name, value in record.items():
         value = parsed(value)
         first = value[0] if isinstance(value, list) and value else value
         if isinstance(first, Mapping) and "content" not in first:
             if depth:
                 yield from _paths(first, f"{prefix}{name}.", depth - 1)
-        elif not re.search(r"(^|[\W_])(id|start|index)$|Id$", str(name)):
-            yield f"{prefix}{name!s:.100}"
+        elif not re.search(r"(^|[\W_])(id|start|index)$|Id$|^__", str(name)):
+            yield f"{prefix}{name!s:.100}", len(first) if isinstance(first, str) else 0
 
 
 def _as_yaml(path: str) -> str:

@@ -19,7 +19,7 @@ from evals_server.datasets.decoding import check_size, decode, size_text
 from evals_server.datasets.fields import Ambiguous, fraction, meaning_of
 from evals_server.datasets.json_records import TOO_LONG, json_records
 from evals_server.datasets.rows import row_fields
-from evals_server.datasets.shapes import reshape
+from evals_server.datasets.shapes import reshape, squad_questions
 from evals_server.datasets.tables import table_records
 from evals_server.datasets.yaml_tree import yaml_records
 
@@ -82,7 +82,8 @@ def read_records(
         return table_records(
             text, name, "," if ending == ".csv" else "\t", is_column, lower=headers is not None
         )
-    return json_records(text, name, lines=ending in LINE_ENDINGS)
+    records = json_records(text, name, lines=ending in LINE_ENDINGS)
+    return ((line, row) for line, record in records for row in squad_questions(record) or (record,))
 
 
 def _parquet_records(data: bytes, name: str, largest: int) -> Iterator[tuple[int, dict[str, object]]]:
@@ -166,6 +167,7 @@ def build_rows(
     first_seen: dict[str, int] = {}
     copies: Counter[str] = Counter()
     problems: dict[str, list[int]] = {}
+    advice: dict[str, str] = {}
     seen: set[str] = set()
     unreadable, faults = [], 0
     try:
@@ -190,8 +192,9 @@ def build_rows(
                 if check:
                     check(row)
             except ValueError as error:
-                advice = suggest_columns(record, mapping) if isinstance(error, Ambiguous) else ""
-                problems.setdefault(f"{error}{advice}", []).append(line)
+                if isinstance(error, Ambiguous) and str(error) not in advice:
+                    advice[str(error)] = suggest_columns(record, mapping)
+                problems.setdefault(f"{error}{advice.get(str(error), '')}", []).append(line)
                 if (faults := faults + 1) == _PROBLEMS_SHOWN:
                     raise InvalidInput(f"{name}: was not read past line {line}.") from None
     except InvalidInput as error:

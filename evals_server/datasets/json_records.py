@@ -138,7 +138,7 @@ def json_records(text: str, name: str, *, lines: bool) -> Iterator[tuple[int, di
 
 
 def _frame_rows(frame: dict[str, Any]) -> list[dict[str, object]]:
-    """Return the rows of a table that is one object, as `DataFrame.to_json` writes it, or none."""
+    """Return the rows of a table that is one object, as pandas and `Dataset.to_dict` give it, or none."""
     values = list(frame.values())
     if frame.keys() == {"schema", "data"} or frame.keys() - {"index"} == {"columns", "data"}:
         with suppress(TypeError, ValueError):
@@ -149,4 +149,10 @@ def _frame_rows(frame: dict[str, Any]) -> list[dict[str, object]]:
             return values
         if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdecimal, values[0])):
             return [{name: column[index] for name, column in frame.items()} for index in values[0]]
+    elif all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        asked = next(
+            (frame[key] for key in ("question", "user_input", "input", "query") if key in frame), [None]
+        )
+        if all(isinstance(question, str) for question in asked):
+            return [dict(zip(frame, row, strict=True)) for row in zip(*values, strict=True)]
     return []

@@ -66,6 +66,7 @@ def _rewrites(names: tuple[str, ...]) -> tuple[_Rewrite, ...]:
         (_langsmith_table, not asked and any(name.startswith(("input_", "inputs.")) for name in names)),
         (_langfuse_table, folded >= {"sourcetraceid", "input"}),
         (_squad, "answers" in given),
+        (_mt_bench, given >= {"prompt_id", "prompt"}),
     ]
     return tuple(rewrite for rewrite, applies in chosen if applies)
 
@@ -161,7 +162,7 @@ def promptfoo_test(row: Mapping[str, object]) -> dict[str, Any]:
 def _promptfoo_row(record: Record, mapped: Collection[str]) -> None:
     test = promptfoo_test(record)
     record.clear()
-    record |= test
+    record |= {key: value for key, value in test.items() if value or key == "vars"}
     plain = [one["value"] for one in test["assert"] if one["type"] == "equals" and "value" in one]
     _promptfoo_test(record, mapped)
     if plain and "expected" not in mapped and not any(meaning_of(name) == "expected" for name in record):
@@ -222,6 +223,9 @@ def _calls(calls: object, *keys: str) -> object:
 def _ragas(record: Record, mapped: Collection[str]) -> None:
     if "output" not in mapped and not any(meaning_of(name) == "output" for name in record):
         _rename(record, "response" if "user_input" in record else "answer", "output")
+    if "evolution_type" in record and record.get("ground_truth") == "nan":
+        # This is what the generator of Ragas 0.1 writes when it found no answer.
+        record["ground_truth"] = None
     if "reference_tool_calls" in record and "expected_tool_calls" not in record:
         record["expected_tool_calls"] = _calls(parsed(record.pop("reference_tool_calls")), "args")
 
@@ -275,6 +279,19 @@ def _langfuse_table(record: Record, mapped: Collection[str]) -> None:
                 record[name] = json.loads(cell)
 
 
+def squad_questions(article: Record) -> list[Record]:
+    """Return the questions of an article in SQuAD's own nested file, or none if it is another record."""
+    if "paragraphs" in article and article.keys() <= {"title", "paragraphs"}:
+        paragraphs: Any = article["paragraphs"]
+        with suppress(KeyError, TypeError):
+            return [
+                {"title": article.get("title"), "context": paragraph["context"], **question}
+                for paragraph in paragraphs
+                for question in paragraph["qas"]
+            ]
+    return []
+
+
 def _squad(record: Record, mapped: Collection[str]) -> None:
     answers = parsed(record["answers"])
     spans: list[Any] = answers if isinstance(answers, list) else [answers]
@@ -287,6 +304,13 @@ def _squad(record: Record, mapped: Collection[str]) -> None:
     record.setdefault("expected", texts)
 
 
+def _mt_bench(record: Record, mapped: Collection[str]) -> None:
+    """Hugging Face's copy of MT-Bench keeps the turns under `prompt`."""
+    turns = parsed(record["prompt"])
+    if isinstance(turns, list) and all(isinstance(turn, str) for turn in turns):
+        _rename(record, "prompt", "turns")
+
+
 def _bfcl(record: Record) -> None:
     """BFCL keeps a list of messages for each turn, and the values that it accepts for each argument."""
     turns = parsed(record["question"])
@@ -296,7 +320,7 @@ def _bfcl(record: Record) -> None:
         record["question"] = turns[0]
     else:
         del record["question"]
-        record["turns"] = [message for turn in turns for message in turn]
+        record["turns"] = [turn[0] if len(turn) == 1 else {"input": turn} for turn in turns]
     truth = parsed(record.get("ground_truth"))
     _rename(record, "ground_truth", TAG + "ground_truth")
     if isinstance(truth, list) and all(isinstance(call, Mapping) for call in truth):

@@ -241,6 +241,13 @@ def test_arrays_inside_a_cell_are_read_unless_they_were_cut_short():
             "d.json",
             '{"data": [{"input": "q", "expected": "007"}, {"input": "r", "expected": 1.10}], "meta": {}}',
         ),
+        ("d.json", '{"question": ["q", "r"], "ground_truth": ["007", 1.10]}'),
+        (
+            "d.json",
+            '{"version": "2", "data": [{"paragraphs": [{"context": "c", "qas": ['
+            '{"question": "q", "answers": [{"text": "007", "answer_start": 0}]},'
+            '{"question": "r", "answers": [{"text": "1.10", "answer_start": 0}]}]}]}]}',
+        ),
         ("d.yaml", "- {input: q, expected: 007}\n- input: r\n  expected: 1.10\n"),
     ],
 )
