@@ -1,42 +1,190 @@
-"""Loads and calls the operator's code without letting it hold up the event loop or the exit."""
+"""Loads and calls the user's own code, without letting it hold up the event loop or the exit."""
 
 import asyncio
+import contextvars
 import hashlib
 import importlib
+import inspect
+import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from time import perf_counter
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from evals_server.core.errors import InvalidInput, suggest
 
-T = TypeVar("T")
+_IDLE_SECONDS = 5.0
 
 _importing = threading.Lock()
 _source_hashes: dict[str, str] = {}
 
 
-async def on_thread(call: Callable[[], T]) -> T:
-    """Runs `call` on a daemon thread, because an executor would wait at exit for one that never returns."""
-    future: Future[T] = Future()
+class GivenFunction(str):
+    """The name of a function that was handed over from Python, which carries the function with it."""
 
-    def run() -> None:
-        if not future.set_running_or_notify_cancel():
-            return
+    function: Callable[..., Any]
+
+    def __new__(cls, function: Callable[..., Any]) -> Self:
+        inner = function
+        while isinstance(inner, partial):
+            inner = inner.func
+        named: Any = inner if hasattr(inner, "__name__") else type(inner)
+        given = super().__new__(cls, f"{getattr(named, '__module__', None) or 'builtins'}:{named.__name__}")
+        given.function = function
+        return given
+
+
+def _function_name(value: object, as_text: ValidatorFunctionWrapHandler) -> str:
+    if callable(value):
+        return GivenFunction(value)
+    reference: str = as_text(value)
+    module, _, name = reference.partition(":")
+    if module.endswith(".py") or not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise ValueError('Write "module:name", such as "checks:is_short" for is_short in checks.py.')
+    return reference
+
+
+FunctionName = Annotated[str, WrapValidator(_function_name)]
+"""A setting that is "module:name". In Python, and so in no file or request, it may be the function itself."""
+
+
+class Outcome(NamedTuple):
+    """How a call ended: with a value, with an error, or, if it `timed_out`, with neither."""
+
+    value: Any = None
+    error: BaseException | None = None
+    seconds: float = 0.0
+    timed_out: bool = False
+
+
+class _Threads:
+    """Daemon threads that are reused. An executor's would hold up the exit for a call that never returns."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._work: SimpleQueue[Callable[[], Callable[[], None]]] = SimpleQueue()
+        self._idle: deque[None] = deque()
+        """One item for each thread that is free and has not been promised work."""
+
+    def start(self, work: Callable[[], Callable[[], None]]) -> None:
+        """Run `work` at once. It returns a quick last step, for which its thread already counts as free."""
         try:
-            future.set_result(call())
-        except StopIteration as error:
-            # asyncio cannot carry this one, and would leave the caller waiting.
-            future.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
-        except BaseException as error:
-            future.set_exception(error)
+            self._idle.pop()
+        except IndexError:
+            threading.Thread(target=self._serve, name="evals-function", daemon=True).start()
+        self._work.put(work)
 
-    threading.Thread(target=run, name="python-scorer", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    def _serve(self) -> None:
+        while True:
+            try:
+                last_step = self._work.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with suppress(IndexError):
+                    return self._idle.pop()
+            else:
+                self._idle.append(None)
+                last_step()
+                del last_step
+
+
+_threads = _Threads()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.reset)
+
+
+class FunctionCaller:
+    """Calls one function, sync or async, from the running event loop. Sync calls each get a thread."""
+
+    def __init__(self, function: Callable[..., Any], timeout: float | None = None) -> None:
+        self._function, self._timeout = function, timeout
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._loop = asyncio.get_running_loop()
+        self._ended: deque[tuple[asyncio.Future[Outcome], Outcome]] = deque()
+        self._is_woken = False
+
+    async def __call__(self, *arguments: object, **named: object) -> Outcome:
+        call = partial(self._function, *arguments, **named)
+        future: asyncio.Future[Outcome] = self._loop.create_future()
+        if self._is_async:
+            return await self._awaited(call, future, 0.0)
+        _threads.start(partial(contextvars.copy_context().run, self._on_thread, call, future))
+        outcome = await self._within_timeout(future, 0.0)
+        if not isinstance(outcome.value, str) and inspect.isawaitable(outcome.value):
+            return await self._awaited(lambda: outcome.value, self._loop.create_future(), outcome.seconds)
+        return outcome
+
+    async def _awaited(
+        self, call: Callable[[], Awaitable[object]], future: "asyncio.Future[Outcome]", spent: float
+    ) -> Outcome:
+        async def run() -> None:
+            started = perf_counter() - spent
+            try:
+                outcome = Outcome(await call(), None, perf_counter() - started)
+            except (GeneratorExit, KeyboardInterrupt):
+                raise
+            except BaseException as error:
+                outcome = Outcome(None, error)
+            _settle(future, outcome)
+
+        # In a task of its own, a function that ignores being cancelled cannot keep its caller waiting.
+        task = self._loop.create_task(run())
+        try:
+            return await self._within_timeout(future, spent)
+        finally:
+            task.cancel()
+
+    async def _within_timeout(self, future: "asyncio.Future[Outcome]", spent: float) -> Outcome:
+        if self._timeout is None:
+            return await future
+        timer = self._loop.call_later(self._timeout - spent, _settle, future, _TIMED_OUT)
+        try:
+            outcome = await future
+        finally:
+            timer.cancel()
+        # An async function that blocks the event loop also blocks the timer.
+        return _TIMED_OUT if outcome.seconds > self._timeout else outcome
+
+    def _on_thread(self, call: Callable[[], object], future: "asyncio.Future[Outcome]") -> Callable[[], None]:
+        started = perf_counter()
+        try:
+            outcome = Outcome(call(), None, perf_counter() - started)
+        except BaseException as error:
+            outcome = Outcome(None, error)
+        return partial(self._hand_back, future, outcome)
+
+    def _hand_back(self, future: "asyncio.Future[Outcome]", outcome: Outcome) -> None:
+        """Wake the event loop only once for a burst of outcomes, since that costs more than a quick call."""
+        self._ended.append((future, outcome))
+        if not self._is_woken:
+            self._is_woken = True
+            # The loop has closed if the call outlived its job.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        self._is_woken = False
+        while self._ended:
+            _settle(*self._ended.popleft())
+
+
+_TIMED_OUT = Outcome(timed_out=True)
+
+
+def _settle(future: "asyncio.Future[Outcome]", outcome: Outcome) -> None:
+    if not future.done():
+        future.set_result(outcome)
 
 
 def describe_failure(error: BaseException) -> str:
@@ -46,8 +194,21 @@ def describe_failure(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
-def load_function(reference: str, folder: Path | None) -> tuple[Callable[..., Any], str]:
-    """Returns the function that "module:name" names, and a hash of its module's source."""
+async def load_function(reference: str, folder: Path | None, kind: str) -> tuple[Callable[..., Any], str]:
+    """Return the function that "module:name" names, and a hash of its module's source.
+
+    `kind` is the word for it in messages, such as "Scorer". Raises InvalidInput.
+    """
+    if isinstance(reference, GivenFunction):
+        return reference.function, ""
+    outcome = await FunctionCaller(_load)(reference, folder, kind)
+    if outcome.error:
+        raise outcome.error
+    function, source_hash = outcome.value
+    return function, source_hash
+
+
+def _load(reference: str, folder: Path | None, kind: str) -> tuple[Callable[..., Any], str]:
     module_name, name = reference.split(":")
     try:
         with _importing:
@@ -58,7 +219,7 @@ def load_function(reference: str, folder: Path | None) -> tuple[Callable[..., An
     except (Exception, SystemExit) as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
         hint = " Put the module beside the suite file, or install it." if absent else ""
-        raise InvalidInput(f"Scorer {reference} did not load: {describe_failure(error)}.{hint}") from None
+        raise InvalidInput(f"{kind} {reference} did not load: {describe_failure(error)}.{hint}") from None
     function = getattr(module, name, None)
     if not callable(function):
         functions = [key for key, value in vars(module).items() if callable(value)]

@@ -4,17 +4,24 @@ import asyncio
 import inspect
 import math
 from collections.abc import Awaitable, Callable
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from reprlib import repr as short_repr
 from typing import Any, Self, SupportsFloat
 
-from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.metric import Metric
 from evals_server.core.rows import Answer, Row
-from evals_server.core.user_code import describe_failure, load_function, on_thread
+from evals_server.core.user_code import (
+    FunctionCaller,
+    FunctionName,
+    GivenFunction,
+    describe_failure,
+    load_function,
+)
 from evals_server.scorers.base import Context, LoadRubric, Score, Scorer, errored, skipped
 
 _ARGUMENTS: dict[str, Callable[[Row, Answer], object]] = {
@@ -38,23 +45,16 @@ class PythonFunction(Scorer):
     kind = "python"
     instant = False
 
-    function: str = Field(description='"module:name". The module is beside the suite file, or installed.')
+    function: FunctionName = Field(
+        description='"module:name". The module is beside the suite file, or installed.'
+    )
     range: tuple[float, float] | None = Field(None, description="Its lowest and highest value, if known.")
     timeout: float = Field(60, gt=0, description="Seconds for one call.")
     concurrency: int = Field(8, ge=1, le=1000, description="Calls at once.")
 
     _folder: Path | None = PrivateAttr(None)
     _source_hash: str = PrivateAttr("")
-    _call: Callable[[Row, Answer], Awaitable[object]] = PrivateAttr()
-    _slots: asyncio.Semaphore = PrivateAttr()
-
-    @field_validator("function")
-    @classmethod
-    def _module_and_name(cls, function: str) -> str:
-        module, _, name = function.partition(":")
-        if module.endswith(".py") or not all(part.isidentifier() for part in (*module.split("."), name)):
-            raise ValueError('Write "module:name", such as "checks:is_short" for is_short in checks.py.')
-        return function
+    _score: Callable[[Row, Answer], Awaitable[Score]] = PrivateAttr()
 
     @model_validator(mode="after")
     def _check_range_and_keep_folder(self, info: ValidationInfo) -> Self:
@@ -73,43 +73,51 @@ class PythonFunction(Scorer):
 
     async def prepare(self, load_rubric: LoadRubric | None) -> Self:
         ready = self.model_copy()
-        function, ready._source_hash = await on_thread(partial(load_function, self.function, self._folder))
-        ready._call = partial(_call, function, self._wanted_arguments(function))
-        ready._slots = asyncio.Semaphore(self.concurrency)
+        function, ready._source_hash = await load_function(self.function, self._folder, "Scorer")
+        call, slots = FunctionCaller(function, self.timeout), asyncio.Semaphore(self.concurrency)
+        in_order, named = self._wanted_arguments(function)
+
+        async def score(row: Row, answer: Answer) -> Score:
+            async with slots:
+                outcome = await call(
+                    *[_ARGUMENTS[name](row, answer) for name in in_order],
+                    **{name: _ARGUMENTS[name](row, answer) for name in named},
+                )
+            if outcome.timed_out:
+                return errored(f"{self.function} took over {self.timeout:g} s. Raise its `timeout`")
+            if outcome.error:
+                return errored(f"{self.function} raised {describe_failure(outcome.error)}")
+            return _to_score(outcome.value)
+
+        ready._score = score
         return ready
 
-    def _wanted_arguments(self, function: Callable[..., Any]) -> list[str]:
+    def _wanted_arguments(self, function: Callable[..., Any]) -> tuple[list[str], list[str]]:
+        """Return the arguments to pass in order, and those to pass by name."""
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError as error:
             raise InvalidInput(f"Scorer {self.function}: {error}. Wrap it in a Python function.") from None
+        bound = getattr(function, "keywords", {}) if isinstance(function, partial) else {}
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        for parameter in named:
-            if parameter.default is parameter.empty and parameter.name not in _ARGUMENTS:
+        required = [parameter for parameter in named if parameter.default is parameter.empty]
+        in_order = [parameter.name for parameter in required if parameter.kind is parameter.POSITIONAL_ONLY]
+        for parameter in (parameter for parameter in required if parameter.name not in _ARGUMENTS):
+            # The one argument of `len` or `lambda text: ...` is the answer, unless it looks like a typo.
+            is_only = len(required) == 1 and parameter.kind is not parameter.KEYWORD_ONLY
+            is_given = isinstance(self.function, GivenFunction)
+            if not (is_only and is_given) or get_close_matches(parameter.name, _ARGUMENTS, cutoff=0.75):
                 raise InvalidInput(
                     f"Scorer {self.function} takes {parameter.name!r}, which is not an argument that "
                     f"scorers are given. {suggest(parameter.name, _ARGUMENTS)}"
                 )
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            return list(_ARGUMENTS)
-        return [parameter.name for parameter in named if parameter.name in _ARGUMENTS]
+            in_order = ["answer"]
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        wanted = _ARGUMENTS if takes_all else [p.name for p in named if p.name in _ARGUMENTS]
+        return in_order, [name for name in wanted if name not in (*in_order, *bound)]
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        async with self._slots:
-            limit = asyncio.timeout(self.timeout)
-            try:
-                async with limit:
-                    return _to_score(await self._call(row, answer))
-            except (Exception, SystemExit) as error:
-                if limit.expired():
-                    return errored(f"{self.function} took over {self.timeout:g} s. Raise its `timeout`")
-                return errored(f"{self.function} raised {describe_failure(error)}")
-
-
-async def _call(function: Callable[..., Any], names: list[str], row: Row, answer: Answer) -> object:
-    call = partial(function, **{name: _ARGUMENTS[name](row, answer) for name in names})
-    returned = call() if inspect.iscoroutinefunction(function) else await on_thread(call)
-    return await returned if inspect.isawaitable(returned) else returned
+        return await self._score(row, answer)
 
 
 def _to_score(returned: object) -> Score:

@@ -1,0 +1,244 @@
+"""Turns the arguments of `gate`, `run` and `compare` into rows, scorers, sides and rules, or refuses them."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol, TypedDict
+
+from evals_server.config.blocks import judge_gap, merge_target, read_scorers, read_target, read_thresholds
+from evals_server.config.document import Document
+from evals_server.config.plans import check_rows, refuse_same_call, thresholds_for
+from evals_server.config.sides import resolve_side
+from evals_server.config.suite_rows import combine_rows, load_reviewed, load_rows
+from evals_server.config.suites import Dataset, Role, Suite, SuiteOptions
+from evals_server.core import environment
+from evals_server.core.errors import InvalidInput, suggest
+from evals_server.core.rows import Row
+from evals_server.core.user_code import GivenFunction
+from evals_server.datasets.fields import check_columns
+from evals_server.datasets.files import build_rows
+from evals_server.datasets.folder import open_folder
+from evals_server.judges.settings import JudgeSettings, parse_judge
+from evals_server.scorers.base import Scorer
+from evals_server.scorers.catalog import SCORER_TYPES
+from evals_server.scorers.panel import metrics_of
+from evals_server.targets.function import PythonSettings
+from evals_server.targets.settings import TargetSettings
+from evals_server.verdict.table import Rules
+from evals_server.verdict.thresholds import Threshold, merge_thresholds
+
+App = Callable[..., Any] | str | Mapping[str, Any]
+"""A side: a function, an address, or a target's settings."""
+ScorerEntry = str | Callable[..., Any] | Mapping[str, Any]
+
+
+class DataFrame(Protocol):
+    def to_json(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that `gate`, `run` and `compare` share. docs/python.md describes each."""
+
+    rows: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame
+    columns: Mapping[str, str]
+    scorers: Sequence[ScorerEntry]
+    thresholds: Mapping[str, Mapping[str, Any]]
+    suites: str | os.PathLike[str]
+    suite: str
+    judge: Mapping[str, Any]
+    rounds: int
+    concurrency: int
+    timeout: float
+    outage_wait: float
+    store: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All that was asked for, checked. The suite holds the final scorers and thresholds."""
+
+    suite: Suite
+    rows: list[Row]
+    sides: dict[str, TargetSettings]
+    rules: Rules
+    judge: JudgeSettings | None
+
+
+async def read_request(
+    apps: Mapping[str, App | None], roles: Sequence[Role], options: Options, *, gate: bool = False
+) -> Request:
+    """Check the arguments. A side that is None is called as the suite says for its role."""
+    given = _known({key: value for key, value in options.items() if value is not None})
+    document, judge, suite = Document(""), None, None
+    if "suites" in given:
+        from evals_server.config.loading import load_config
+
+        config = await asyncio.to_thread(load_config, Path(given["suites"]))
+        suite, judge = config.suite(given.get("suite", "")), config.judge
+    elif "rows" not in given:
+        raise InvalidInput("Give the questions in `rows`, or a suite file in `suites`.")
+    if "judge" in given:
+        with document.at(("judge",), JudgeSettings):
+            judge = parse_judge({"type": "openai-chat", **given["judge"]})
+    named = {"name": given.get("suite", "python")} | _picked(given, "rounds")
+    plain = document.validate((), SuiteOptions, named)
+    found = {
+        name: _read_side(document, name, app, suite, role, _picked(given, "concurrency", "timeout"))
+        for (name, app), role in zip(apps.items(), roles, strict=True)
+    }
+    scorers, thresholds = _read_scoring(document, given, suite)
+    with document.at(("columns",)):
+        check_columns(given.get("columns", {}))
+    outage_wait = given.get("outage_wait", environment.outage_wait())
+    if not isinstance(outage_wait, int | float) or not 0 <= outage_wait < 10_000:
+        document.add(("outage_wait",), "write a number of seconds, such as 8.")
+    document.finish()
+    assert plain is not None
+    sides = {name: settings for name, settings in found.items() if settings}
+    calls = list(sides.values())
+    if gate:
+        refuse_same_call(*calls, advice="Give each its own function, address or settings.")
+
+    suite = replace(suite or _bare_suite(plain, calls[0]), scorers=scorers, thresholds=thresholds)
+    rows = await _read_rows(given, replace(suite, target=calls[0]), gate=gate)
+    check_rows(rows, calls)
+    thresholds = thresholds_for(rows, thresholds, thresholds, some_rows=False)
+    if "suites" not in given and not judge and any(scorer.judged for scorer in scorers):
+        from evals_server.config.loading import empty_config
+
+        judge = empty_config().judge
+    for gap in filter(None, (judge_gap(scorer, judge) for scorer in scorers)):
+        raise InvalidInput(f"{gap} In Python, you can also pass `judge`.")
+    rounds = plain.rounds if "rounds" in given else suite.rounds if gate else 1
+    return Request(suite, rows, sides, Rules(thresholds, gate, rounds, outage_wait=outage_wait), judge)
+
+
+def _known(given: dict[str, Any]) -> dict[str, Any]:
+    for key in sorted(given.keys() - Options.__optional_keys__):
+        raise TypeError(f"There is no argument {key!r}. {suggest(key, Options.__optional_keys__)}")
+    if "columns" in given and "rows" not in given:
+        raise InvalidInput("`columns` describes `rows`. For a suite's own rows, write `dataset.columns`.")
+    return given
+
+
+def _picked(given: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: given[key] for key in keys if key in given}
+
+
+def _bare_suite(options: SuiteOptions, target: TargetSettings) -> Suite:
+    return Suite(
+        **dict(options) | {"deadline": float("inf")},
+        target=target,
+        calls={},
+        dataset=Dataset(),
+        scorers=(),
+        thresholds={},
+        folder=Path.cwd(),
+        online=None,
+    )
+
+
+def _read_side(
+    document: Document, name: str, app: object, suite: Suite | None, role: Role, limits: Mapping[str, Any]
+) -> TargetSettings | None:
+    """Lay a side over the suite's call. Its own `concurrency` and `timeout` come before the `limits`."""
+    written = dict(suite.calls[role].filled) if suite else {}
+    changes = {"function": app} if callable(app) else {"url": app} if isinstance(app, str) else app
+    if not isinstance(changes, Mapping) and not (changes is None and suite):
+        document.add((name,), "give a function, an address or a target's settings.")
+        return None
+    changes = {**limits, **(changes or {})}
+    if "function" in changes:
+        kept = {"folder": Path.cwd()} | _picked(written, "concurrency", "timeout", "price", "folder")
+        return document.validate((name,), PythonSettings, kept | changes)
+    if "url" in changes and not written.get("url"):
+        written = {"type": "http-json"} | _picked(written, "concurrency", "timeout", "price")
+    elif suite and isinstance(app, str):
+        # As on the command line, an address without a path keeps the suite's.
+        with document.at((name,)):
+            changes["url"] = resolve_side(suite, role, url=app, trusted=lambda _: True).settings.url
+    return read_target(document, (name,), merge_target(written, changes))
+
+
+def _read_scoring(
+    document: Document, given: Mapping[str, Any], suite: Suite | None
+) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
+    """Add the given scorers to the suite's, and keep the stricter of each threshold."""
+    entries, own = given.get("scorers", ()), suite.scorers if suite else ()
+    entries = [*map(_scorer_entry, entries)] if isinstance(entries, list | tuple) else entries
+    added = [one for _, one in read_scorers(document, ("scorers",), entries, folder=Path.cwd(), trusted=True)]
+    scorers = (*own, *(scorer for scorer in added if scorer and scorer not in own))
+    metrics = None
+    with document.at(("scorers",)):
+        metrics = metrics_of(scorers, profile=suite.profile if suite else None) if all(added) else None
+    thresholds = read_thresholds(document, ("thresholds",), given.get("thresholds"), metrics)
+    if suite and metrics:
+        thresholds, ignored = merge_thresholds(suite.thresholds, thresholds, metrics)
+        for note in ignored:
+            problem = note.replace("The app's", "the").partition(", so it")[0]
+            document.add(("thresholds",), f"{problem}. Change it in the suite file.")
+    return scorers, thresholds
+
+
+def _scorer_entry(entry: object) -> object:
+    """Write a function, or `{name: function}`, as a suite file's entry for a `python` scorer."""
+    if callable(entry):
+        name = re.sub(r"\W", "", GivenFunction(entry).partition(":")[2])
+        return {"python": {"function": entry, "name": name}}
+    if isinstance(entry, Mapping) and len(entry) == 1:
+        [(name, settings)] = entry.items()
+        if callable(settings):
+            return {"python": {"function": settings, "name": name}}
+        if name not in SCORER_TYPES and isinstance(settings, Mapping) and "function" in settings:
+            return {"python": {"name": name, **settings}}
+    return entry
+
+
+async def _read_rows(given: Mapping[str, Any], suite: Suite, *, gate: bool) -> list[Row]:
+    rows, columns = given.get("rows"), given.get("columns", {})
+    if not isinstance(rows, str | os.PathLike | None):
+        if not (built := build_rows(_records(rows), "rows", columns=columns)):
+            raise InvalidInput("rows: has no rows. Add at least one question.")
+        return built
+    folder = open_folder(environment.home())
+    if rows is not None:
+        return await load_rows(replace(suite, dataset=Dataset(os.fspath(rows), columns)), folder)
+    own = await load_rows(suite, folder)
+    return combine_rows(own, await load_reviewed(suite, folder, "")) if gate else own
+
+
+def _records(rows: Any) -> Iterator[tuple[int, Mapping[str, object]]]:
+    """Number the rows from 1, as a file's lines are."""
+    if hasattr(rows, "to_json") and hasattr(rows, "iloc"):
+        rows = _frame_records(rows)
+    if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
+        raise InvalidInput("rows: give a file's path, a list of mappings or a DataFrame.")
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping) or not all(isinstance(key, str) for key in row):
+            raise InvalidInput(f'rows:{number}: a row is a mapping of names, such as {{"input": "Hello"}}.')
+        yield number, row
+
+
+def _frame_records(frame: Any) -> Iterator[dict[str, object]]:
+    if not frame.columns.is_unique:
+        raise InvalidInput("rows: two columns have the same name. Rename one.")
+    frame = frame.reset_index(drop=not all(frame.index.names) or frame.index.name in frame.columns)
+    # One gap makes pandas hold a column of whole numbers as floats, and no answer says "1969.0".
+    frame = frame.convert_dtypes().astype(object)
+    for record in frame.where(frame.notna(), None).to_dict("records"):
+        yield {str(name): _cell(value) for name, value in record.items()}
+
+
+def _cell(value: Any) -> object:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [*map(_cell, value)]
+    if isinstance(value, dict):
+        return {name: _cell(item) for name, item in value.items()}
+    if hasattr(value, "isoformat"):
+        return value.isoformat().removesuffix("T00:00:00")
+    return value if isinstance(value, str | int | float | None) else str(value)

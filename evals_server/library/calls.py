@@ -1,0 +1,208 @@
+"""`gate`, `run` and `compare`, and their async twins."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from copy import copy
+from typing import Unpack
+
+from evals_api.v1.results_pb2 import (
+    ROLE_ADHOC,
+    ROLE_BASELINE,
+    ROLE_CANDIDATE,
+    STATE_FINISHED,
+    VERDICT_ERROR,
+    Evaluation,
+    Reason,
+    Role,
+    Run,
+)
+from evals_server.config.plans import limits_latency
+from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
+from evals_server.core.names import new_id
+from evals_server.core.secrets import public_url, redact, secret_scope
+from evals_server.core.wire import Subject, runs_of
+from evals_server.engine import result as engine
+from evals_server.engine.evaluate import evaluate
+from evals_server.engine.plan import Plan, Side, Sink, open_panel
+from evals_server.http.pool import Pool
+from evals_server.judges.base import JudgeCache
+from evals_server.library.arguments import App, Options, Request, read_request
+from evals_server.library.loop import wait_for
+from evals_server.library.results import Answers, Comparison, Result
+from evals_server.targets.base import open_target
+from evals_server.targets.function import FunctionTarget, PythonSettings
+from evals_server.targets.settings import TargetSettings
+from evals_server.verdict.asks import Step
+from evals_server.verdict.table import Table
+
+_OVERDUE = "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`."
+
+
+def gate(candidate: App | None = None, main: App | None = None, **options: Unpack[Options]) -> Result:
+    """Ask both sides the same rows, and say whether the candidate is worse than main.
+
+    A side is a function, an address or a target's settings. With `suites`, one that is left out is called as
+    the suite says. Raises EvalsError, before anything is asked, for arguments that cannot be used.
+    """
+    return wait_for(agate(candidate, main, **options))
+
+
+def run(app: App | None = None, **options: Unpack[Options]) -> Result:
+    """Ask one app the rows, and check its scores against each `min` and `max`."""
+    return wait_for(arun(app, **options))
+
+
+def compare(sides: Mapping[str, App], **options: Unpack[Options]) -> Comparison:
+    """Ask several named sides the same rows."""
+    return wait_for(acompare(sides, **options))
+
+
+async def agate(candidate: App | None = None, main: App | None = None, **options: Unpack[Options]) -> Result:
+    """Do as `gate` does, and call async functions on the caller's own event loop."""
+    with secret_scope():
+        sides = {"candidate": candidate, "main": main}
+        request = await read_request(sides, ("candidate", "main"), options, gate=True)
+        ours, theirs = map(_new_run, (ROLE_CANDIDATE, ROLE_BASELINE), request.sides.values())
+        subject = Evaluation(id=new_id("ev"), candidate=ours, baseline=theirs)
+        subject.candidate.evaluation_id = subject.baseline.evaluation_id = subject.id
+        [result] = await _evaluate(request, [subject], store=options.get("store", False))
+        return result
+
+
+async def arun(app: App | None = None, **options: Unpack[Options]) -> Result:
+    """Do as `run` does, and call async functions on the caller's own event loop."""
+    [result] = await _run_each({"app": app}, options)
+    return result
+
+
+async def acompare(sides: Mapping[str, App], **options: Unpack[Options]) -> Comparison:
+    """Do as `compare` does, and call async functions on the caller's own event loop."""
+    if not isinstance(sides, Mapping) or len(sides) < 2 or not all(isinstance(name, str) for name in sides):
+        raise InvalidInput('Give at least two sides by name, as in {"short": answer, "long": explain}.')
+    return Comparison(dict(zip(sides, await _run_each(sides, options), strict=True)))
+
+
+async def _run_each(apps: Mapping[str, App | None], options: Options) -> list[Result]:
+    with secret_scope():
+        request = await read_request(apps, ["run" for _ in apps], options)
+        runs: list[Subject] = [_new_run(ROLE_ADHOC, settings) for settings in request.sides.values()]
+        return await _evaluate(request, runs, store=options.get("store", False))
+
+
+def _new_run(role: Role.ValueType, settings: TargetSettings) -> Run:
+    run = Run(id=new_id("run"), role=role)
+    where = settings.function if isinstance(settings, PythonSettings) else public_url(settings.url)
+    run.deployment.url = redact(where)
+    return run
+
+
+class _Memory(Sink):
+    """Keeps the answers, and the table even if the evaluation is stopped."""
+
+    table: Table
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self._subject = subject
+
+    async def open(self, table: Table) -> None:
+        self.table = table
+
+    async def begin(self, step: Step) -> None:
+        await super().begin(step)
+        if step.round:
+            engine.log_round(self.table, step, self._subject)
+
+
+class _MemoryCache:
+    """Makes sure that two sides which give the same answer get the same score from the judge."""
+
+    def __init__(self) -> None:
+        self._replies: dict[str, str] = {}
+
+    async def get(self, key: str) -> str | None:
+        return self._replies.get(key)
+
+    async def put(self, key: str, reply: str) -> None:
+        self._replies[key] = reply
+
+
+async def _evaluate(request: Request, subjects: list[Subject], *, store: bool) -> list[Result]:
+    """Evaluate one gate, or one run for each side."""
+    async with AsyncExitStack() as stack:
+        cache: JudgeCache = _MemoryCache()
+        if store:
+            from evals_server.library.storing import open_store, save
+
+            # It is opened first, so that a store that cannot be written costs no calls.
+            services = await stack.enter_async_context(open_store())
+            cache = services.cache
+        plan, sides = await stack.enter_async_context(_open_plan(request, cache))
+        for subject in subjects:
+            for part in (subject, *runs_of(subject)):
+                part.suite, part.started_by = request.suite.name, "python"
+                part.created_at.GetCurrentTime()
+            for run in runs_of(subject):
+                run.judge_model, run.judge_rubric_ref = plan.panel.judge_model, plan.panel.rubric_ref
+        sink = _Memory(subjects[0])
+        ending = await _ask(plan, sides, sink, request.suite.deadline)
+
+        results = []
+        for number, subject in enumerate(subjects):
+            own = range(number, number + len(runs_of(subject)))
+            table = sink.table if len(subjects) == 1 else _one_side(sink.table, number)
+            if isinstance(ending, Reason):
+                engine.write_progress(table, subject)
+                engine.close(subject, STATE_FINISHED, ending.verdict, [ending])
+            else:
+                (ending if len(subjects) == 1 else engine.Result(table, table.decide())).write_into(subject)
+            answers = [
+                Answers(sides[at].name, sink.results(at), getattr(sides[at].target, "tracebacks", {}))
+                for at in own
+            ]
+            if store:
+                await save(services, request, plan, subject, [side.results for side in answers])
+            results.append(Result(subject, table, answers))
+        return results
+
+
+@asynccontextmanager
+async def _open_plan(request: Request, cache: JudgeCache) -> AsyncIterator[tuple[Plan, list[Side]]]:
+    suite, pool, sides = request.suite, Pool(), []
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(pool.aclose)
+        timed = limits_latency(request.rules.thresholds)
+        panel = await stack.enter_async_context(
+            open_panel(suite.scorers, request.judge, pool, cache, profile=suite.profile, always_latency=timed)
+        )
+        for name, settings in request.sides.items():
+            target = (
+                FunctionTarget(settings)
+                if isinstance(settings, PythonSettings)
+                else stack.enter_context(open_target(settings, pool))
+            )
+            sides.append(Side(name, target, settings.concurrency))
+        yield Plan(request.rows, panel, request.rules), sides
+
+
+async def _ask(plan: Plan, sides: list[Side], sink: Sink, deadline: float) -> engine.Result | Reason:
+    """Return the engine's result, or the reason why there can be none. Bad input is raised."""
+    try:
+        async with asyncio.timeout(deadline):
+            return await evaluate(plan, sides, sink)
+    except Exception as raised:
+        error: BaseException = raised
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, Unavailable | TimeoutError):
+            return Reason(verdict=VERDICT_ERROR, message=redact(str(error)) or _OVERDUE)
+        if isinstance(error, EvalsError):
+            raise error from None
+        raise
+
+
+def _one_side(table: Table, side: int) -> Table:
+    view = copy(table)
+    view.sides, view.usage = [table.sides[side]], [table.usage[side]]
+    return view

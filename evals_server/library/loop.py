@@ -1,0 +1,57 @@
+"""Runs a coroutine for a caller that does not await it, whether or not that caller has an event loop.
+
+Every such call shares one event loop on a daemon thread. So an async client that an app made in one call
+still works in the next, and the caller's own thread is free to take Ctrl-C whatever the app does.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from evals_server.core.errors import InvalidInput
+
+T = TypeVar("T")
+
+_THREAD = "evals-loop"
+_WAKE_SECONDS = 0.2
+_STOP_SECONDS = 2.0
+
+_starting = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""The loop by the id of its process, since a forked process does not inherit the thread."""
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    if threading.current_thread().name == _THREAD:
+        work.close()
+        raise InvalidInput("Inside an async app or scorer, await `agate`, `arun` or `acompare` instead.")
+    ended = threading.Event()
+
+    async def watched() -> T:
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(watched(), _shared_loop())
+    try:
+        # Not every system interrupts an endless wait for Ctrl-C.
+        while not ended.wait(_WAKE_SECONDS):
+            pass
+    except BaseException:
+        future.cancel()
+        if not ended.wait(_STOP_SECONDS):
+            # An async function is blocking the loop, so later calls need another.
+            _loops.pop(os.getpid(), None)
+        raise
+    return future.result()
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+        return _loops[os.getpid()]
