@@ -33,7 +33,7 @@ from evals_server.scorers.catalog import (
     SCORER_TYPES,
     parse_scorer,
 )
-from evals_server.targets.settings import TARGET_TYPES, TargetSettings, parse_target
+from evals_server.targets.settings import OF_ANY_CALL, TARGET_TYPES, TargetSettings, parse_target
 from evals_server.verdict.thresholds import Threshold, check_threshold
 
 _Layers = list[tuple[Place, Mapping[str, Any]]]
@@ -66,7 +66,8 @@ def merge_target(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     """
     merged = dict(base)
     if changes.get("type") not in (None, base.get("type")):
-        merged = {key: value for key, value in base.items() if key in TargetSettings.model_fields}
+        shared = OF_ANY_CALL if changes["type"] == "python" else TargetSettings.model_fields
+        merged = {key: value for key, value in base.items() if key in shared}
         if isinstance(merged.get("url"), str):
             merged["url"] = urlsplit(merged["url"])._replace(path="").geturl()
     if any(changes.get(key) for key in _KEYS):
@@ -90,7 +91,9 @@ def read_target(document: Document, place: Place, data: Mapping[str, Any]) -> Ta
 
 
 def locate_key_file(block: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Make `api_key_file` relative to the suite file, as a dataset's path is."""
+    """Make `api_key_file` and the module of a `function` relative to the suite file, as a dataset's path is."""
+    if block.get("function"):
+        block = {"folder": folder} | block
     name = block.get("api_key_file")
     return block | {"api_key_file": locate(name, folder)} if name and isinstance(name, str) else block
 

@@ -80,8 +80,8 @@ def _check(url: str, suite: Suite, written: Mapping[str, Any]) -> None:
         check_url(url)
     except ValueError as error:
         raise InvalidInput(str(error)) from None
-    if written.get("type") == "bedrock":
-        raise InvalidInput(f"Suite {suite.name!r} calls Bedrock, which takes no address. Leave it out.")
+    if called := {"bedrock": "Bedrock", "python": "a function"}.get(written["type"]):
+        raise InvalidInput(f"Suite {suite.name!r} calls {called}, which takes no address. Leave it out.")
     if not written.get("url"):
         raise InvalidInput(
             f"Suite {suite.name!r} scores recorded answers and calls no app. Leave out the address."

@@ -44,6 +44,23 @@ class GivenFunction(str):
         return given
 
 
+def identity_of(reference: str) -> object:
+    """Return data that is equal for two ways of naming one call, such as two partials written alike."""
+    return _identity(reference.function) if isinstance(reference, GivenFunction) else reference
+
+
+def _identity(value: Any) -> object:
+    if isinstance(value, partial):
+        keywords = sorted((name, _identity(item)) for name, item in value.keywords.items())
+        bound = [*map(_identity, value.args), *keywords]
+        return [_identity(value.func), bound] if bound else _identity(value.func)
+    if not inspect.ismodule(owner := getattr(value, "__self__", sys)):
+        return [id(owner), getattr(value, "__name__", id(value))]
+    if inspect.isfunction(value) and getattr(sys.modules.get(value.__module__), value.__name__, 0) is value:
+        return f"{value.__module__}:{value.__name__}"
+    return repr(value) if isinstance(value, str | int | float | None) else id(value)
+
+
 def _function_name(value: object, as_text: ValidatorFunctionWrapHandler) -> str:
     if callable(value):
         return GivenFunction(value)

@@ -1,1 +1,1 @@
-"""The Python API: `gate`, `run` and `compare`, which give the engine a plan and keep its answers in memory."""
+"""The Python API: `gate`, `run` and `compare`, which call the engine and keep its answers in memory."""

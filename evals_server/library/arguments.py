@@ -1,6 +1,7 @@
 """Turns the arguments of `gate`, `run` and `compare` into rows, scorers, sides and rules, or refuses them."""
 
 import asyncio
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,8 +26,7 @@ from evals_server.judges.settings import JudgeSettings, parse_judge
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES
 from evals_server.scorers.panel import metrics_of
-from evals_server.targets.function import PythonSettings
-from evals_server.targets.settings import TargetSettings
+from evals_server.targets.settings import OF_ANY_CALL, TargetSettings
 from evals_server.verdict.table import Rules
 from evals_server.verdict.thresholds import Threshold, merge_thresholds
 
@@ -82,7 +82,7 @@ async def read_request(
         raise InvalidInput("Give the questions in `rows`, or a suite file in `suites`.")
     if "judge" in given:
         with document.at(("judge",), JudgeSettings):
-            judge = parse_judge({"type": "openai-chat", **given["judge"]})
+            judge = parse_judge({"type": "openai-chat", **document.mapping(("judge",), given["judge"])})
     named = {"name": given.get("suite", "python")} | _picked(given, "rounds")
     plain = document.validate((), SuiteOptions, named)
     found = {
@@ -91,7 +91,7 @@ async def read_request(
     }
     scorers, thresholds = _read_scoring(document, given, suite)
     with document.at(("columns",)):
-        check_columns(given.get("columns", {}))
+        check_columns(document.mapping(("columns",), given.get("columns")))
     outage_wait = given.get("outage_wait", environment.outage_wait())
     if not isinstance(outage_wait, int | float) or not 0 <= outage_wait < 10_000:
         document.add(("outage_wait",), "write a number of seconds, such as 8.")
@@ -100,7 +100,7 @@ async def read_request(
     sides = {name: settings for name, settings in found.items() if settings}
     calls = list(sides.values())
     if gate:
-        refuse_same_call(*calls, advice="Give each its own function, address or settings.")
+        refuse_same_call(calls[0], calls[1], "Give each its own function, address or settings.")
 
     suite = replace(suite or _bare_suite(plain, calls[0]), scorers=scorers, thresholds=thresholds)
     rows = await _read_rows(given, replace(suite, target=calls[0]), gate=gate)
@@ -130,7 +130,7 @@ def _picked(given: Mapping[str, Any], *keys: str) -> dict[str, Any]:
 
 def _bare_suite(options: SuiteOptions, target: TargetSettings) -> Suite:
     return Suite(
-        **dict(options) | {"deadline": float("inf")},
+        **dict(options.model_copy(update={"deadline": math.inf})),
         target=target,
         calls={},
         dataset=Dataset(),
@@ -152,10 +152,9 @@ def _read_side(
         return None
     changes = {**limits, **(changes or {})}
     if "function" in changes:
-        kept = {"folder": Path.cwd()} | _picked(written, "concurrency", "timeout", "price", "folder")
-        return document.validate((name,), PythonSettings, kept | changes)
-    if "url" in changes and not written.get("url"):
-        written = {"type": "http-json"} | _picked(written, "concurrency", "timeout", "price")
+        changes = {"type": "python", "folder": written.get("folder", Path.cwd())} | changes
+    elif "url" in changes and not written.get("url"):
+        written = {"type": "http-json"} | _picked(written, *OF_ANY_CALL)
     elif suite and isinstance(app, str):
         # As on the command line, an address without a path keeps the suite's.
         with document.at((name,)):

@@ -31,8 +31,7 @@ from evals_server.library.arguments import App, Options, Request, read_request
 from evals_server.library.loop import wait_for
 from evals_server.library.results import Answers, Comparison, Result
 from evals_server.targets.base import open_target
-from evals_server.targets.function import FunctionTarget, PythonSettings
-from evals_server.targets.settings import TargetSettings
+from evals_server.targets.settings import PythonSettings, TargetSettings
 from evals_server.verdict.asks import Step
 from evals_server.verdict.table import Table
 
@@ -177,11 +176,7 @@ async def _open_plan(request: Request, cache: JudgeCache) -> AsyncIterator[tuple
             open_panel(suite.scorers, request.judge, pool, cache, profile=suite.profile, always_latency=timed)
         )
         for name, settings in request.sides.items():
-            target = (
-                FunctionTarget(settings)
-                if isinstance(settings, PythonSettings)
-                else stack.enter_context(open_target(settings, pool))
-            )
+            target = stack.enter_context(open_target(settings, pool))
             sides.append(Side(name, target, settings.concurrency))
         yield Plan(request.rows, panel, request.rules), sides
 

@@ -23,7 +23,8 @@ _printing = threading.Lock()
 
 def summary(subject: Subject, sides: Sequence[Answers]) -> str:
     """Return what the command prints, and the traceback of each side's first failed call."""
-    failures, tracebacks = {}, {}
+    failures: dict[str, str] = {}
+    tracebacks: dict[str, None] = {}
     for run, side in zip(runs_of(subject), sides, strict=True):
         for result in islice((one for one in side.results if one.error and not one.personal), 1):
             failures[run.id] = result.error

@@ -19,6 +19,7 @@ from evals_server.targets.settings import (
     ChatSettings,
     HttpJsonSettings,
     LangGraphSettings,
+    PythonSettings,
     RecordedSettings,
     TargetSettings,
 )
@@ -81,6 +82,11 @@ def open_target(settings: TargetSettings, pool: Pool, *, withheld: bool = False)
     """
     if isinstance(settings, RecordedSettings):
         yield RecordedTarget()
+        return
+    if isinstance(settings, PythonSettings):
+        from evals_server.targets.function import FunctionTarget
+
+        yield FunctionTarget(settings)
         return
 
     # This imports aiohttp, which commands that call no app do without.

@@ -2,69 +2,28 @@
 
 import inspect
 import json
-import sys
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, Self
-
-from pydantic import Field, InstanceOf, model_validator
-from pydantic.json_schema import SkipJsonSchema
+from typing import Any
 
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.rows import Answer, Row
 from evals_server.core.secrets import redact
-from evals_server.core.text import fingerprint, shorten, well_formed
+from evals_server.core.text import shorten, well_formed
 from evals_server.core.user_code import (
     FunctionCaller,
-    FunctionName,
-    GivenFunction,
     describe_failure,
     load_function,
 )
 from evals_server.http.failures import CallFailed
 from evals_server.models.completions import as_text, read_tokens, read_tool_call
 from evals_server.targets.base import Session
-from evals_server.targets.settings import TargetSettings
+from evals_server.targets.settings import PythonSettings
 
 _OPTIONAL = ("messages", "session", "tags")
 _TRACEBACKS_KEPT = 1000
-
-
-class PythonSettings(TargetSettings):
-    type: Literal["python"] = "python"
-    function: FunctionName = Field(description='"module:name", beside the suite file or installed.')
-    folder: SkipJsonSchema[InstanceOf[Path] | None] = Field(None, exclude=True)
-    """The suite file's folder, which the loader adds."""
-
-    @model_validator(mode="after")
-    def _calls_no_address(self) -> Self:
-        for key in sorted(self.model_fields_set - {"type", "function", "folder", *_OF_ANY_TARGET}):
-            raise ValueError(f"a python target calls a function, so it takes no `{key}`. Remove it.")
-        return self
-
-    def call_fingerprint(self) -> str:
-        given = self.function
-        name = _identity(given.function) if isinstance(given, GivenFunction) else given
-        return fingerprint([name, self.model_dump(mode="json", include={"timeout", "price"})])
-
-
-_OF_ANY_TARGET = ("concurrency", "timeout", "price")
-
-
-def _identity(value: Any) -> object:
-    """Return data that is equal for two ways of naming one call, such as two partials written alike."""
-    if isinstance(value, partial):
-        keywords = sorted((name, _identity(item)) for name, item in value.keywords.items())
-        bound = [*map(_identity, value.args), *keywords]
-        return [_identity(value.func), bound] if bound else _identity(value.func)
-    if inspect.ismethod(value) or (inspect.isbuiltin(value) and not inspect.ismodule(value.__self__)):
-        return [id(value.__self__), value.__name__]
-    if inspect.isfunction(value) and getattr(sys.modules.get(value.__module__), value.__name__, 0) is value:
-        return f"{value.__module__}:{value.__name__}"
-    return repr(value) if isinstance(value, str | int | float | None) else id(value)
 
 
 class FunctionTarget:
@@ -136,9 +95,8 @@ class FunctionTarget:
             returned.get("answer") is None and not returned.get("tool_calls")
         ):
             # Masked before it is shortened, since half a secret is not recognised.
-            raise CallFailed(
-                f"it returned {shorten(redact(repr(returned)), 200)}. Return text, or a mapping with `answer`."
-            )
+            shown = shorten(redact(repr(returned)), 200)
+            raise CallFailed(f"it returned {shown}. Return text, or a mapping with `answer`.")
         text, contexts, calls, usage = (
             _plain(returned.get(key)) for key in ("answer", "contexts", "tool_calls", "usage")
         )

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, InstanceOf, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from yarl import URL
 
@@ -14,6 +15,7 @@ from evals_server.core.errors import suggest
 from evals_server.core.rows import Row
 from evals_server.core.settings import Settings
 from evals_server.core.text import fingerprint
+from evals_server.core.user_code import FunctionName, identity_of
 from evals_server.http.access import Access, Address, fits_header
 from evals_server.http.addresses import origin
 from evals_server.http.event_stream import DONE
@@ -28,6 +30,9 @@ from evals_server.targets.templates import (
     request_data,
     request_template,
 )
+
+OF_ANY_CALL = ("concurrency", "timeout", "price")
+"""The settings that mean the same for a function as for an address."""
 
 _NOT_OF_THE_CALL = {"url", "concurrency", "ready_timeout", "ready_path", "version_path"}
 # Stored jobs are checked against their fingerprints, which these settings change only when they are used.
@@ -374,6 +379,24 @@ class ArkSettings(_AgentSettings):
         return api_url(self.url, "/queries" if has_version else "/v1/queries")
 
 
+class PythonSettings(TargetSettings):
+    """It runs code, so an app's file cannot name it, and a request cannot give it an address."""
+
+    type: Literal["python"] = "python"
+    function: FunctionName = Field(description='"module:name", beside the suite file or installed.')
+    folder: SkipJsonSchema[InstanceOf[Path] | None] = None
+    """The suite file's folder, which the loader adds."""
+
+    @model_validator(mode="after")
+    def _calls_no_address(self) -> Self:
+        for key in sorted(self.model_fields_set - {"type", "function", "folder", *OF_ANY_CALL}):
+            raise ValueError(f"a python target calls a function, so it takes no `{key}`. Remove it.")
+        return self
+
+    def call_fingerprint(self) -> str:
+        return fingerprint([identity_of(self.function), self.model_dump(include={"timeout", "price"})])
+
+
 class RecordedSettings(TargetSettings):
     type: Literal["recorded"] = "recorded"
 
@@ -400,6 +423,7 @@ TARGET_TYPES: dict[str, type[TargetSettings]] = {
     "langgraph": LangGraphSettings,
     "a2a": A2ASettings,
     "ark": ArkSettings,
+    "python": PythonSettings,
     "recorded": RecordedSettings,
 }
 
