@@ -91,7 +91,7 @@ def read_target(document: Document, place: Place, data: Mapping[str, Any]) -> Ta
 
 
 def locate_key_file(block: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Make `api_key_file` and the module of a `function` relative to the suite file, as a dataset's path is."""
+    """Make `api_key_file` and the module of a `function` relative to the suite file."""
     if block.get("function"):
         block = {"folder": folder} | block
     name = block.get("api_key_file")

@@ -56,8 +56,9 @@ def _identity(value: Any) -> object:
         return [_identity(value.func), bound] if bound else _identity(value.func)
     if not inspect.ismodule(owner := getattr(value, "__self__", sys)):
         return [id(owner), getattr(value, "__name__", id(value))]
-    if inspect.isfunction(value) and getattr(sys.modules.get(value.__module__), value.__name__, 0) is value:
-        return f"{value.__module__}:{value.__name__}"
+    module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+    if inspect.isfunction(value) and getattr(sys.modules.get(module), name, None) is value:
+        return f"{module}:{name}"
     return repr(value) if isinstance(value, str | int | float | None) else id(value)
 
 

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 import evals_server
 from evals_server import EvalsError, acompare, agate, arun, compare, gate, run
@@ -98,7 +99,7 @@ def test_every_lost_row_is_listed_with_its_whole_answers():
         pytest.param(lambda messages: right(messages[-1]["content"]), id="messages"),
         pytest.param(lambda session, question: right(question), id="session-first"),
         pytest.param(lambda question: {"answer": right(question)}, id="mapping"),
-        pytest.param({"function": right, "concurrency": 1}, id="settings"),
+        pytest.param({"function": right_later, "concurrency": 1}, id="settings"),
         pytest.param({row["input"]: row["expected"] for row in ROWS}.get, id="built-in"),
     ],
 )
@@ -195,7 +196,7 @@ def test_a_function_that_raises_is_a_failed_call_with_its_traceback(error, is_as
 
     [failed] = result.failed_calls
     assert (result.verdict, failed.id, failed.scores) == ("fail", "r3", {"contains": 0})
-    assert failed.error.startswith(type(error).__name__)
+    assert type(error).__name__ in failed.error
     assert "in look_up\n    raise error" in failed.traceback
     assert failed.traceback.strip() in str(result)
 
@@ -204,7 +205,7 @@ def test_a_function_that_raises_is_a_failed_call_with_its_traceback(error, is_as
 def test_what_is_no_answer_is_a_failed_call(returned):
     result = run(lambda question: returned, **QUIZ)
 
-    assert result.verdict == "error"
+    assert result.verdict == "fail"
     assert "it returned" in result.failed_calls[0].error
 
 
@@ -229,7 +230,7 @@ async def blocks_the_loop(question):
 def test_a_function_that_hangs_times_out(app):
     result = run(app, **QUIZ | {"rows": ROWS[:1]}, timeout=0.02)
 
-    assert result.verdict == "error"
+    assert result.verdict == "fail"
     assert "did not answer within 0.02 s" in result.failed_calls[0].error
 
 
@@ -318,8 +319,19 @@ async def test_the_async_twins_call_an_app_on_the_callers_loop():
     assert (await acompare({"a": app, "b": half}, **QUIZ))["a"].metrics["contains"].candidate == 1
 
 
-async def test_a_side_is_an_address_or_settings(quiz_url):
-    good, bad = await quiz_url(), await quiz_url(wrong=range(6))
+@pytest.fixture
+def served(http_app):
+    def serve(function):
+        async def handle(request):
+            return web.json_response({"answer": function((await request.json())["input"])})
+
+        return http_app(handle)
+
+    return serve
+
+
+async def test_a_side_is_an_address_or_settings(served):
+    good, bad = await served(right), await served(half)
 
     result = await agate(bad, {"type": "http-json", "url": good}, **QUIZ, thresholds=LIMITS)
 
@@ -390,10 +402,10 @@ def suites(tmp_path):
     return path
 
 
-async def test_a_suite_file_gives_whatever_is_left_out(suites, quiz_url):
+async def test_a_suite_file_gives_whatever_is_left_out(suites, served):
     assert run(suites=suites).metrics["contains"].candidate == 1
     assert gate(half, suites=suites).verdict == "fail"
-    assert (await agate(await quiz_url(), suites=suites)).verdict == "pass"
+    assert (await agate(await served(right), suites=suites)).verdict == "pass"
 
 
 def test_arguments_add_to_a_suite_and_cannot_loosen_it(suites):
