@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice
 
-from evals_server.core.rows import Answer, Row
-from evals_server.scorers.base import Context, Score
+from evals_server.core.rows import Row
+from evals_server.scorers.base import Score, errored
 from evals_server.scorers.matching import TextMatch, find_expected
 from evals_server.scorers.terms import (
     FILLERS,
@@ -26,6 +26,7 @@ from evals_server.scorers.terms import (
     signs_of,
 )
 
+_LONGEST_EXPECTED = 2000
 _NEGATIONS = frozenset({NOT, "no"})
 _SENTENCE_ENDS = frozenset(".;!?")
 _CLAUSE_ENDS = PUNCTUATION | {
@@ -92,6 +93,7 @@ class _Expected:
         self.is_choice = not (key or self.dates or self.verdict)
         """Whether the question holds every term, as "Is it A or B?" does. All of them are then needed."""
         key = content if self.is_choice else key
+        key = sorted({text.terms[place]: place for place in reversed(key)}.values())
         self.numbers = [place for place in key if is_number(text.terms[place])]
         self.letters = _LETTER.findall(written) if content else []
         self.words = [
@@ -363,11 +365,14 @@ class AnswerMatch(TextMatch):
     kind = "answer_match"
     needs = "to be a short fact"
 
-    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
+    def _match(self, row: Row, text: str) -> Score:
         scores = []
         for written in filter(str.strip, row.expected):
-            expected = _read_expected(written, row.input)
-            scores.append(_Comparison(expected, answer.text).score())
+            if len(written) > _LONGEST_EXPECTED:
+                return errored(
+                    f"an expected answer has over {_LONGEST_EXPECTED:,} characters. Use `correctness`"
+                )
+            scores.append(_Comparison(_read_expected(written, row.input), text).score())
             if scores[-1].value:
                 return scores[-1]
         return scores[0]

@@ -13,6 +13,7 @@ from evals_server.core.rows import Answer, Row
 from evals_server.scorers import grading
 from evals_server.scorers.base import Context, Score, errored
 from evals_server.scorers.grading import JudgedScorer, Section
+from evals_server.scorers.text import refuse_placeholders
 
 
 class YesOrNo(JudgedScorer):
@@ -138,6 +139,11 @@ class Guidelines(YesOrNo):
     @classmethod
     def _one_or_more(cls, guidelines: object) -> object:
         return [guidelines] if isinstance(guidelines, str) else guidelines
+
+    @field_validator("guidelines")
+    @classmethod
+    def _has_no_placeholder(cls, guidelines: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(refuse_placeholders(one, "llm-rubric") for one in guidelines)
 
     def _shown(self, row: Row, answer: Answer) -> list[Section]:
         return grading.each("guideline", self.guidelines)

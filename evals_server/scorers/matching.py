@@ -1,6 +1,8 @@
 """Scorers that look for the expected answer in the answer's text."""
 
+import asyncio
 import re
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import ClassVar
@@ -20,6 +22,7 @@ from evals_server.scorers.text import (
 from evals_server.scorers.text import normalise as normalise
 
 _LONG_WORDS = 12
+_WORTH_A_THREAD = 50_000
 _PASSAGE_OVERLAP = 0.8
 
 # Latin, Greek and Cyrillic. Other scripts write no spaces between words, or join particles to them.
@@ -110,14 +113,22 @@ class TextMatch(Scorer):
             f"over {_LONG_WORDS} words. Shorten them to the key fact, or use `correctness` with a judge."
         )
 
+    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
+        if len(answer.text) > _WORTH_A_THREAD:
+            return await asyncio.to_thread(self._match, row, answer.text)
+        return self._match(row, answer.text)
+
+    @abstractmethod
+    def _match(self, row: Row, text: str) -> Score: ...
+
 
 class Contains(TextMatch):
     """1 when an expected answer is in the answer, ignoring case, typography and the form of numbers."""
 
     kind = "contains"
 
-    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        if found := find_expected(row.expected, answer.text):
+    def _match(self, row: Row, text: str) -> Score:
+        if found := find_expected(row.expected, text):
             return Score(1.0, f'found "{found}"')
         return Score(0.0, "no expected answer is in the answer")
 
@@ -127,8 +138,8 @@ class ExactMatch(TextMatch):
 
     kind = "exact_match"
 
-    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        text = _comparable(answer.text)
+    def _match(self, row: Row, text: str) -> Score:
+        text = _comparable(text)
         if text and any(_comparable(expected) == text for expected in row.expected):
             return Score(1.0, "equals an expected answer")
         return Score(0.0, "equals no expected answer")
@@ -154,12 +165,17 @@ class PassageRecall(Scorer):
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if not answer.contexts:
             return context.no_passages
+        if sum(map(len, answer.contexts)) > _WORTH_A_THREAD:
+            return await asyncio.to_thread(self._recall, row, answer.contexts)
+        return self._recall(row, answer.contexts)
+
+    def _recall(self, row: Row, passages: Sequence[str]) -> Score:
         if not (references := _references(row)):
-            for number, passage in enumerate(answer.contexts, 1):
+            for number, passage in enumerate(passages, 1):
                 if found := find_expected(row.expected, passage):
                     return Score(1.0, f'passage {number} holds "{found}"')
             return Score(0.0, "no passage holds an expected answer")
-        retrieved = [_words(passage) for passage in answer.contexts]
+        retrieved = [_words(passage) for passage in passages]
         missing = _not_retrieved(references, retrieved)
         found_count = len(references) - len(missing)
         reason = f"{found_count} of {len(references)} reference passages were retrieved"

@@ -11,6 +11,7 @@ from evals_server.core import limits
 from evals_server.core.rows import Answer, Row
 from evals_server.core.text import composed
 from evals_server.scorers.base import SHORT_SECONDS, Context, Score, Scorer, errored
+from evals_server.scorers.text import refuse_placeholders
 
 # The library looks at its clock only every so many steps, and one step can scan the whole text.
 _SHORT_TEXT = 10_000
@@ -33,6 +34,7 @@ class Regex(Scorer):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
+        refuse_placeholders(pattern, "regex")
         # In verbose mode, spaces and comments may stand even inside a count.
         readings = (pattern, re.sub(r"#.*|\s", "", pattern))
         if max(map(_unrolled_size, readings)) > limits.PATTERN_UNROLLED:

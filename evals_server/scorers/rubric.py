@@ -24,6 +24,7 @@ from evals_server.scorers.grading import (
     read_grade,
     refuse_a_copy,
 )
+from evals_server.scorers.text import refuse_placeholders
 
 
 class Rubric(JudgedScorer):
@@ -35,6 +36,11 @@ class Rubric(JudgedScorer):
     rubric_ref: str | None = Field(None, description='A text prompt in MLflow, such as "prompts:/tone/3".')
 
     _text: str = PrivateAttr("")
+
+    @field_validator("rubric")
+    @classmethod
+    def _has_no_placeholder(cls, rubric: str | None) -> str | None:
+        return rubric and refuse_placeholders(rubric, "llm-rubric")
 
     @field_validator("rubric_ref")
     @classmethod

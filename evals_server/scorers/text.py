@@ -58,6 +58,7 @@ _RAISED = "⁰¹²³⁴-⁹"
 # Unicode's compatibility form would turn 10² into 102 and 2½ into 21/2. After a year, it marks a footnote.
 _AFTER_A_DIGIT = re.compile(rf"[⁻{_RAISED}¼-¾⅐-⅞](?<=[0-9].)[{_RAISED}]*")
 _EMPHASIS = re.compile(r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])([^\n]{1,200}?)(?<!\s)\1")
+_MOST_MARKS = 20_000
 _LINK = re.compile(r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)")
 _LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}")
 _IDLE_SPACE = re.compile(rf" (?:(?=[%?!:;](?!\w)|[{_UNSPACED}])|(?<=[{_UNSPACED}] ))")
@@ -77,7 +78,8 @@ def plain(text: str) -> str:
         addresses = [link[1] for link in _LINK.findall(text)]
         text = _LINK.sub(lambda link: f"[{link[1]}]" if link[1].isdecimal() else link[1], text)
         text = " ".join([text, *addresses])
-    for _ in range(2):
+    # Twice, since emphasis nests. Each mark costs a search for its partner, so a flood of them is left alone.
+    for _ in range(2 if text.count("*") + text.count("_") + text.count("`") <= _MOST_MARKS else 0):
         if "*" in text or "_" in text or "`" in text:
             text = _EMPHASIS.sub(lambda m: f" {m[2]}" if m[2][0] == "-" else m[2], text)
     text = " ".join(text.split())
@@ -235,3 +237,13 @@ def numbers_in(text: str) -> list[Decimal]:
         if found and len(number) <= 2 * _LONGEST_NUMBER:
             values.append(Decimal(found[1]) / Decimal(found[2] or 1))
     return values
+
+
+def refuse_placeholders(setting: str, assertion_type: str) -> str:
+    """Return a scorer's setting, or raise ValueError if it holds a placeholder, which would stay as typed."""
+    if found := re.search(r"\{\{\s*(?:input|expected|id|tags\.[^{}]{1,100}?)\s*\}\}", setting):
+        raise ValueError(
+            f"{found[0]} is not filled in here. Remove it, or write an assertion of type {assertion_type!r}, "
+            "whose `value` takes placeholders."
+        )
+    return setting

@@ -54,6 +54,10 @@ def test_spelling_out_a_default_is_the_same_scorer():
         pytest.param({"contains": {"name": "tone.p95"}}, "percentile", id="like-a-percentile"),
         pytest.param({"contains": {"name": "errors"}}, "built-in", id="like-a-count"),
         pytest.param({"contains": {"name": "latency_ms"}}, "built-in", id="like-a-cost"),
+        pytest.param({"regex": {"pattern": "{{tags.city}}"}}, "not filled in", id="placeholder-in-pattern"),
+        pytest.param(
+            {"judge": {"rubric": "Says {{ expected }}"}}, "'llm-rubric'", id="placeholder-in-rubric"
+        ),
         pytest.param("judge", "either `rubric` or `rubric_ref`", id="no-rubric"),
         pytest.param({"judge": {"rubric": "x", "rubric_ref": "prompts:/a/1"}}, "either", id="two-rubrics"),
         pytest.param({"judge": {"rubric_ref": "prompts:/a@prod"}}, "version number", id="alias"),
