@@ -82,7 +82,7 @@ class _Expected:
         )
         start = len(self.verdict) > 0
         self.negated = not _NEGATIONS.isdisjoint(text.terms[start:])
-        self.dates = [date for place in range(len(text.terms)) if (date := text.date_at(place))]
+        self.dates = list(dict.fromkeys(filter(None, map(text.date_at, range(len(text.terms))))))
         of_dates = {part for date in self.dates for part in date}
         content = [
             place
