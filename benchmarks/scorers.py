@@ -1,16 +1,23 @@
-"""Measures the scorers that need no judge: their agreement with people, and their speed.
+"""Measures how well `contains` and `answer_match` agree with people and how fast they are, and what asking
+a judge in both orders does for `preference`.
 
-Run it as `python -m benchmarks.scorers`. Agreement needs the public data in EVALS_TEST_DATA.
+Run it as `python -m benchmarks.scorers`, with the public data in EVALS_TEST_DATA.
 """
 
 import asyncio
+import json
 import random
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
 
-from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.rows_pb2 import ModelUsage, RowResult
 from evals_server.core.rows import Answer, Row
 from evals_server.diagnostics.calibrate import Agreement
+from evals_server.judges.base import Judge, Prompt
+from evals_server.scorers.base import TIE
 from evals_server.scorers.catalog import parse_scorer
 from evals_server.scorers.panel import build_panel
 from tests.support.programs import shared_data_folder
@@ -42,6 +49,33 @@ def long_answers(labels: Sequence[Label]) -> list[Label]:
     return padded
 
 
+class _Replayed:
+    """A judge that gives the picks which a real one gave to an LLMBar pair, in the order that it is shown."""
+
+    model = "replayed"
+
+    def __init__(self, pair: dict[str, Any]) -> None:
+        self._pair = pair
+
+    async def ask(self, prompt: Prompt, read: Callable[[dict[str, Any]], Any], usage: ModelUsage) -> Any:
+        swapped = prompt.user.index("<one>") > prompt.user.index("<two>")
+        winner = self._pair["results"][0][f"swap = {swapped}"]["winner"]
+        return read({"winner": "A" if (winner == "1") != swapped else "B"})
+
+
+async def both_orders(path: Path) -> Counter[str]:
+    """Count the wrong picks in a file of LLMBar replies, and what `preference` makes of them."""
+    tally: Counter[str] = Counter()
+    for pair in json.loads(await asyncio.to_thread(path.read_bytes)):
+        panel = await build_panel([parse_scorer("preference")], judge=cast(Judge, _Replayed(pair)))
+        value = await panel.compare(Row("q", pair["input"]), Answer("<two>"), RowResult(answer="<one>"))
+        for turn in pair["results"][0].values():
+            outcome = "right" if turn["winner"] == str(pair["label"]) else "wrong"
+            tally[outcome] += 1
+            tally[f"{outcome} to tie"] += value == TIE
+    return tally
+
+
 async def main() -> None:
     evouna, nq301 = evouna_labels(shared_data_folder()), nq301_labels(shared_data_folder())
     for scorer in SCORERS:
@@ -56,6 +90,12 @@ async def main() -> None:
                 print(
                     f"  {name}, {part}: {found.share:.1%} of {found.rows:,} agree; {wrong:.1%} of wrong pass"
                 )
+    tallies = {
+        path.stem: await both_orders(path) for path in sorted(shared_data_folder().glob("llmbar/*.json"))
+    }
+    for name, tally in (tallies | {"all": sum(tallies.values(), Counter())}).items():
+        picks = (f"{tally[f'{kind} to tie']} of {tally[kind]} {kind} picks" for kind in ("wrong", "right"))
+        print(f"LLMBar, {name}: both orders turn {' and '.join(picks)} into ties")
 
 
 if __name__ == "__main__":

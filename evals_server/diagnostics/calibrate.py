@@ -14,8 +14,10 @@ from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
 from evals_server.datasets.files import Labelled
 from evals_server.engine.evaluate import score_answers
+from evals_server.engine.plan import with_assertions
 from evals_server.jobs.context import Services
 from evals_server.scorers.base import Scorer
+from evals_server.scorers.panel import ASSERT
 from evals_server.verdict.estimates import rounding
 from evals_server.verdict.scoreboard import percentile
 from evals_server.verdict.thresholds import directing_threshold, lower_is_better
@@ -150,6 +152,8 @@ async def calibrate_scorers(
     if not answered:
         raise InvalidInput("No labelled row has an `output` to score. Name its column: --column output=NAME.")
     pairs = [(row, row.recorded_answer) for row in answered]
+    if ASSERT.name in (scorer.name for scorer in scorers):
+        scorers = list(with_assertions(scorers, {}, answered)[0])
     async with svc.open_panel(scorers) as panel:
         results = {
             row.id: result
@@ -167,7 +171,7 @@ async def calibrate_scorers(
 
 
 def _quality_metrics(scorer: Scorer) -> list[Metric]:
-    return [metric for metric in scorer.metrics if metric.quality]
+    return [metric for metric in scorer.metrics if metric.quality and not scorer.pairwise]
 
 
 def _named_scorers(suite: Suite, names: Sequence[str]) -> list[Scorer]:

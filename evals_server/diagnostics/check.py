@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, ModelUsage
+from evals_server.config.blocks import judge_gap
 from evals_server.config.sides import resolve_side
 from evals_server.config.suite_rows import load_rows
 from evals_server.config.suites import Suite
@@ -16,6 +17,7 @@ from evals_server.core.secrets import MASK, public_url, redact
 from evals_server.core.text import count, one_line
 from evals_server.datasets.folder import REVIEWED
 from evals_server.engine.asking import scored
+from evals_server.engine.plan import may_return_passages, with_assertions
 from evals_server.integrations.mlflow.client import load_prompt
 from evals_server.jobs.context import Services
 from evals_server.judges.base import Judge, JudgeFailed
@@ -64,12 +66,15 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
     """Yield a finding for each part of the suite. With `offline`, nothing is called, not even S3."""
     part = "dataset"
     try:
+        unread = offline and suite.dataset.path.startswith("s3://")
+        rows = [] if unread else await load_rows(suite, svc.folder)
+        scorers, thresholds = with_assertions(suite.scorers, suite.thresholds, rows)
+        suite = replace(suite, scorers=scorers, thresholds=thresholds)
         if not suite.thresholds:
             yield Finding("warn", "thresholds", "There are none, so a gate would have nothing to check.")
-        if offline and suite.dataset.path.startswith("s3://"):
+        if unread:
             yield Finding("warn", part, "It is on S3, so it was not read.")
             return
-        rows = await load_rows(suite, svc.folder)
         if not rows:
             yield Finding("warn", part, "The suite has no questions of its own, so nothing was tried.")
             return
@@ -84,6 +89,8 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
         for scorer in suite.scorers:
             if missing := scorer.missing_dependency():
                 raise FailedPrecondition(missing)
+            if gap := judge_gap(scorer, svc.config.judge):
+                raise FailedPrecondition(gap)
             if warning := scorer.warning(rows):
                 yield Finding("warn", scorer.name, warning)
             if scorer.judged and not limited & {scorer.name, "pass_rate", "profile"}:
@@ -96,7 +103,7 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
             answer = await app.ask(row)
         yield _check_answer(target, row, answer)
         part = "scorers"
-        for finding in await _check_scoring(svc, suite, row, answer):
+        for finding in await _check_scoring(svc, suite, row, answer, may_return_passages([target], rows)):
             yield finding
     except EvalsError as error:
         yield Finding("error", part, redact(str(error)))
@@ -141,14 +148,22 @@ def _check_answer(target: TargetSettings, row: Row, answer: Answer) -> Finding:
     return Finding("ok", "target", "\n".join(lines))
 
 
-async def _check_scoring(svc: Services, suite: Suite, row: Row, answer: Answer) -> list[Finding]:
+async def _check_scoring(
+    svc: Services, suite: Suite, row: Row, answer: Answer, expects_passages: bool
+) -> list[Finding]:
     with ExitStack() as stack:
         judge = None
         if svc.config.judge and any(scorer.judged for scorer in suite.scorers):
             from evals_server.judges.judge import open_judge
 
             judge = stack.enter_context(open_judge(svc.config.judge, svc.pool, _NoCache()))
-        panel = await build_panel(suite.scorers, profile=suite.profile, judge=judge, load_rubric=load_prompt)
+        panel = await build_panel(
+            suite.scorers,
+            profile=suite.profile,
+            judge=judge,
+            load_rubric=load_prompt,
+            expects_passages=expects_passages,
+        )
         result = public_row(await scored(panel, row, answer, position=0))
         findings = []
         for name, score in () if answer.error else sorted(result.scores.items()):

@@ -13,6 +13,7 @@ from evals_server.core.rows import Answer, Row
 from evals_server.core.secrets import MASK, redact
 from evals_server.core.text import one_line, shorten
 from evals_server.core.wire import add_usage, answer_of, chat_messages, merge_usage
+from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
 from evals_server.scorers.panel import Panel
 from evals_server.verdict.asks import Asks
@@ -25,8 +26,10 @@ _MOST_UNSCORED = 256
 
 
 class Asker:
-    def __init__(self, plan: Plan, table: Table, sink: Sink, number: int, side: Side) -> None:
-        self.number = number
+    def __init__(
+        self, plan: Plan, table: Table, sink: Sink, number: int, side: Side, pairing: Pairing | None
+    ) -> None:
+        self.number, self._pairing = number, pairing
         self._plan, self._table, self._sink, self._side = plan, table, sink, side
         self._has_answered = False
         self._failures = self._in_flight = 0
@@ -135,6 +138,8 @@ class Asker:
         tasks.create_task(work()).add_done_callback(lambda _: self._unscored.release())
 
     async def _add(self, result: RowResult, *, ahead: bool = False) -> None:
+        if self._pairing:
+            await self._pairing.score(self.number, result)
         table, times_asked = self._table, self._table.times_asked[self.number]
         times_asked[result.position] = result.attempt = times_asked[result.position] + 1
         table.add(self.number, result)

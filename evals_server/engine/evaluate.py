@@ -8,6 +8,7 @@ from typing import TypeVar
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.rows import Answer, Row
 from evals_server.engine.asking import Asker
+from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
 from evals_server.engine.result import Result, explain
 from evals_server.scorers.panel import Panel
@@ -27,7 +28,9 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     """Ask the sides the plan's rows until nothing more is worth asking, and give the verdict."""
     table = Table(plan.rows, plan.panel.metrics, len(sides), plan.rules)
     await sink.open(table)
-    askers = [Asker(plan, table, sink, number, side) for number, side in enumerate(sides)]
+    if pairing := Pairing(plan, table, sink) if plan.panel.compares else None:
+        await pairing.open()
+    askers = [Asker(plan, table, sink, number, side, pairing) for number, side in enumerate(sides)]
     async with asyncio.TaskGroup() as tasks:
         for side in sides if plan.rows else ():
             tasks.create_task(side.target.wait_ready(side.commit, plan.rows[0]))
@@ -39,13 +42,20 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
             table.sides[MAIN].discard(round)
         await sink.begin(step)
         await asyncio.sleep(step.pause)
+        if pairing:
+            pairing.begin(step)
         async with asyncio.TaskGroup() as tasks:
             for asker in askers:
-                tasks.create_task(_ask_in_turn(asker, step.asks))
+                tasks.create_task(_ask_in_turn(asker, step.asks, pairing))
+        if pairing:
+            await pairing.update()
         await sink.end(step)
         # Another gate of the same build may have failed in the meantime.
         table.attempts = await sink.earlier_attempts()
 
+    if pairing:
+        # The last thing that the verdict did may have been to doubt some of main's answers.
+        await pairing.update()
     decision = await _compute(table, table.decide)
     if main := table.main:
         failed = [reason.metric for reason in decision.reasons if reason.verdict not in ALLOWING]
@@ -72,10 +82,12 @@ class _GivenAnswers(RecordedTarget):
         return next(self._answers)
 
 
-async def _ask_in_turn(asker: Asker, all_asks: Sequence[Asks]) -> None:
+async def _ask_in_turn(asker: Asker, all_asks: Sequence[Asks], pairing: Pairing | None) -> None:
     for asks in all_asks:
         if asks.side == asker.number:
             await asker.ask(asks)
+    if pairing and asker.number == MAIN:
+        pairing.main_is_done()
 
 
 async def _compute(table: Table, work: Callable[[], T]) -> T:

@@ -1,6 +1,6 @@
 """What the engine is given: a plan, the sides to ask, and a sink for the answers."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -11,10 +11,12 @@ from evals_server.judges.base import JudgeCache
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import Profile
-from evals_server.scorers.panel import Panel, build_panel
+from evals_server.scorers.panel import ASSERT, Panel, build_panel
 from evals_server.targets.base import Target
+from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.asks import Asks, Step
 from evals_server.verdict.table import Attempt, Rules, Table
+from evals_server.verdict.thresholds import Threshold
 
 AnswerKey = tuple[int, int, int]
 """The side, the row's position and the round of an answer that counts."""
@@ -60,8 +62,11 @@ class Sink:
         """Offer earlier answers to these rows. The engine asks the rest before the block ends."""
         return nullcontext()
 
-    async def add(self, side: int, result: RowResult, *, ahead: bool = False) -> None:
-        """Take a scored answer. One that is `ahead` was reused for a round that has not begun."""
+    async def add(self, side: int, result: RowResult, *, ahead: bool = False, replaces: bool = False) -> None:
+        """Take a scored answer. One that is `ahead` was reused for a round that has not begun.
+
+        One that `replaces` is an answer that the sink already has, with new scores.
+        """
         if result.round:
             self._answers[side, result.position, result.round] = result
 
@@ -79,6 +84,34 @@ class Sink:
         return [self._answers[key] for key in sorted(self._answers) if key[0] == side]
 
 
+def with_assertions(
+    scorers: Sequence[Scorer], thresholds: Mapping[str, Threshold], rows: Iterable[Row]
+) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
+    """Add what checks the rows' assertions: their scorer and, if `assert` has no threshold, a minimum of 1.
+
+    Whatever builds a plan from rows must call this, or their assertions would go unchecked.
+    """
+    asserted = [part for row in rows for part in (row, *row.turns) if part.assertions]
+    suites_own = next((scorer for scorer in scorers if scorer.name == ASSERT.name), None)
+    if not (asserted or suites_own):
+        return tuple(scorers), dict(thresholds)
+    from evals_server.scorers.assertions import Assertions
+
+    checker = (suites_own if isinstance(suites_own, Assertions) else Assertions()).for_rows(asserted)
+    others = (scorer for scorer in scorers if scorer is not suites_own)
+    return (*others, checker), {**thresholds, ASSERT.name: thresholds.get(ASSERT.name, Threshold(min=1))}
+
+
+def may_return_passages(targets: Iterable[TargetSettings], rows: Sequence[Row]) -> bool:
+    """Whether any of the targets has a way to return passages, so that returning none scores 0."""
+    return any(
+        any(row.recorded_answer.contexts for row in rows)
+        if target.type == "recorded"
+        else target.type == "python" or getattr(target, "contexts_path", None)
+        for target in targets
+    )
+
+
 @asynccontextmanager
 async def open_panel(
     scorers: Sequence[Scorer],
@@ -89,6 +122,7 @@ async def open_panel(
     profile: Profile | None = None,
     background: bool = False,
     always_latency: bool = False,
+    expects_passages: bool = False,
 ) -> AsyncIterator[Panel]:
     """Get scorers ready for a plan. A `background` panel lets gates go first at the judge."""
     with ExitStack() as stack:
@@ -98,7 +132,12 @@ async def open_panel(
 
             opened = stack.enter_context(open_judge(judge, pool, cache, background=background))
         yield await build_panel(
-            scorers, profile=profile, judge=opened, load_rubric=_load_rubric, always_latency=always_latency
+            scorers,
+            profile=profile,
+            judge=opened,
+            load_rubric=_load_rubric,
+            always_latency=always_latency,
+            expects_passages=expects_passages,
         )
 
 

@@ -22,7 +22,7 @@ from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
 from evals_server.core.text import fingerprint
 from evals_server.core.wire import runs_of
-from evals_server.engine.plan import Plan, Side
+from evals_server.engine.plan import Plan, Side, may_return_passages, with_assertions
 from evals_server.http.addresses import host_allowed, origin
 from evals_server.jobs.context import Services
 from evals_server.jobs.job import Order, read_rules, read_thresholds, unseal, write_rules
@@ -45,6 +45,7 @@ async def open_plan(svc: Services, job: jobs.Job) -> AsyncIterator[tuple[Plan, l
     else:
         frozen, rows = job.plan, await row_sets.load(svc.db, job.row_set)
     scorers = [parse_scorer(entry, folder=suite.folder) for entry in frozen["scorers"]]
+    scorers = list((await asyncio.to_thread(with_assertions, scorers, {}, rows))[0])
     apps = [None if app is None else AppSettings.model_validate(app) for app in frozen["apps"]]
     calls, rules = _resolve_sides(svc, job, suite, order, apps), read_rules(job, frozen)
     if _fingerprint(svc, calls, scorers) != frozen["calls"]:
@@ -55,8 +56,11 @@ async def open_plan(svc: Services, job: jobs.Job) -> AsyncIterator[tuple[Plan, l
 
     async with AsyncExitStack() as stack:
         timed = any(metric_of(name) == LATENCY.name for name in rules.thresholds)
+        passages = may_return_passages((call.settings for call in calls), rows)
         panel = await stack.enter_async_context(
-            svc.open_panel(scorers, profile=frozen["profile"], always_latency=timed)
+            svc.open_panel(
+                scorers, profile=frozen["profile"], always_latency=timed, expects_passages=passages
+            )
         )
         job.subject.state, job.subject.notes[:] = STATE_RUNNING, frozen["notes"]
         sides = []
@@ -94,7 +98,15 @@ async def _freeze(
             )
     else:
         found = await rows_of_run(svc, suite, order.row_ids, job.instance)
+    # The operator's assertions get their minimum first, so that an app's file cannot loosen it.
+    operators_rows = [row for row in found.rows if row.source != "app"]
+    _, thresholds = await asyncio.to_thread(with_assertions, suite.scorers, suite.thresholds, operators_rows)
+    suite = replace(suite, thresholds=thresholds)
     merged = await asyncio.to_thread(merge_app, suite, found.apps[0], svc.config.judge)
+    scorers, thresholds = await asyncio.to_thread(
+        with_assertions, merged.scorers, merged.thresholds, found.rows
+    )
+    merged = replace(merged, scorers=scorers, thresholds=thresholds)
     calls = _resolve_sides(svc, job, suite, order, found.apps)
     if len(calls) == 2:
         # Keys are withheld from some addresses, which must not make one app look like two.

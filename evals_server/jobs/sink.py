@@ -105,7 +105,7 @@ class StoredSink(Sink):
         await self.journal.flush()
         await answers.publish(self._db, self._reuse_key, self._job, asked_at, fresh)
 
-    async def add(self, side: int, result: RowResult, *, ahead: bool = False) -> None:
+    async def add(self, side: int, result: RowResult, *, ahead: bool = False, replaces: bool = False) -> None:
         board, event = self._table.sides[side], Event()
         progress = event.row
         progress.role, progress.total, progress.done = (
@@ -122,7 +122,7 @@ class StoredSink(Sink):
         if is_fresh and side == MAIN and self._reuse_key and self._may_publish:
             self._unpublished.append((self._digests[result.position], result.row_id, result.attempt))
         await self.journal.add_answer(
-            event, streamed=counts and not ahead, replaces=counts and self._retrying
+            event, streamed=counts and not ahead, replaces=replaces or (counts and self._retrying)
         )
 
     async def end(self, step: Step) -> None:

@@ -433,11 +433,7 @@ class Assertions(Scorer):
     def for_rows(self, rows: Sequence[Row]) -> "Assertions":
         """Return a copy that also knows what the rows' assertions need, such as a judge."""
         scorer = self.model_copy()
-        scorer._add_scorers(
-            sorted({text for row in rows for part in (row, *row.turns) for text in part.assertions}),
-            None,
-            False,
-        )
+        scorer._add_scorers(sorted({text for row in rows for text in row.assertions}), None, False)
         return scorer
 
     def _add_scorers(self, texts: Sequence[str], folder: Path | None, trusted: bool) -> None:

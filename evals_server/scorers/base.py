@@ -41,6 +41,8 @@ class Score(NamedTuple):
     """The scores of the scorer's other metrics, by name. A metric that is left out gets this score."""
 
 
+TIE = 0.5
+"""The value of a scorer that compares two answers, when neither is better."""
 FAILED_CALL = Score(0.0, "the call failed")
 
 
@@ -100,6 +102,8 @@ class Context:
     configured_judge: Judge | None = None
     expects_passages: bool = False
     """Whether the target has a way to return passages."""
+    main_answer: Answer | None = None
+    """What a `pairwise` scorer compares the answer with."""
 
     @property
     def no_passages(self) -> Score:
@@ -123,6 +127,8 @@ class Scorer(Settings):
     """Whether a suite that names the scorer must have a judge."""
     instant: ClassVar[bool] = True
     """Whether the scorer waits on neither a judge nor the user's code."""
+    pairwise: ClassVar[bool] = False
+    """Whether the scorer compares the answer with main's, and so runs only in a gate."""
     needs_embeddings: ClassVar[bool] = False
     needs_expected: ClassVar[bool] = False
     """Whether the scorer needs something that only a dataset's rows hold, and so cannot score traces."""

@@ -23,6 +23,7 @@ _CLASS_PATHS = {
     "latency_ms": "panel.Latency",
     "python": "function.PythonFunction",
     "judge": "rubric.Rubric",
+    "preference": "preference.Preference",
     "criteria": "rubric.Criteria",
     "ragas.faithfulness": "ragas_scorers.Faithfulness",
     "ragas.answer_relevancy": "ragas_scorers.AnswerRelevancy",

@@ -22,9 +22,11 @@ from evals_server.core.metric import COST, FIRST_TOKEN, LATENCY, MEASURED, TOKEN
 from evals_server.core.rows import Answer, Row, messages_of
 from evals_server.core.secrets import redact
 from evals_server.core.text import fingerprint, shorten, well_formed
+from evals_server.core.wire import answer_of
 from evals_server.judges.base import Judge, JudgeFailed
 from evals_server.scorers.base import (
     FAILED_CALL,
+    TIE,
     Context,
     LoadRubric,
     Score,
@@ -42,6 +44,7 @@ PROFILE = Metric("profile")
 PASS_RATE = Metric("pass_rate")
 ASSERT = Metric("assert")
 
+_NO_MAIN_ANSWER = errored("main has no usable answer to compare with")
 _ROUNDING = 1e-9
 
 
@@ -105,7 +108,14 @@ class Panel:
         self._judge = judge
         self._members = [_Member.of(scorer) for scorer in scorers]
         self._profile_members = PROFILE_MEMBERS[profile] if profile else ()
-        self._zero_to_one = [s.metric.name for s in self._members if (s.metric.low, s.metric.high) == (0, 1)]
+        self._pairwise = [member for member in self._members if member.scorer.pairwise]
+        self.compares = bool(self._pairwise)
+        """Whether a scorer compares the candidate's answers with main's."""
+        self._zero_to_one = [
+            member.metric.name
+            for member in self._members
+            if (member.metric.low, member.metric.high) == (0, 1) and not member.scorer.pairwise
+        ]
         self._context = Context(TimeBudget(), ModelUsage(), None, expects_passages)
 
     async def score(self, row: Row, answer: Answer, result: RowResult) -> None:
@@ -128,12 +138,42 @@ class Panel:
                 [member for member in self._members if member.metric.name in broken], row, answer, result
             )
 
+    async def compare(self, row: Row, main: Answer | None, result: RowResult) -> float:
+        """Write the scores that compare the answer in `result` with main's, and return the highest."""
+        if not result.error and self.is_comparable(result):
+            answer, context = _as_scored(answer_of(result)), self._context_for(result)
+            context = replace(context, main_answer=main and _as_scored(main))
+            for scorer, metric, _ in self._pairwise:
+                score = await _score_answer(scorer, metric, row, answer, context) if main else _NO_MAIN_ANSWER
+                _write(result, metric.name, score)
+        return max(result.scores[member.metric.name].value for member in self._pairwise)
+
+    def is_comparable(self, result: RowResult) -> bool:
+        """Whether the answer may be compared. One that errored for a reason of its own stays errored."""
+        scores = filter(None, (result.scores.get(member.metric.name) for member in self._pairwise))
+        return all(
+            score.state != SCORE_STATE_ERRORED or score.reason == _NO_MAIN_ANSWER.reason for score in scores
+        )
+
+    def mark_as_baseline(self, result: RowResult) -> None:
+        """Give main's answer the score that the candidate's is measured from."""
+        self._fill_comparisons(result, Score(TIE, "the candidate's answer is compared with this one"))
+
+    def skip_comparison(self, result: RowResult) -> None:
+        self._fill_comparisons(result, skipped("only a gate has an answer of main to compare with"))
+
+    def _fill_comparisons(self, result: RowResult, score: Score) -> None:
+        for member in self._pairwise:
+            if member.metric.name not in result.scores:
+                _write(result, member.metric.name, score)
+
+    def _context_for(self, result: RowResult) -> Context:
+        if not self.judged:
+            return self._context
+        return replace(self._context, usage=result.usage.judge, configured_judge=self._judge)
+
     async def _run(self, members: list[_Member], row: Row, answer: Answer, result: RowResult) -> None:
-        context = self._context
-        if self.judged:
-            context = Context(context.budget, result.usage.judge, self._judge, context.expects_passages)
-        if (text := without_thoughts(answer.text)) is not answer.text:
-            answer = replace(answer, text=text)
+        answer, context = _as_scored(answer), self._context_for(result)
         if self.instant or len(members) == 1:
             for member in members:
                 await _score_one(member, row, answer, context, result)
@@ -178,10 +218,18 @@ async def build_panel(
         raise InvalidInput(str(error)) from None
 
 
+def _as_scored(answer: Answer) -> Answer:
+    """Return the answer as every scorer sees it, which is without the model's thoughts."""
+    text = without_thoughts(answer.text)
+    return answer if text is answer.text else replace(answer, text=text)
+
+
 async def _score_one(member: _Member, row: Row, answer: Answer, context: Context, result: RowResult) -> None:
     scorer, metric, parts = member
     if answer.interrupted:
         score = errored(answer.interrupted)
+    elif scorer.pairwise and not answer.error:
+        return  # The engine has this scored once main has answered too.
     elif answer.transcript and metric.quality:
         score = await _score_conversation(scorer, metric, row, answer, context)
     else:
@@ -202,9 +250,7 @@ async def _score_conversation(
         turn = replace(turn, id=row.id, tags=row.tags, messages=messages_of(played[:place], turn.input))
         if checker := scorer.for_turn(turn):
             reply = answer if answer.error else played[place].answer
-            score = await _score_answer(
-                checker, metric, turn, replace(reply, text=without_thoughts(reply.text)), context
-            )
+            score = await _score_answer(checker, metric, turn, _as_scored(reply), context)
             scores.append(score._replace(reason=f"turn {place + 1}: {score.reason}"))
     # A turn that scored 0 settles the matter, whatever an errored one would have given.
     return min(
