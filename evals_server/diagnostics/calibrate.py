@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, Score
@@ -154,6 +154,8 @@ async def calibrate_scorers(
     pairs = [(row, row.recorded_answer) for row in answered]
     if ASSERT.name in (scorer.name for scorer in scorers):
         scorers = list(with_assertions(scorers, {}, answered)[0])
+    else:
+        pairs = [(replace(row, assertions=()), answer) for row, answer in pairs]
     async with svc.open_panel(scorers) as panel:
         results = {
             row.id: result

@@ -29,6 +29,10 @@ class Plan:
     """The scorers, ready to run."""
     rules: Rules = field(default_factory=Rules)
 
+    def __post_init__(self) -> None:
+        if not self.panel.checks_assertions and any(row.assertions for row in self.rows):
+            raise ValueError("The rows have assertions that nothing checks. Call `with_assertions` first.")
+
 
 @dataclass(frozen=True, slots=True)
 class Side:
@@ -87,10 +91,7 @@ class Sink:
 def with_assertions(
     scorers: Sequence[Scorer], thresholds: Mapping[str, Threshold], rows: Iterable[Row]
 ) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
-    """Add what checks the rows' assertions: their scorer and, if `assert` has no threshold, a minimum of 1.
-
-    Whatever builds a plan from rows must call this, or their assertions would go unchecked.
-    """
+    """Add the scorer of the rows' assertions and, if `assert` has no threshold, a minimum of 1."""
     asserted = [part for row in rows for part in (row, *row.turns) if part.assertions]
     suites_own = next((scorer for scorer in scorers if scorer.name == ASSERT.name), None)
     if not (asserted or suites_own):

@@ -98,6 +98,7 @@ class Panel:
     ) -> None:
         self.metrics = metrics_of(scorers, profile=profile)
         self.judged = judge is not None and any(scorer.judged for scorer in scorers)
+        self.checks_assertions = any(scorer.name == ASSERT.name for scorer in scorers)
         self.instant = all(scorer.instant for scorer in scorers)
         models = [getattr(s, "model", None) or judge.model for s in scorers if s.judged and judge]
         self.judge_model = _join_distinct(models)

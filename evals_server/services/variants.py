@@ -16,7 +16,7 @@ from evals_server.core.errors import Exhausted, FailedPrecondition, InvalidInput
 from evals_server.core.rows import Row
 from evals_server.core.secrets import secret_scope
 from evals_server.engine.evaluate import evaluate
-from evals_server.engine.plan import Plan, Side, Sink
+from evals_server.engine.plan import Plan, Side, Sink, may_return_passages, with_assertions
 from evals_server.jobs import watching
 from evals_server.jobs.context import Services
 from evals_server.jobs.rows import rows_of_run
@@ -123,8 +123,10 @@ async def _compare(
                     thresholds[name] = threshold
                 elif not request.row_ids:
                     raise InvalidInput(problem)
+            scorers, thresholds = await asyncio.to_thread(with_assertions, suite.scorers, thresholds, rows)
+            passages = may_return_passages(variants.values(), rows)
             panel = await stack.enter_async_context(
-                svc.open_panel(suite.scorers, profile=suite.profile, always_latency=True)
+                svc.open_panel(scorers, profile=suite.profile, always_latency=True, expects_passages=passages)
             )
             if request.metric and request.metric not in panel.metrics:
                 hint = suggest(request.metric[:200], panel.metrics)

@@ -30,9 +30,9 @@ def test_a_fragment_loads_in_a_suite_file(tmp_path, text):
     suite = {"name": "example", "target": {"type": "recorded"}, **given}
     (tmp_path / "suites.yaml").write_text(yaml.safe_dump({"suites": [suite], "judge": judge}))
 
-    config = load_config(tmp_path / "suites.yaml", {"JUDGE_API_KEY": "example-key"})
+    config = load_config(tmp_path / "suites.yaml", {"JUDGE_API_KEY": "example-key", "JUDGE_MODEL": "m"})
 
-    assert config.judge.model == judge["model"]
+    assert config.judge.model == judge["model"].replace("${JUDGE_MODEL}", "m")
 
 
 async def test_the_agents_suite_passes_a_good_agent(services, http_app, monkeypatch):
