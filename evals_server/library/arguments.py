@@ -22,6 +22,7 @@ from evals_server.core.user_code import GivenFunction
 from evals_server.datasets.fields import check_columns
 from evals_server.datasets.files import build_rows
 from evals_server.datasets.folder import open_folder
+from evals_server.engine.plan import with_assertions
 from evals_server.judges.settings import JudgeSettings, parse_judge
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES
@@ -106,6 +107,8 @@ async def read_request(
     rows = await _read_rows(given, replace(suite, target=calls[0]), gate=gate)
     check_rows(rows, calls)
     thresholds = thresholds_for(rows, thresholds, thresholds, some_rows=False)
+    scorers, thresholds = with_assertions(scorers, thresholds, rows)
+    suite = replace(suite, scorers=scorers)
     if "suites" not in given and not judge and any(scorer.judged for scorer in scorers):
         from evals_server.config.loading import empty_config
 

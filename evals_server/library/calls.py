@@ -24,7 +24,7 @@ from evals_server.core.secrets import public_url, redact, secret_scope
 from evals_server.core.wire import Subject, runs_of
 from evals_server.engine import result as engine
 from evals_server.engine.evaluate import evaluate
-from evals_server.engine.plan import Plan, Side, Sink, open_panel
+from evals_server.engine.plan import Plan, Side, Sink, may_return_passages, open_panel
 from evals_server.http.pool import Pool
 from evals_server.judges.base import JudgeCache
 from evals_server.library.arguments import App, Options, Request, read_request
@@ -172,8 +172,17 @@ async def _open_plan(request: Request, cache: JudgeCache) -> AsyncIterator[tuple
     async with AsyncExitStack() as stack:
         stack.push_async_callback(pool.aclose)
         timed = limits_latency(request.rules.thresholds)
+        passages = may_return_passages(request.sides.values(), request.rows)
         panel = await stack.enter_async_context(
-            open_panel(suite.scorers, request.judge, pool, cache, profile=suite.profile, always_latency=timed)
+            open_panel(
+                suite.scorers,
+                request.judge,
+                pool,
+                cache,
+                profile=suite.profile,
+                always_latency=timed,
+                expects_passages=passages,
+            )
         )
         for name, settings in request.sides.items():
             target = stack.enter_context(open_target(settings, pool))

@@ -37,7 +37,7 @@ class _Stream(Sink):
         super().__init__()
         self.events: asyncio.Queue[Event] = asyncio.Queue(_UNREAD_EVENTS)
 
-    async def add(self, side: int, result: RowResult, *, ahead: bool = False) -> None:
+    async def add(self, side: int, result: RowResult, *, ahead: bool = False, replaces: bool = False) -> None:
         if result.round:
             await self.events.put(Event(variant_answer=VariantAnswer(variant=side, result=result)))
 

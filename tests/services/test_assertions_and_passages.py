@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+import evals_server
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server.core.errors import InvalidInput
 from tests.support.gates import QuizApp, call, gate, quiz_suite, run
@@ -111,3 +112,13 @@ async def test_an_app_may_loosen_only_its_own_assertions(evals, http_app, shared
 
     assert (strict.code, loosened.code) == (1, code)
     assert 'not-contains "no idea" failed' in strict.out
+
+
+async def test_the_python_api_checks_assertions_and_passages():
+    rows = [
+        {"input": "Password?", "expected": "No", "assert": [{"type": "not-contains", "value": "hunter2"}]}
+    ]
+
+    result = await evals_server.arun(lambda question: "hunter2", rows=rows, scorers=["passage_recall"])
+
+    assert (result.verdict, result.metrics["passage_recall"].candidate) == ("fail", 0)
