@@ -50,7 +50,7 @@ class Quota:
 
 
 class App:
-    """Answers the question "q7" with "It is a7.", unless 7 is in `wrong`. Its /version page shows `commit`."""
+    """Answers the question "q7" with "It is a7.", unless 7 is in `wrong`. /version shows `commit`."""
 
     def __init__(self, wrong: Iterable[int] = (), *, spell: Spell | None = None, delay: float = 0.0) -> None:
         self.wrong, self.spell, self.delay = set(wrong), spell, delay

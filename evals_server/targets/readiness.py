@@ -6,17 +6,20 @@ from collections.abc import Awaitable, Callable
 
 from yarl import URL
 
+from evals_server.core import environment
 from evals_server.core.errors import FailedPrecondition, Unavailable
 from evals_server.core.names import is_sha, same_commit
 from evals_server.core.rows import Answer
 from evals_server.core.secrets import public_url
 from evals_server.http.endpoint import Endpoint, Tally
-from evals_server.http.failures import CallFailed, TryAgain, backoff, excerpt, retrying
+from evals_server.http.failures import CallFailed, TryAgain, backoff, excerpt
 from evals_server.http.pool import Pool
 from evals_server.targets.settings import TargetSettings
 
 _FIRST_PAUSE = 0.1
 _DOUBLINGS = 5
+_OUTAGE_PAUSES = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 17 / 32)
+"""Shares of the time that a side is given to come back. The version page is down whenever its app is."""
 
 
 def shows_commit(page: str, commit: str) -> bool:
@@ -76,11 +79,16 @@ class Readiness:
         return ""
 
     async def _version_problem(self, commit: str) -> str:
-        """Return why the version is wrong, or "". A failed request is retried, but a wrong commit is not."""
-        try:
-            return await retrying(lambda: self._other_version(commit), retries=2)
-        except TryAgain as failure:
-            return str(failure)
+        """Return why the version is wrong, or "". An outage is waited out, but a wrong commit is not."""
+        problem = ""
+        for share in _OUTAGE_PAUSES:
+            if share:
+                await asyncio.sleep(share * environment.outage_wait())
+            try:
+                return await self._other_version(commit)
+            except TryAgain as failure:
+                problem = str(failure)
+        return problem
 
     async def _other_version(self, commit: str) -> str:
         if not (path := self._settings.version_path) or not commit:

@@ -20,6 +20,7 @@ BEYOND_NOISE = 3.0
 """A difference of this many standard deviations arises by chance about once in 750 tries."""
 
 _FEWEST_CHECKS, _ROWS_PER_CHECK = 10, 5
+_COMMON_REPLIES = 3
 _BY_CHANCE = 0.001
 
 
@@ -94,15 +95,19 @@ class SpotCheck:
         return best if self._matters(each, sum(end - value for value in best.values())) else {}
 
     def _group(self, each: _Comparison, rows: list[int]) -> list[list[int]]:
-        """Split rows into the candidate's gains, other rows whose answers differ, and the rest."""
+        """Set apart the candidate's gains, each of main's commonest replies, and answers that differ.
+
+        An app that is in trouble gives one apology to many rows, which honest mistakes must not hide.
+        """
         ours, theirs = each.figure.column(self._candidate), each.figure.column(self._main)
-        groups: list[list[int]] = [[], [], []]
-        for at in rows:
+        texts = {at: _text(self._main, at) for at in rows}
+        common = {text for text, times in Counter(texts.values()).most_common(_COMMON_REPLIES) if times > 1}
+        groups: dict[tuple[bool, int | None, bool], list[int]] = {}
+        for at, text in texts.items():
             gained = each.sign * (ours.means[at] - theirs.means[at]) > 0
-            groups[0 if gained else 1 if _text(self._main, at) != _text(self._candidate, at) else 2].append(
-                at
-            )
-        return [group for group in groups if group]
+            differs = not (gained or text in common) and text != _text(self._candidate, at)
+            groups.setdefault((gained, text if text in common else None, differs), []).append(at)
+        return list(groups.values())
 
     def _matters(self, each: _Comparison, shift: float) -> bool:
         """Say whether the outcome could change if main's scores moved by this much in all."""
@@ -123,8 +128,8 @@ class SpotCheck:
             if not excess:
                 continue
             size = sum(excess.values()) / len(excess)
-            # The sample can just miss a run of bad answers at either end, so allow for one more.
-            unseen = (max(self._weights[at] for at in excess) - 1) * size
+            # A sample can find far fewer bad answers than its share, so allow for the most that it may miss.
+            unseen = (max(self._weights.values()) - 1) * size * (1 + 3 * math.sqrt(len(excess)))
             shift = sum(gap * self._weights[at] for at, gap in excess.items()) + unseen
             by_chance = self._new_records(each) * min(1, 2 * len(self.rows) / len(best))
             beyond_noise = sum(excess.values()) > by_chance + 2.5 * math.sqrt(by_chance * size)
@@ -228,9 +233,7 @@ def has_improved(now: Scoreboard, before: Scoreboard, thresholds: Mapping[str, T
 
 def _is_better(new: Column, old: Column, figure: Figure) -> bool:
     sign = -1 if figure.lower_is_better else 1
-    gain = variance = 0.0
-    clean_splits: list[float] = []
-    turned = 0
+    gain = variance = log_odds = 0.0
     for at in figure.positions:
         n, m = int(new.counts[at]), int(old.counts[at])
         if not n or not m:
@@ -240,13 +243,22 @@ def _is_better(new: Column, old: Column, figure: Figure) -> bool:
         variance += squares / max(1, n + m - 2) * (1 / n + 1 / m)
         if squares or gap:
             ours, theirs = ([sign * value for value in side.history(at).values()] for side in (new, old))
-            ranked = sorted(ours + theirs)
-            # Only where the scores divide cleanly could chance have given all the best to the new answers.
-            if ranked[m] > ranked[m - 1]:
-                clean_splits.append(1 / math.comb(n + m, n))
-                turned += min(ours) > max(theirs)
+            log_odds += _log_odds_of_mending(ours, theirs)
     if gain <= rounding(1, gain):
         return False
-    # A few rows that were mended outright are lost in the sum of many unstable ones, so count them too.
-    chance = turned * math.log(sum(clean_splits) or 1) - math.lgamma(turned + 1)
-    return gain > BEYOND_NOISE * math.sqrt(variance) or chance < math.log(_BY_CHANCE)
+    # Rows that were mended outright are lost in the sum of many unstable ones, so weigh them too.
+    return gain > BEYOND_NOISE * math.sqrt(variance) or log_odds > -math.log(_BY_CHANCE)
+
+
+def _log_odds_of_mending(new: list[float], old: list[float]) -> float:
+    """Weigh whether a row's best scores are its new ones against the chance of that, as a fair bet.
+
+    On an unchanged build, the product of such odds over all rows reaches x at most once in x tries.
+    """
+    ranked = sorted(new + old)
+    best, edge = ranked[len(old) :], ranked[len(old)]
+    chance = math.comb(ranked.count(edge), best.count(edge)) / math.comb(len(ranked), len(new))
+    if chance == 1:
+        return 0.0
+    if_mended = chance**0.25
+    return math.log(if_mended / chance if min(new) >= max(old) else (1 - if_mended) / (1 - chance))
