@@ -37,7 +37,9 @@ def test_a_config_imports_whole_and_without_its_key(name, tmp_path):
     assert len(load_config(tmp_path / "suites.yaml", KEYS).suite().variants) == result.variants
 
 
-@pytest.mark.parametrize(("name", "passes"), [("default-test", [0, 1, 1])])
+@pytest.mark.parametrize(
+    ("name", "passes"), [("default-test", [0, 1, 1]), ("nunjucks", [1, 0]), ("http-get", [1, 0])]
+)
 async def test_an_imported_suite_runs(evals, http_app, tmp_path, monkeypatch, name, passes):
     monkeypatch.setenv("TARGET_API_KEY", "key")
     await evals("import", write_config(name, tmp_path, await http_app(handle)), "new")
@@ -103,19 +105,32 @@ providers:
   - {id: "anthropic:messages:m", config: {apiKey: hush-2, headers: {X-Org-Token: hush-3}}}
   - {id: "bedrock:m", config: {region: eu-west-1, secretAccessKey: hush-4}}
   - id: https://ada:hush-5@example.com/ask?api_key=hush-6&v=1
-    config: {headers: {X-Team: "{{env.TEAM}}"}, body: {q: "{{prompt}}", auth: {password: hush-7}}}
+    config:
+      headers: {X-Team: "{{env.TEAM}}", X-Key: "{{token}}"}
+      body: {q: "{{prompt}}", auth: {password: hush-7}}
+defaultTest: {vars: {token: hush-8}}
 tests: [{vars: {q: a}}]
 """,
     )
-    names = ("X_ORG_TOKEN", "PASSWORD", "PASSWORD_5", "API_KEY", "TEAM")
+    names = ("TOKEN", "X_ORG_TOKEN", "PASSWORD", "PASSWORD_5", "API_KEY", "TEAM")
 
     variants = load_config(Path("suites.yaml"), dict.fromkeys(names, "set")).suite().variants
 
     assert outcome.code == 0
-    assert "hush" not in outcome.out + outcome.err + Path("suites.yaml").read_text()
+    assert "hush" not in outcome.out + outcome.err + Path("suites.yaml").read_text() + repr(written())
     assert variants["m 1"].api_key_env == "ANTHROPIC_API_KEY"
     assert variants["m 1"].prompt == "{{input}} costs ${PRICE}"
     assert variants["app"].url == "https://ada:set@example.com/ask?api_key=set&v=1"
+
+
+async def test_a_prompt_with_no_variable_is_still_asked(evals):
+    outcome = await imported(evals, "providers: [openai:m]\nprompts: [Tell me a joke.]")
+
+    settings, (row,) = written()
+
+    assert outcome.code == 0
+    assert settings["suites"][0]["target"]["prompt"] == "{{tags.filled_1}}"
+    assert row["tags"] == {"filled_1": "Tell me a joke."}
 
 
 async def test_nothing_is_overwritten(evals, tmp_path):

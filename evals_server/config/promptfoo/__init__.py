@@ -14,7 +14,15 @@ from evals_server.config.blocks import read_target
 from evals_server.config.document import Document, resolve
 from evals_server.config.promptfoo.cases import Cases, chat_messages, filled
 from evals_server.config.promptfoo.providers import Provider, Providers
-from evals_server.config.promptfoo.reading import FILE, CannotImport, Node, Source, as_text, plain
+from evals_server.config.promptfoo.reading import (
+    FILE,
+    CannotImport,
+    Node,
+    Source,
+    as_text,
+    is_template,
+    plain,
+)
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.text import one_line
@@ -65,8 +73,8 @@ def import_promptfoo(path: Path) -> Imported:
 class _Importer:
     def __init__(self, source: Source) -> None:
         self._source, self._root = source, source.root
-        self._providers = Providers(source)
         self._cases = Cases(source)
+        self._providers = Providers(source, self._cases.keys)
 
     def run(self) -> Imported:
         source, cases = self._source, self._cases
@@ -203,11 +211,15 @@ class _Importer:
         if re.match(r"(\s*(#.*|---)\n)*\s*- role:", text):
             text = json.dumps(plain(json_data(parse_yaml(text, str(prompt.node.file), lambda *_: None))))
         if messages := chat_messages(text):
-            return [one | {"content": cases.template(one["content"])} for one in messages]
+            fixed = not is_template(messages)
+            return [
+                one | {"content": cases.template(one["content"], asks=fixed and one is messages[-1])}
+                for one in messages
+            ]
         # A template may also spell out a list of messages, with a loop or with `| dump`.
         chats = [chat_messages(filled(text, case, framed=True)) for case in cases.all]
         if not any(chats):
-            return cases.template(text, framed=True)
+            return cases.template(text, framed=True, asks=True)
         if not all(chats) or len(self._root.get("prompts").each()) > 1:
             raise CannotImport(
                 "it builds its list of messages anew for each test, which only a lone prompt may"

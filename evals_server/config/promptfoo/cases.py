@@ -32,6 +32,7 @@ from evals_server.scorers.assertions import TYPES, read_assertions
 
 _TEST_KEYS = ("description", "vars", "assert", "threshold", "metadata", "options", "providerOutput")
 _OPTIONS = ("prefix", "suffix", "provider", "disableVarExpansion", "disableDefaultAsserts", "runSerially")
+_KEY_NAME = re.compile(r"(api|access|secret|private)_?key|^key$|token$|secret|password", re.IGNORECASE)
 _MEASURED = ("levenshtein", "llm-rubric", "latency", "cost", "assert-set")
 _RUBRICS = {
     "model-graded-closedqa": "{value}",
@@ -66,6 +67,10 @@ class Cases:
         self.graders: list[Node] = []
         """For each assertion that needs a judge, the provider that it names, whose value may be None."""
         self.default: dict[str, Node] = {}
+        self.keys: dict[str, Node] = {}
+        """The variables that hand a provider its key. They are kept out of the rows."""
+        sent = VARIABLE.findall(str([source.root.get(key).value for key in ("providers", "targets")]))
+        self._key_names = set(filter(_KEY_NAME.search, sent))
         with source.trying(source.root.get("defaultTest"), "defaultTest"):
             self.default = source.follow(source.root.get("defaultTest")).items()
         tests = [[test] for test in self._tests(source.root.get("tests"))]
@@ -114,6 +119,10 @@ class Cases:
                 if "metadata" in block
                 else {}
             )
+        for name in self._key_names & variables.keys():
+            secret = Node(variables.pop(name), last["vars"].file, last["vars"].line)
+            if self.keys.setdefault(name, secret).value != secret.value:
+                raise CannotImport(f"its key `{name:.60}` differs from that of the other tests")
         if "description" in last:
             tags["description"] = last["description"].value
         used = blocks[1:] if _is_on(options, "disableDefaultAsserts") else blocks
@@ -210,19 +219,27 @@ class Cases:
             case.input = case.variables.get(question, "")
         return question
 
-    def template(self, written: str, prompt: str | None = None, *, framed: bool = False) -> str:
+    def template(
+        self, written: str, prompt: str | None = None, *, framed: bool = False, asks: bool = False
+    ) -> str:
         """Return one of our templates that gives, for each row, what promptfoo would send.
 
-        `prompt` is what {{prompt}} stands for. `framed` adds each test's prefix and suffix. Where plain
-        placeholders cannot give the same, the whole text is filled in now and kept in a tag of each row.
+        `prompt` is what {{prompt}} stands for, and `framed` adds each test's prefix and suffix. Where plain
+        placeholders cannot give the same, the whole text is filled in now and kept in a tag of each row. So
+        is a fixed text that `asks` the question, since a request must hold something of its row.
         """
-        if not is_template(written) and not (framed and any(map(_frame, self.all))):
+        if not (asks or is_template(written)):
             return written
         wanted = tuple(filled(written, case, prompt, framed=framed) for case in self.all)
         inlined = VARIABLE.sub(lambda found: prompt if found[1] == "prompt" and prompt else found[0], written)
-        if not is_template(VARIABLE.sub("", inlined)) and wanted == tuple(
-            VARIABLE.sub(lambda found, case=case: self._as_sent(found[1], case), inlined)  # type: ignore[misc]
-            for case in self.all
+        if (
+            VARIABLE.search(inlined)
+            and not is_template(VARIABLE.sub("", inlined))
+            and wanted
+            == tuple(
+                VARIABLE.sub(lambda found, case=case: self._as_sent(found[1], case), inlined)  # type: ignore[misc]
+                for case in self.all
+            )
         ):
             return VARIABLE.sub(
                 lambda found: "{{input}}" if found[1] == self._question else f"{{{{tags.{found[1]}}}}}",

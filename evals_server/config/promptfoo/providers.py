@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-from evals_server.config.promptfoo.reading import FILE, CannotImport, Node, Source, as_text, plain
+from evals_server.config.promptfoo.reading import FILE, VARIABLE, CannotImport, Node, Source, as_text, plain
 
 _SERVICES = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
@@ -68,8 +68,9 @@ class Provider:
 
 
 class Providers:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, keys: Mapping[str, Node]) -> None:
+        """`keys` are the tests' variables that hold a key."""
+        self._source, self._key_variables = source, keys
         self._keys: dict[str, str] = {}
         """The variable that stands for each key that was written in the file."""
         self._environment = source.root.get("env").items()
@@ -164,7 +165,7 @@ class Providers:
         if node := config.pop("apiKeyEnvar", None):
             variable = as_text(node.value)
         if node := config.pop("apiKey", None):
-            named = _ENVIRONMENT.fullmatch(as_text(node.value).strip())
+            named = _ENVIRONMENT.fullmatch(VARIABLE.sub(self._as_environment, as_text(node.value).strip()))
             # A key for another address must not be confused with the service's own.
             own = variable if variable and usual and usual in url else "TARGET_API_KEY"
             variable = named[1] if named else self._variable_for(node, as_text(node.value), own)
@@ -286,7 +287,7 @@ class Providers:
 
     def _text(self, text: str, convert: Convert, *, apart: bool = False) -> str:
         """Write promptfoo's {{env.NAME}} as ${NAME}. With `apart`, convert each placeholder by itself."""
-        parts = _ENVIRONMENT.split(text)
+        parts = _ENVIRONMENT.split(VARIABLE.sub(self._as_environment, text))
         result = []
         for at in range(0, len(parts), 3):
             pieces = re.split(r"(\{\{.*?\}\})", parts[at]) if apart else [parts[at]]
@@ -295,9 +296,18 @@ class Providers:
                 name, default = parts[at + 1 : at + 3]
                 default = as_text(self._environment[name].value) if name in self._environment else default
                 result.append(
-                    f"${{{name}}}" if not default or _SECRET.search(name) else f"${{{name}:-{default}}}"
+                    f"${{{name}}}"
+                    if not default or _SECRET.search(name) or re.search("[@?{}]", default)
+                    else f"${{{name}:-{default}}}"
                 )
         return "".join(result)
+
+    def _as_environment(self, placeholder: re.Match[str]) -> str:
+        if (node := self._key_variables.get(placeholder[1])) is None:
+            return placeholder[0]
+        if _ENVIRONMENT.fullmatch(key := as_text(node.value)):
+            return key
+        return f"{{{{env.{self._variable_for(node, key, placeholder[1])}}}}}"
 
     def _variable_for(self, node: Node, key: str, name: str) -> str:
         if key not in self._keys:
