@@ -21,6 +21,7 @@ _STATUS = {
     pb.VARIANT_OUTCOME_INCOMPLETE: "incomplete",
 }
 _TRENDS = {TREND_BETTER: "better", TREND_WORSE: "worse"}
+_MEASURED = frozenset(metric.name for metric in MEASURED)
 _ANSWER_CHARS = 4_000
 
 _STYLE = """
@@ -86,10 +87,10 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _table(result: pb.VariantComparison) -> Table:
-    variants, measured = result.variants, {metric.name for metric in MEASURED}
+    variants = result.variants
     columns = {"Variant": [variant.name for variant in variants]}
     for at, name in enumerate(metric.name for metric in variants[0].metrics):
-        if name == result.metric or name not in measured:
+        if name == result.metric or name not in _MEASURED:
             columns[f"{name} (95%)"] = [_level(variant.metrics[at]) for variant in variants]
         if name == result.metric:
             columns["Against the first"] = [_change(variant.metrics[at]) for variant in variants]
@@ -128,7 +129,7 @@ def _facts(result: pb.VariantComparison, asked_again: str) -> Iterable[Fact]:
     if len(result.variants) > 2:
         yield Fact(
             label="Intervals",
-            text=f"Those against the first allow for comparing {len(result.variants)} variants.",
+            text=f"The differences from the first variant allow for comparing {len(result.variants)}.",
         )
     if result.outcome == pb.VARIANT_OUTCOME_TOO_CLOSE:
         yield Fact(
@@ -182,7 +183,7 @@ def render_html(result: pb.VariantComparison, answers: Sequence[Iterable[RowResu
         f"{''.join(f'<td>{escape(cell)}</td>' for cell in row[1:])}</tr>"
         for row in table.rows
     )
-    title = escape(f"{words.status.capitalize()}: {words.headline}")
+    title = escape(words.headline if result.best else f"{words.status.capitalize()}: {words.headline}")
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -257,12 +258,12 @@ def _answer(result: RowResult) -> str:
         name: score for name, score in sorted(result.scores.items()) if score.state != SCORE_STATE_SKIPPED
     }
     brief = ", ".join(
-        f"{name} {figure(one.value) if one.HasField('value') else 'errored'}" for name, one in scores.items()
+        f"{name} {figure(one.value) if one.HasField('value') else 'errored'}"
+        for name, one in scores.items()
+        if name not in _MEASURED
     )
-    details = [score_line(name, score) for name, score in scores.items() if score.reason]
+    details = [score_line(name, score) for name, score in scores.items()]
     details += [f"Called {call.name}({call.arguments})" for call in result.tool_calls]
     shown = _text(result.answer or result.error or answer_stand_in(result))
-    if not details:
-        return f"{shown}<small>{escape(brief)}</small>"
     summary = f"<summary>{escape(brief or 'Details')}</summary>"
     return f"{shown}<details>{summary}{''.join(map(_text, details))}</details>"
