@@ -80,6 +80,10 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
             return
         target = resolve_side(suite, "run", url=url, trusted=lambda _: True).settings
         yield (dataset := await asyncio.to_thread(_check_rows, rows, target))
+        variants = {name: settings for name, settings in suite.variants.items() if settings != target}
+        for name, settings in variants.items():
+            if (fit := await asyncio.to_thread(_check_rows, rows, settings)).level == "error":
+                yield Finding("error", name, fit.message)
         gated = [*rows, *await _reviewed_rows(svc, suite)]
         for problem in filter(None, (empty_filter(name, gated) for name in suite.thresholds)):
             yield Finding("error", "thresholds", problem)
@@ -102,6 +106,9 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
         with open_target(target, svc.pool) as app:
             answer = await app.ask(row)
         yield _check_answer(target, row, answer)
+        for part, settings in variants.items():
+            with open_target(settings, svc.pool) as app:
+                yield replace(_check_answer(settings, row, await app.ask(row)), part=part)
         part = "scorers"
         for finding in await _check_scoring(svc, suite, row, answer, may_return_passages([target], rows)):
             yield finding

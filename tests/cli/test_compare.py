@@ -63,6 +63,16 @@ async def test_every_output_gives_the_same_table(evals, suite_source, http_app):
     assert (page.count("&lt;script&gt;"), page.count("<script")) == (36, 0)
 
 
+async def test_check_tries_every_variant_once(evals, http_app):
+    app = App(fails=lambda model, row, times: model == "large")
+    Path("suites.yaml").write_text(suite(await http_app(app.handle), MODELS))
+
+    findings = (await evals("check", "suites.yaml", "--json")).json["findings"]
+
+    assert [found["part"] for found in findings if found["level"] == "error"] == ["large"]
+    assert app.calls.total() == 2
+
+
 async def test_production_questions_stay_out_of_the_grid(evals, http_app):
     rows = [{"id": "r", "input": "My card is 4111", "expected": "right", "trace_id": "t"}]
     Path("suites.yaml").write_text(suite(await http_app(App().handle), rows=rows))
