@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import TypeVar
 
+from evals_api.v1.gate_pb2 import Correction
 from evals_api.v1.results_pb2 import Evaluation, QuestionChange, Run
-from evals_api.v1.rows_pb2 import RowResult, Score
+from evals_api.v1.rows_pb2 import Row, RowResult, Score
 from evals_api.v1.runs_pb2 import CompareRunsResponse
 from evals_server.core.wire import runs_of
 from evals_server.reporters.wire_wording import word_subject
@@ -35,6 +36,16 @@ def public_comparison(response: CompareRunsResponse) -> CompareRunsResponse:
             for part in parts:
                 part.personal = True
             _withhold(parts)
+    return copy
+
+
+def public_correction(entry: Correction) -> Correction:
+    if not entry.answer.personal:
+        return entry
+    copy = deepcopy(entry)
+    copy.answer.CopyFrom(public_row(entry.answer))
+    copy.row.CopyFrom(Row(id=entry.row.id, input=copy.answer.input))
+    copy.ClearField("reason")
     return copy
 
 
@@ -77,6 +88,7 @@ def _public_change(change: QuestionChange) -> QuestionChange:
         candidate_score=change.candidate_score,
         baseline_score=change.baseline_score,
         counts=change.counts,
+        cause=change.cause,
         personal=True,
         input=withheld_input(change.row_id),
     )

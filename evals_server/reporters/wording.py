@@ -30,6 +30,16 @@ _CALL_FAILED = "the call failed"
 _SHARED_CHARS = 30
 _STANDINGS = {pb.TREND_BETTER: "gained", pb.TREND_WORSE: "lost"}
 _TRENDS = {pb.TREND_BETTER: "better", pb.TREND_WORSE: "worse", pb.TREND_UNCLEAR: "unclear"}
+CAUSES = {
+    pb.CAUSE_CALL_FAILED: _CALL_FAILED,
+    pb.CAUSE_CUT_OR_EMPTY: "the answer was cut or empty",
+    pb.CAUSE_REFUSED: "it refused",
+    pb.CAUSE_PASSAGE_MISSED: "the right passage was no longer retrieved",
+    pb.CAUSE_PASSAGES_RIGHT: "the passages were right and the answer was not",
+    pb.CAUSE_OTHER_TOOL: "another tool was called",
+    pb.CAUSE_OTHER: "the answer was worse",
+}
+_TELLING_CAUSES = CAUSES.keys() - {pb.CAUSE_CALL_FAILED, pb.CAUSE_OTHER}
 
 Fact = tuple[str, str]
 
@@ -51,7 +61,10 @@ class Section:
 
 def sections(subject: Subject, most_rows: int | None = _BREAKDOWN_ROWS) -> list[Section]:
     """List the parts that follow the metrics. `most_rows` cuts long tables, and None keeps them whole."""
-    found = [Section("By group", table=breakdown_table(subject.comparison, most_rows))]
+    found = [
+        Section("By group", table=breakdown_table(subject.comparison, most_rows)),
+        Section("Why questions were lost", cause_counts(subject.comparison)),
+    ]
     return [section for section in found if section.lines or section.table.rows]
 
 
@@ -109,6 +122,10 @@ def short_commit(commit: str) -> str:
 def deployment_name(deployment: pb.Deployment) -> str:
     where = deployment.url or "the suite's target"
     return f"{where} at {short_commit(deployment.commit)}" if deployment.commit else where
+
+
+def side_name(run: pb.Run) -> str:
+    return f"the answers in {run.recorded_from}" if run.recorded_from else deployment_name(run.deployment)
 
 
 def scope(subject: Subject) -> str:
@@ -269,7 +286,7 @@ def change_details(change: pb.QuestionChange, *, answers: bool = True) -> list[F
 def change_remarks(change: pb.QuestionChange) -> list[Fact]:
     """List what there is to say of a question on two sides besides its answers and its scores."""
     if change.metric:
-        return []
+        return [("cause", CAUSES[change.cause])] if change.cause in _TELLING_CAUSES else []
     return [("note", "No metric has a score on both sides, so the sides were not compared on it.")]
 
 
@@ -292,6 +309,14 @@ def change_score(change: pb.QuestionChange) -> str:
 
 def change_counts(comparison: pb.Comparison) -> str:
     return f"{count(comparison.lost_count, 'question')} lost, {comparison.gained_count:,} gained"
+
+
+def cause_counts(comparison: pb.Comparison) -> list[Fact]:
+    """Give the one line that counts the lost questions by cause, unless no cause could be seen at all."""
+    if all(found.cause == pb.CAUSE_OTHER for found in comparison.causes):
+        return []
+    counts = (f"{CAUSES.get(found.cause, 'another cause')} ({found.count:,})" for found in comparison.causes)
+    return [("Causes", "; ".join(counts))]
 
 
 def when(moment: Timestamp) -> str:
@@ -328,6 +353,8 @@ def report_fact(report: pb.Report, subject_id: str) -> Fact:
 def _sides(subject: Subject, failures: Mapping[str, str]) -> list[Fact]:
     def side(run: pb.Run, age: str = "") -> str:
         line = ", ".join(filter(None, [deployment_name(run.deployment), age]))
+        if run.recorded_from:
+            line = side_name(run)
         if not run.errors:
             return line
         why = f", such as: {one_line(failures[run.id], _ERROR_CHARS)}" if run.id in failures else ""

@@ -159,7 +159,7 @@ class PassageRecall(Scorer):
     needs_expected = True
 
     def skip_reason(self, row: Row) -> str:
-        usable = _references(row) or any(map(str.strip, row.expected))
+        usable = references_of(row) or any(map(str.strip, row.expected))
         return "" if usable else "the row has no expected answer and no reference passages"
 
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
@@ -170,34 +170,34 @@ class PassageRecall(Scorer):
         return self._recall(row, answer.contexts)
 
     def _recall(self, row: Row, passages: Sequence[str]) -> Score:
-        if not (references := _references(row)):
+        if not (references := references_of(row)):
             for number, passage in enumerate(passages, 1):
                 if found := find_expected(row.expected, passage):
                     return Score(1.0, f'passage {number} holds "{found}"')
             return Score(0.0, "no passage holds an expected answer")
-        retrieved = [_words(passage) for passage in passages]
-        missing = _not_retrieved(references, retrieved)
+        missing = not_retrieved(references, passages)
         found_count = len(references) - len(missing)
         reason = f"{found_count} of {len(references)} reference passages were retrieved"
         quoted = ", ".join(f'"{shorten(passage, 80)}"' for passage in missing)
         return Score(found_count / len(references), f"{reason}. Missing: {quoted}" if missing else reason)
 
 
-def _references(row: Row) -> tuple[str, ...]:
+def references_of(row: Row) -> tuple[str, ...]:
     """Return the row's reference passages. Those of a recorded answer are what the app retrieved."""
     return row.contexts if row.output is None or row.output_contexts is not None else ()
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return re.findall(rf"[{_LETTER}]+|{MINUS}?[0-9]+(?:\.[0-9]+)?|\w", _comparable(text))
 
 
-def _not_retrieved(references: Sequence[str], retrieved: Sequence[list[str]]) -> list[str]:
+def not_retrieved(references: Sequence[str], passages: Sequence[str]) -> list[str]:
     """Compare runs of three words, so that a passage counts even if the app cuts it into other chunks."""
+    retrieved = [words_of(passage) for passage in passages]
     runs: dict[int, set[tuple[str, ...]]] = {}
     missing = []
     for reference in references:
-        words = _words(reference)
+        words = words_of(reference)
         if (size := min(3, len(words))) not in runs:
             runs[size] = {run for passage in retrieved for run in _runs(passage, size)}
         covered = {

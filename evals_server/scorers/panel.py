@@ -90,6 +90,22 @@ class _Member(NamedTuple):
         return cls(scorer, first, tuple(metric.name for metric in others))
 
 
+class Derived:
+    """Works out `profile` and `pass_rate` from an answer's other scores."""
+
+    def __init__(self, scorers: Sequence[Scorer], profile: Profile | None) -> None:
+        self._profile_members = PROFILE_MEMBERS[profile] if profile else ()
+        firsts = [scorer.metrics[0] for scorer in scorers if not scorer.pairwise]
+        self._zero_to_one = [metric.name for metric in firsts if (metric.low, metric.high) == (0, 1)]
+
+    def write(self, row: Row, result: RowResult, *, failed: bool = False) -> None:
+        if self._profile_members:
+            _write(result, PROFILE.name, mean_of(result, self._profile_members))
+        if row.min_score is not None:
+            passed = FAILED_CALL if failed else passes(mean_of(result, self._zero_to_one), row.min_score)
+            _write(result, PASS_RATE.name, passed)
+
+
 class Panel:
     """A suite's scorers, ready to run. Make one with `build_panel`."""
 
@@ -108,15 +124,10 @@ class Panel:
 
         self._judge = judge
         self._members = [_Member.of(scorer) for scorer in scorers]
-        self._profile_members = PROFILE_MEMBERS[profile] if profile else ()
+        self._derived = Derived(scorers, profile)
         self._pairwise = [member for member in self._members if member.scorer.pairwise]
         self.compares = bool(self._pairwise)
         """Whether a scorer compares the candidate's answers with main's."""
-        self._zero_to_one = [
-            member.metric.name
-            for member in self._members
-            if (member.metric.low, member.metric.high) == (0, 1) and not member.scorer.pairwise
-        ]
         self._context = Context(TimeBudget(), ModelUsage(), None, expects_passages)
 
     async def score(self, row: Row, answer: Answer, result: RowResult) -> None:
@@ -180,14 +191,7 @@ class Panel:
                 await _score_one(member, row, answer, context, result)
         else:
             await asyncio.gather(*(_score_one(member, row, answer, context, result) for member in members))
-
-        if self._profile_members:
-            _write(result, PROFILE.name, mean_of(result, self._profile_members))
-        if row.min_score is not None:
-            passed = (
-                FAILED_CALL if answer.error else passes(mean_of(result, self._zero_to_one), row.min_score)
-            )
-            _write(result, PASS_RATE.name, passed)
+        self._derived.write(row, result, failed=bool(answer.error))
 
 
 async def build_panel(
