@@ -12,11 +12,11 @@ from typing import Any
 
 from evals_api.v1.results_pb2 import STATE_RUNNING
 from evals_server.config.app_files import AppSettings, merge_app
-from evals_server.config.sides import SideSettings, is_same_call, resolve_side
+from evals_server.config.plans import check_rows, limits_latency, refuse_same_call, thresholds_for
+from evals_server.config.sides import SideSettings, resolve_side
 from evals_server.config.suite_rows import dataset_sha256
 from evals_server.config.suites import Role, Suite
-from evals_server.core.errors import FailedPrecondition, InvalidAppFile, InvalidInput
-from evals_server.core.metric import LATENCY
+from evals_server.core.errors import FailedPrecondition
 from evals_server.core.names import canonical
 from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
@@ -33,7 +33,6 @@ from evals_server.scorers.panel import metrics_of
 from evals_server.store import jobs, row_sets
 from evals_server.targets.base import open_target
 from evals_server.verdict.table import Rules
-from evals_server.verdict.thresholds import empty_filter, metric_of
 
 
 @asynccontextmanager
@@ -55,7 +54,7 @@ async def open_plan(svc: Services, job: jobs.Job) -> AsyncIterator[tuple[Plan, l
         )
 
     async with AsyncExitStack() as stack:
-        timed = any(metric_of(name) == LATENCY.name for name in rules.thresholds)
+        timed = limits_latency(rules.thresholds)
         passages = may_return_passages((call.settings for call in calls), rows)
         panel = await stack.enter_async_context(
             svc.open_panel(
@@ -111,18 +110,11 @@ async def _freeze(
     if len(calls) == 2:
         # Keys are withheld from some addresses, which must not make one app look like two.
         candidate, main = _resolve_sides(svc, job, suite, replace(order, trusted=True), found.apps)
-        if is_same_call(candidate.settings, main.settings):
-            raise InvalidInput(
-                "The candidate and main resolve to the same call, so there is nothing to compare. Give one "
-                "of them its own address, as with --candidate URL, or set `candidate:` in the suite."
-            )
-    rows, thresholds = found.rows, dict(merged.thresholds)
-    await asyncio.to_thread(_check_rows, rows, calls)
-    for name in merged.thresholds:
-        if problem := empty_filter(name, rows):
-            if not order.row_ids:
-                raise (InvalidInput if name in suite.thresholds else InvalidAppFile)(problem)
-            del thresholds[name]
+        advice = "Give one its own address, as with --candidate URL, or set `candidate:` in the suite."
+        refuse_same_call(candidate.settings, main.settings, advice)
+    rows = found.rows
+    await asyncio.to_thread(check_rows, rows, [call.settings for call in calls])
+    thresholds = thresholds_for(rows, merged.thresholds, suite.thresholds, some_rows=bool(order.row_ids))
 
     rounds = suite.rounds if job.is_gate else order.rounds
     floor = {name: threshold for name, threshold in suite.thresholds.items() if name in thresholds}
@@ -175,13 +167,3 @@ def _withheld(sides: Sequence[SideSettings]) -> list[str]:
 def _fingerprint(svc: Services, sides: Sequence[SideSettings], scorers: Sequence[Scorer]) -> str:
     judge = svc.config.judge if any(scorer.judged for scorer in scorers) else None
     return fingerprint([*(side.settings.call_fingerprint() for side in sides), judge and judge.fingerprint()])
-
-
-def _check_rows(rows: Sequence[Row], sides: Sequence[SideSettings]) -> None:
-    for side in sides:
-        for row in rows:
-            try:
-                side.settings.check_row(row)
-            except ValueError as error:
-                refusal = InvalidAppFile if row.source == "app" else InvalidInput
-                raise refusal(f"Row {row.id!r} cannot be asked: {error}") from None

@@ -109,7 +109,8 @@ async def read_request(
     thresholds = thresholds_for(rows, thresholds, thresholds, some_rows=False)
     scorers, thresholds = with_assertions(scorers, thresholds, rows)
     suite = replace(suite, scorers=scorers)
-    if "suites" not in given and not judge and any(scorer.judged for scorer in scorers):
+    uses_judge = any(scorer.judged for scorer in scorers) or any(row.user for row in rows)
+    if uses_judge and not judge and "suites" not in given:
         from evals_server.config.loading import empty_config
 
         judge = empty_config().judge

@@ -16,7 +16,7 @@ from evals_server.verdict.decision import ALLOWING
 from evals_server.verdict.table import Table
 
 if TYPE_CHECKING:
-    from pandas import DataFrame  # type: ignore[import-untyped,import-not-found,unused-ignore]
+    from pandas import DataFrame
 
 Verdict = Literal["pass", "warn", "fail", "error"]
 

@@ -9,6 +9,7 @@ from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event, Heartbeat
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.variants_pb2 import Variant, VariantAnswer, VariantComparison
+from evals_server.config.plans import thresholds_for
 from evals_server.config.suites import Suite, own_suite, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
@@ -24,7 +25,6 @@ from evals_server.reporters.variants import comparison_of
 from evals_server.targets.base import open_target
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.table import Rules
-from evals_server.verdict.thresholds import empty_filter
 
 _UNREAD_EVENTS = 64
 """When a caller is this far behind, the asking waits for it."""
@@ -117,12 +117,9 @@ async def _compare(
             stack.enter_context(secret_scope())
             rows = (await rows_of_run(svc, suite, request.row_ids, "")).rows
             await asyncio.to_thread(_check_rows, rows, variants)
-            thresholds = {}
-            for name, threshold in suite.thresholds.items():
-                if not (problem := empty_filter(name, rows)):
-                    thresholds[name] = threshold
-                elif not request.row_ids:
-                    raise InvalidInput(problem)
+            thresholds = thresholds_for(
+                rows, suite.thresholds, suite.thresholds, some_rows=bool(request.row_ids)
+            )
             scorers, thresholds = await asyncio.to_thread(with_assertions, suite.scorers, thresholds, rows)
             passages = may_return_passages(variants.values(), rows)
             panel = await stack.enter_async_context(

@@ -174,6 +174,12 @@ def test_bad_arguments_are_refused_before_anything_is_asked(changes, message):
     assert not asked
 
 
+def test_a_rows_own_assertions_are_checked():
+    rows = [{"input": f"q{n}", "assert": [{"type": "contains", "value": f"a{n}"}]} for n in (1, 2)]
+
+    assert [run(app, rows=rows).verdict for app in (right, half)] == ["pass", "fail"]
+
+
 def test_a_misspelt_argument_is_refused():
     with pytest.raises(TypeError, match="Did you mean 'thresholds'"):
         run(right, **QUIZ, threshold=LIMITS)
