@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from evals_api.v1.rows_pb2 import ModelUsage
 
 Source = Literal["shared", "app", "reviewed"]
 
@@ -96,6 +99,8 @@ class Answer:
     """Each turn that was played, for a row with `turns` or a `user`."""
     interrupted: str = ""
     """Why the conversation could not go on, through no fault of the app. Its scores are then errored."""
+    judge_usage: "ModelUsage | None" = None
+    """What the judge's model consumed to play the user."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from evals_server.core import limits
 from evals_server.core.errors import suggest
-from evals_server.core.rows import Message, ToolCall
+from evals_server.core.rows import Message, SimulatedUser, ToolCall
 from evals_server.core.text import well_formed
 from evals_server.datasets.json_records import TOO_DEEP, WrittenNumber
 from evals_server.datasets.tables import BracketedCell
@@ -35,6 +35,8 @@ OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "min_score": ("expected_min_score",),
     "assert": ("asserts", "assertion", "assertions"),
 }
+CONVERSATION = ("turns", "user")
+"""These are fields only when their values have the right shape, since both are also common names of tags."""
 _AMBIGUOUS = frozenset({"answer", "answers", "response", "completion", "target"})
 
 _ROLES = {
@@ -70,7 +72,7 @@ def check_columns(columns: Mapping[str, str]) -> None:
     if len({name.lower() for name in columns.values()}) < len(columns):
         raise ValueError("two fields are mapped to the same column. Keep one.")
     for field in columns:
-        if field not in OTHER_NAMES and not field.startswith(TAG):
+        if field not in (*OTHER_NAMES, *CONVERSATION) and not field.startswith(TAG):
             raise ValueError(
                 f"{field!r} is not a field of a row. Write the field first, then its name in the file, "
                 f"as in `expected: answer`. {suggest(field, OTHER_NAMES)}"
@@ -93,19 +95,25 @@ def fields_of(names: tuple[str, ...], columns: tuple[tuple[str, str], ...] = ())
                 "Keep one, or choose with `dataset.columns`."
             )
         found[field] = name
-    if "input" not in found:
-        wanted = dict(columns).get("input", "input")
-        raise Ambiguous(
-            f"there is no {wanted!r} among the names {', '.join(f'{name!r:.30}' for name in names[:10])}. "
-            "Name the question so, or map it with `dataset.columns: {input: NAME}`. "
-            "A table needs a header, with no title above it."
-        )
+    if found.keys().isdisjoint(("input", *CONVERSATION)):
+        raise no_question(names, columns)
     if "expected" not in found:
         _refuse_lost_expected(names, fields, mapped)
     return fields
 
 
+def no_question(names: tuple[str, ...], columns: tuple[tuple[str, str], ...]) -> Ambiguous:
+    wanted = dict(columns).get("input", "input")
+    return Ambiguous(
+        f"there is no {wanted!r} among the names {', '.join(f'{name!r:.30}' for name in names[:10])}. "
+        "Name the question so, or map it with `dataset.columns: {input: NAME}`. "
+        "A table needs a header, with no title above it."
+    )
+
+
 def _field_of(name: str, chosen: set[str]) -> str:
+    if name.lower() in CONVERSATION and name.lower() not in chosen:
+        return name.lower()
     if name.startswith(TAG):
         return well_formed(name)
     folded = fold(name)
@@ -182,6 +190,45 @@ def question(value: object) -> tuple[str, tuple[Message, ...]]:
     if not asked.strip():
         raise ValueError("'input' is blank. Write the question, or remove the row.")
     return asked, turns
+
+
+def turn_records(value: object) -> list[Mapping[str, object]] | None:
+    """Read `turns` as one record for each turn, or return None if it is not a list."""
+    value = _parse_cell(value, "turns", _LIST)
+    if not isinstance(value, list | tuple):
+        return None
+    if len(value) > limits.TURNS:
+        raise ValueError(f"'turns' has more than the limit of {limits.TURNS} turns. Split the conversation.")
+    records: list[Mapping[str, object]] = []
+    for turn in value:
+        if isinstance(turn, Mapping) and "role" in turn:
+            if (said := message(turn)).role != "user":
+                raise ValueError(
+                    "'turns' holds only the user's messages, since the app writes the replies. "
+                    "To hand the app a history that is already written, give the messages as 'input'."
+                )
+            turn = {"input": said.content} | {key: turn[key] for key in turn.keys() - {"role", "content"}}
+        records.append(turn if isinstance(turn, Mapping) else {"input": turn})
+    return records
+
+
+def simulated_user(value: object) -> SimulatedUser | None:
+    """Read `user`, or return None if it does not describe a user to simulate."""
+    if isinstance(value, str) and "goal" not in value:
+        return None
+    value = _parse_cell(value, "user", _MAPPING)
+    keys = ("goal", "persona", "max_turns")
+    if not isinstance(value, Mapping) or value.keys().isdisjoint(keys):
+        return None
+    for key in value.keys() - keys:
+        raise ValueError(f"'user' has the unknown key {key!r:.60}. {suggest(str(key), keys)}")
+    if not (goal := text(value.get("goal"), "goal").strip()):
+        raise ValueError("'user' needs a 'goal', which says what that user wants from the conversation.")
+    user = SimulatedUser(goal, text(value.get("persona"), "persona").strip())
+    most = text(value.get("max_turns"), "max_turns").removesuffix(".0") or str(user.max_turns)
+    if not (most.isdecimal() and 1 <= float(most) <= limits.TURNS):
+        raise ValueError(f"'max_turns' must be a whole number from 1 to {limits.TURNS}.")
+    return SimulatedUser(user.goal, user.persona, int(most))
 
 
 def message(turn: object) -> Message:

@@ -3,15 +3,27 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from evals_api.v1 import rows_pb2 as pb
 from evals_server.core import limits
-from evals_server.core.rows import Row, Source, ToolCall
+from evals_server.core.errors import suggest
+from evals_server.core.rows import Row, SimulatedUser, Source, ToolCall
 from evals_server.core.wire import chat_messages, to_json, tool_call_messages
 from evals_server.datasets import fields as values
-from evals_server.datasets.fields import TAG, fields_of
+from evals_server.datasets.fields import CONVERSATION, TAG, fields_of
 
+_ABSENT = object()
+_OF_A_TURN = (
+    "input",
+    "expected",
+    "contexts",
+    "guidelines",
+    "expected_facts",
+    "expected_tool_calls",
+    "assert",
+)
 _OTHER_READERS: dict[str, Callable[[object, str], object]] = {
     "output": lambda value, field: None if value is None else values.text(value, field),
     "tool_calls": values.tool_calls,
@@ -34,9 +46,10 @@ def row_fields(
     """Return the arguments of the record's `Row`, and whether the record gave its id."""
     tags: dict[str, str] = {}
     found: dict[str, Any] = {"tags": tags, "source": source}
-    for field, value in zip(fields_of(tuple(record), columns), record.values(), strict=True):
+    question, turns, user = _ABSENT, None, None
+    for field, (name, value) in zip(fields_of(tuple(record), columns), record.items(), strict=True):
         if field == "input":
-            found["input"], found["messages"] = values.question(value)
+            question = value
         elif field == "expected" or field == "contexts":
             found[field] = values.texts(value, field)
         elif field == "id":
@@ -49,10 +62,26 @@ def row_fields(
                 found["expects_no_tool_calls"] = values.is_empty_list(value)
         elif field == "assert":
             found["assertions"] = values.assertions(value, record.get("threshold"))
+        elif field == "turns" and (records := values.turn_records(value)) is not None:
+            turns = records
+        elif field == "user" and (simulated := values.simulated_user(value)):
+            user = simulated
         elif text := values.tag(value):
-            tags[field[len(TAG) :]] = text
+            tags[name if field in CONVERSATION else field[len(TAG) :]] = text
     if found.get("assertions") and "threshold" in record:
         tags.pop("threshold", None)
+    if turns or user:
+        if question not in (_ABSENT, None, ""):
+            if turns:
+                raise ValueError(
+                    "the row has both 'input' and 'turns'. Make the input the first of the turns."
+                )
+            turns = [{"input": question}]
+        _add_conversation(found, turns or [], user)
+    elif question is _ABSENT:
+        raise values.no_question(tuple(record), columns)
+    else:
+        found["input"], found["messages"] = values.question(question)
     found["personal"] = personal or (bool(tags) and _from_production(tags))
     if not (given := bool(found.get("id"))):
         found["id"] = _content_id(found)
@@ -61,6 +90,29 @@ def row_fields(
 
         check_row(Row(**found))
     return found, given
+
+
+def _add_conversation(
+    found: dict[str, Any], records: list[Mapping[str, object]], user: SimulatedUser | None
+) -> None:
+    if found.get("output") is not None or found.get("tool_calls"):
+        raise ValueError("a conversation is held with a live app, so it has no recorded 'output'. Remove it.")
+    if user and len(records) > user.max_turns:
+        raise ValueError("the row has more 'turns' than its user's 'max_turns'. Raise that limit.")
+    turns = []
+    for number, record in enumerate(records, 1):
+        try:
+            for name in record:
+                if values.meaning_of(str(name)) not in _OF_A_TURN and name != "threshold":
+                    raise ValueError(f"a turn has no field {name!r:.60}. {suggest(str(name), _OF_A_TURN)}")
+            # The row's tags are lent to it, since its assertions may use them.
+            turn = parse_row({**record, "tags": found["tags"]})
+            if turn.messages:
+                raise ValueError("a turn's 'input' is one message, not a list of them.")
+        except ValueError as error:
+            raise ValueError(f"turn {number}: {error}") from None
+        turns.append(replace(turn, id="", tags={}, personal=False))
+    found.update(input=user.goal if user else turns[-1].input, turns=tuple(turns), user=user)
 
 
 def _given_id(value: object) -> str:
@@ -86,21 +138,30 @@ def _content_id(fields: Mapping[str, Any]) -> str:
         for name in _CONTENT
         if (value := fields.get(name)) is not None and value != () and value != {}
     ]
+    if fields.get("turns") or fields.get("user"):
+        content.append(("conversation", _conversation_to_json(fields["turns"], fields["user"])))
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:12]
 
 
 def content_id(row: Row) -> str:
     """Return an id that is equal for rows that differ only in their id and their source."""
-    return _content_id({name: getattr(row, name) for name in _CONTENT})
+    return _content_id({name: getattr(row, name) for name in (*_CONTENT, *CONVERSATION)})
 
 
 def _call_to_json(call: ToolCall) -> dict[str, str]:
     return {"name": call.name, "arguments": call.arguments} if call.arguments else {"name": call.name}
 
 
+def _conversation_to_json(turns: tuple[Row, ...], user: SimulatedUser | None) -> dict[str, object]:
+    records = [{key: value for key, value in row_to_json(turn).items() if key != "id"} for turn in turns]
+    return ({"turns": records} if turns else {}) | ({"user": asdict(user)} if user else {})
+
+
 def row_to_json(row: Row) -> dict[str, object]:
     """Return the row as a line of a dataset, with only the fields that are set."""
     record: dict[str, object] = {"id": row.id, "input": row.input}
+    if row.turns or row.user:
+        record = {"id": row.id, **_conversation_to_json(row.turns, row.user)}
     if row.messages:
         record["input"] = [{"role": turn.role, "content": turn.content} for turn in row.messages]
     if row.expected:
@@ -130,6 +191,13 @@ def row_to_json(row: Row) -> dict[str, object]:
 
 def row_from_message(message: pb.Row) -> Row:
     """Validate a message as a file's row is validated. Raises ValueError."""
+    row = parse_row(_record_of(message))
+    if message.messages and message.input and message.input != row.input:
+        raise ValueError("'input' differs from the last of 'messages'. Give only one of the two.")
+    return row
+
+
+def _record_of(message: pb.Row) -> dict[str, object]:
     turns = [{"role": turn.role, "content": turn.content} for turn in message.messages]
     record: dict[str, object] = {
         "id": message.id,
@@ -156,16 +224,27 @@ def row_from_message(message: pb.Row) -> Row:
     if message.HasField("output_contexts"):
         record["output_contexts"] = list(message.output_contexts.texts)
     record["assert"] = [to_json(assertion) for assertion in getattr(message, "assert")]
-    row = parse_row(record)
-    if turns and message.input and message.input != row.input:
-        raise ValueError("'input' differs from the last of 'messages'. Give only one of the two.")
-    return row
+    if message.turns:
+        record["turns"] = [
+            {
+                name: value
+                for name, value in _record_of(turn).items()
+                if value or name == "expected_tool_calls"
+            }
+            for turn in message.turns
+        ]
+    if message.HasField("user"):
+        user = message.user
+        record["user"] = {"goal": user.goal, "persona": user.persona, "max_turns": user.max_turns or None}
+    return record
 
 
 def row_to_message(row: Row) -> pb.Row:
     message = pb.Row(
         id=row.id,
-        input=row.input,
+        input="" if row.turns or row.user else row.input,
+        turns=map(row_to_message, row.turns),
+        user=pb.SimulatedUser(**asdict(row.user)) if row.user else None,
         messages=chat_messages(row),
         expected=row.expected,
         contexts=row.contexts,

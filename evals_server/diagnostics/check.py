@@ -17,6 +17,7 @@ from evals_server.core.secrets import MASK, public_url, redact
 from evals_server.core.text import count, one_line
 from evals_server.datasets.folder import REVIEWED
 from evals_server.engine.asking import scored
+from evals_server.engine.conversation import ask_row
 from evals_server.engine.plan import may_return_passages, with_assertions
 from evals_server.integrations.mlflow.client import load_prompt
 from evals_server.jobs.context import Services
@@ -97,21 +98,32 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
                 raise FailedPrecondition(gap)
             if warning := scorer.warning(rows):
                 yield Finding("warn", scorer.name, warning)
-            if scorer.judged and not limited & {scorer.name, "pass_rate", "profile"}:
+            if (
+                scorer.judged
+                and scorer.metrics[0].quality
+                and not limited & {scorer.name, "pass_rate", "profile"}
+            ):
                 yield Finding("warn", scorer.name, f"{scorer.name} has no threshold, so no gate fails on it.")
         if offline or dataset.level == "error":
             return
 
         part, row = "target", next((row for row in rows if not row.personal), rows[0])
-        with open_target(target, svc.pool) as app:
-            answer = await app.ask(row)
-        yield _check_answer(target, row, answer)
-        for part, settings in variants.items():
-            with open_target(settings, svc.pool) as app:
-                yield replace(_check_answer(settings, row, await app.ask(row)), part=part)
-        part = "scorers"
-        for finding in await _check_scoring(svc, suite, row, answer, may_return_passages([target], rows)):
-            yield finding
+        with ExitStack() as stack:
+            app, judge = stack.enter_context(open_target(target, svc.pool)), None
+            if svc.config.judge and any(scorer.judged for scorer in suite.scorers):
+                from evals_server.judges.judge import open_judge
+
+                part = "judge"
+                judge = stack.enter_context(open_judge(svc.config.judge, svc.pool, _NoCache()))
+            yield _check_answer(target, row, answer := await ask_row(app, row, judge))
+            for part, settings in variants.items():
+                variant = stack.enter_context(open_target(settings, svc.pool))
+                yield replace(_check_answer(settings, row, await ask_row(variant, row, judge)), part=part)
+            part = "scorers"
+            for finding in await _check_scoring(
+                judge, suite, row, answer, may_return_passages([target], rows)
+            ):
+                yield finding
     except EvalsError as error:
         yield Finding("error", part, redact(str(error)))
 
@@ -150,40 +162,32 @@ def _check_answer(target: TargetSettings, row: Row, answer: Answer) -> Finding:
         facts.append(count(len(answer.contexts), "passage"))
     lines = [", ".join(facts)]
     if not row.personal:
-        texts = {"Q": row.input, "A": answer.text}
+        texts = {"Q": answer.transcript[-1].input if answer.transcript else row.input, "A": answer.text}
         lines += [f"{label}: {one_line(redact(text), _QUOTED_CHARS)}" for label, text in texts.items()]
     return Finding("ok", "target", "\n".join(lines))
 
 
 async def _check_scoring(
-    svc: Services, suite: Suite, row: Row, answer: Answer, expects_passages: bool
+    judge: Judge | None, suite: Suite, row: Row, answer: Answer, expects_passages: bool
 ) -> list[Finding]:
-    with ExitStack() as stack:
-        judge = None
-        if svc.config.judge and any(scorer.judged for scorer in suite.scorers):
-            from evals_server.judges.judge import open_judge
-
-            judge = stack.enter_context(open_judge(svc.config.judge, svc.pool, _NoCache()))
-        panel = await build_panel(
-            suite.scorers,
-            profile=suite.profile,
-            judge=judge,
-            load_rubric=load_prompt,
-            expects_passages=expects_passages,
-        )
-        result = public_row(await scored(panel, row, answer, position=0))
-        findings = []
-        for name, score in () if answer.error else sorted(result.scores.items()):
-            line = one_line(score_line(name, score), 500)
-            if score.state == SCORE_STATE_SCORED:
-                findings.append(Finding("ok", "score", one_line(line, _QUOTED_CHARS)))
-            else:
-                findings.append(
-                    Finding("error" if score.state == SCORE_STATE_ERRORED else "warn", "score", line)
-                )
-        if judge and not result.usage.judge.calls:
-            findings.append(await _check_judge(judge))
-        return findings
+    panel = await build_panel(
+        suite.scorers,
+        profile=suite.profile,
+        judge=judge,
+        load_rubric=load_prompt,
+        expects_passages=expects_passages,
+    )
+    result = public_row(await scored(panel, row, answer, position=0))
+    findings = []
+    for name, score in () if answer.error else sorted(result.scores.items()):
+        line = one_line(score_line(name, score), 500)
+        if score.state == SCORE_STATE_SCORED:
+            findings.append(Finding("ok", "score", one_line(line, _QUOTED_CHARS)))
+        else:
+            findings.append(Finding("error" if score.state == SCORE_STATE_ERRORED else "warn", "score", line))
+    if judge and not result.usage.judge.calls:
+        findings.append(await _check_judge(judge))
+    return findings
 
 
 async def _check_judge(judge: Judge) -> Finding:

@@ -7,12 +7,13 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, RowResult
+from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, RowResult, Turn
 from evals_server.core.limits import ROW_RESULT_BYTES
 from evals_server.core.rows import Answer, Row
 from evals_server.core.secrets import MASK, redact
 from evals_server.core.text import one_line, shorten
 from evals_server.core.wire import add_usage, answer_of, chat_messages, merge_usage
+from evals_server.engine.conversation import ask_row
 from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
 from evals_server.scorers.panel import Panel
@@ -60,7 +61,7 @@ class Asker:
 
         async def call(position: int) -> None:
             self._in_flight += 1
-            answer = await target.ask(rows[position])
+            answer = await ask_row(target, rows[position], self._plan.panel.judge)
             self._in_flight -= 1
             if answer.error:
                 self._failures, self._last_error = self._failures + 1, answer.error
@@ -150,6 +151,7 @@ class Asker:
 def _is_masked(result: RowResult) -> bool:
     """Say whether secrets were masked in the answer, so that it no longer reads as it came."""
     texts = (result.answer, *result.contexts, *(call.arguments for call in result.tool_calls))
+    texts += tuple(turn.answer for turn in result.transcript)
     return any(MASK in text for text in texts)
 
 
@@ -168,6 +170,7 @@ async def scored(panel: Panel, row: Row, answer: Answer, *, position: int, round
         latency_ms=answer.latency_ms,
         cached=answer.cached,
         cut=answer.cut,
+        interrupted=answer.interrupted,
     )
     if answer.contexts:
         result.contexts.extend(map(redact, answer.contexts))
@@ -175,8 +178,16 @@ async def scored(panel: Panel, row: Row, answer: Answer, *, position: int, round
         result.tags.update(row.tags)
     if row.messages:
         result.messages.extend(chat_messages(row))
-    for call in answer.tool_calls:
-        result.tool_calls.add(name=redact(call.name), arguments=redact(call.arguments))
+    _add_calls(result, answer)
+    for turn in answer.transcript:
+        reply = turn.answer
+        added = result.transcript.add(
+            input=redact(turn.input), answer=redact(reply.text), latency_ms=reply.latency_ms
+        )
+        added.contexts.extend(map(redact, reply.contexts))
+        _add_calls(added, reply)
+    if answer.judge_usage:
+        result.usage.judge.CopyFrom(answer.judge_usage)
     add_usage(
         result.usage.target,
         calls=answer.calls,
@@ -190,17 +201,25 @@ async def scored(panel: Panel, row: Row, answer: Answer, *, position: int, round
     return result
 
 
+def _add_calls(holder: RowResult | Turn, answer: Answer) -> None:
+    for call in answer.tool_calls:
+        holder.tool_calls.add(name=redact(call.name), arguments=redact(call.arguments))
+
+
 def _cut_to_fit(result: RowResult) -> None:
     result.shortened = True
     limit = ROW_RESULT_BYTES // 2
     while limit > 16 and result.ByteSize() > ROW_RESULT_BYTES:
         most = limit // 16
-        result.input, result.answer = shorten(result.input, limit), shorten(result.answer, limit)
-        for texts in (result.contexts, result.expected):
-            texts[:] = [shorten(text, limit) for text in texts[:most]]
-        del result.tool_calls[most:], result.messages[:-most]
-        for call in result.tool_calls:
-            call.name, call.arguments = shorten(call.name, limit), shorten(call.arguments, limit)
+        holders: list[RowResult | Turn] = [result, *result.transcript]
+        for holder in holders:
+            holder.input, holder.answer = shorten(holder.input, limit), shorten(holder.answer, limit)
+            holder.contexts[:] = [shorten(text, limit) for text in holder.contexts[:most]]
+            del holder.tool_calls[most:]
+            for call in holder.tool_calls:
+                call.name, call.arguments = shorten(call.name, limit), shorten(call.arguments, limit)
+        result.expected[:] = [shorten(text, limit) for text in result.expected[:most]]
+        del result.messages[:-most]
         for turn in result.messages:
             turn.content = shorten(turn.content, limit)
         limit //= 2

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Any, TypeVar
 
 from evals_api.v1.rows_pb2 import ModelUsage
 from evals_server.core.rows import Answer, Row, SimulatedUser, Turn, messages_of
+from evals_server.core.secrets import redact
 from evals_server.core.text import count, well_formed
 from evals_server.judges.base import Judge, JudgeFailed, Prompt
 from evals_server.targets.base import Session, Target
 
 N = TypeVar("N", int, float)
-
-NEEDS_A_JUDGE = "a row with a `user` needs a judge, whose model plays that user"
 
 _PLAY_THE_USER = """\
 You play a person who is chatting with an AI assistant, in order to test that assistant.
@@ -26,16 +24,22 @@ Reply with one JSON object and nothing else: \
 {"done": <true or false>, "message": "<the message, or empty if done>"}"""
 
 
-async def ask_row(target: Target, row: Row, judge: Judge | None, usage: ModelUsage) -> Answer:
-    """Ask a row in a new session, with all its turns. A simulated user's calls are added to `usage`."""
+async def ask_row(target: Target, row: Row, judge: Judge | None) -> Answer:
+    """Ask a row in a new session, with all its turns."""
     if not (row.turns or row.user):
         return await target.ask(row)
+    usage = ModelUsage()
+    answer = await _converse(target, row, judge, usage)
+    return replace(answer, judge_usage=usage) if row.user else answer
+
+
+async def _converse(target: Target, row: Row, judge: Judge | None, usage: ModelUsage) -> Answer:
     session, transcript = Session(), list[Turn]()
     while True:
         try:
             message = await _next_message(row, transcript, judge, usage)
         except JudgeFailed as failure:
-            return replace(_whole(transcript), interrupted=f"The simulated user failed. {failure}")
+            return replace(_whole(transcript), interrupted=redact(f"The simulated user failed. {failure}"))
         if message is None:
             return _whole(transcript)
         if row.user and len(transcript) >= row.user.max_turns:
@@ -59,7 +63,7 @@ async def _next_message(
     if row.user is None:
         return None
     if judge is None:
-        raise JudgeFailed(f"There is no judge, but {NEEDS_A_JUDGE}.")
+        raise JudgeFailed("There is no judge, whose model would play that user.")
 
     def read(reply: dict[str, Any]) -> str | None:
         done, message = reply.get("done"), reply.get("message")
@@ -118,4 +122,4 @@ def _total(values: Iterable[N | None]) -> N | None:
 
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return fmean(known) if known else None
+    return sum(known) / len(known) if known else None

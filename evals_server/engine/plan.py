@@ -5,18 +5,19 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from dataclasses import dataclass, field
 
 from evals_api.v1.rows_pb2 import RowResult
+from evals_server.core import limits
 from evals_server.core.rows import Row
 from evals_server.http.pool import Pool
 from evals_server.judges.base import JudgeCache
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import Profile
-from evals_server.scorers.panel import ASSERT, Panel, build_panel
+from evals_server.scorers.panel import ASSERT, Panel, SimulatedTurns, build_panel
 from evals_server.targets.base import Target
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.asks import Asks, Step
 from evals_server.verdict.table import Attempt, Rules, Table
-from evals_server.verdict.thresholds import Threshold
+from evals_server.verdict.thresholds import Threshold, metric_of
 
 AnswerKey = tuple[int, int, int]
 """The side, the row's position and the round of an answer that counts."""
@@ -89,9 +90,17 @@ class Sink:
 
 
 def with_assertions(
-    scorers: Sequence[Scorer], thresholds: Mapping[str, Threshold], rows: Iterable[Row]
+    scorers: Sequence[Scorer], thresholds: Mapping[str, Threshold], rows: Sequence[Row]
 ) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
-    """Add the scorer of the rows' assertions and, if `assert` has no threshold, a minimum of 1."""
+    """Add the scorers that rows call for: that of their assertions, and that of their simulated users.
+
+    `assert` gets a minimum of 1 if it has no threshold.
+    """
+    if any(row.user for row in rows) and not any(isinstance(scorer, SimulatedTurns) for scorer in scorers):
+        scorers = [*scorers, turns := SimulatedTurns()]
+        # A simulated user's failure shows only in scores, so some score must count towards the verdict.
+        if {scorer.name for scorer in scorers}.isdisjoint(map(metric_of, thresholds)):
+            thresholds = {**thresholds, turns.name: Threshold(max=limits.TURNS)}
     asserted = [part for row in rows for part in (row, *row.turns) if part.assertions]
     suites_own = next((scorer for scorer in scorers if scorer.name == ASSERT.name), None)
     if not (asserted or suites_own):

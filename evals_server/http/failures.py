@@ -51,8 +51,9 @@ class CallFailed(Exception):
 
 
 class TimedOut(CallFailed):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"no whole reply within the timeout of {seconds:g} s", transient=True)
+    def __init__(self, seconds: float, detail: str = "") -> None:
+        message = f"no whole reply within the timeout of {seconds:g} s"
+        super().__init__(f"{message}: {detail}" if detail else message, transient=True)
 
 
 class Throttled(CallFailed):

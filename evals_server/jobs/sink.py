@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from evals_api.v1.events_pb2 import Event, Recheck, RoundProgress
 from evals_api.v1.results_pb2 import ROLE_CANDIDATE, VERDICT_FAIL, Evaluation
 from evals_api.v1.rows_pb2 import RowResult
-from evals_server.core.metric import LATENCY
+from evals_server.core.metric import TIMES
 from evals_server.core.rows import Row
 from evals_server.core.text import fingerprint
 from evals_server.core.wire import Subject, has_ended, runs_of
@@ -53,7 +53,7 @@ class StoredSink(Sink):
         self._fresh_main = Order(**job.order).fresh_main
         # Latency is only comparable when both sides are measured at the same time.
         self._may_reuse = not self._fresh_main and not any(
-            metric_of(name) == LATENCY.name and threshold.tolerance is not None
+            metric_of(name) in TIMES and threshold.tolerance is not None
             for name, threshold in plan.rules.thresholds.items()
         )
         self._offered: Counter[int] = Counter()
@@ -118,7 +118,7 @@ class StoredSink(Sink):
         for name, mean in board.means().items():
             means[name] = mean
         counts = result.round > 0
-        is_fresh = counts and not (result.reused or result.error or result.cached)
+        is_fresh = counts and not (result.reused or result.error or result.cached or result.interrupted)
         if is_fresh and side == MAIN and self._reuse_key and self._may_publish:
             self._unpublished.append((self._digests[result.position], result.row_id, result.attempt))
         await self.journal.add_answer(

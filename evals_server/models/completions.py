@@ -61,7 +61,7 @@ class Tokens:
     output: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Completion:
     text: str | None
     finish_reason: str = ""

@@ -65,6 +65,27 @@ class Latency(Scorer):
         return Score(answer.latency_ms)
 
 
+class SimulatedTurns(Scorer):
+    """The number of turns that a simulated user needed. A job with such a row gets this scorer by itself."""
+
+    kind = "simulated_turns"
+    # It is through this scorer that a job opens its judge, whose model plays the user.
+    judged = needs_judge = True
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return (Metric.cost(self.name),)
+
+    def skip_reason(self, row: Row) -> str:
+        return "" if row.user else "the row has no simulated user"
+
+    def warning(self, rows: Sequence[Row]) -> str:
+        return ""
+
+    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
+        return skipped("the call failed") if answer.error else Score(len(answer.transcript))
+
+
 def metrics_of(scorers: Iterable[Scorer], *, profile: Profile | None = None) -> dict[str, Metric]:
     """Return every metric that a threshold may name. Raises ValueError if two scorers share a name."""
     metrics: dict[str, Metric] = {}
@@ -122,7 +143,7 @@ class Panel:
         identities = [scorer.identity() for scorer in scorers]
         self.fingerprint = fingerprint([__version__, identities, profile, self.judge_model, expects_passages])
 
-        self._judge = judge
+        self.judge = judge
         self._members = [_Member.of(scorer) for scorer in scorers]
         self._derived = Derived(scorers, profile)
         self._pairwise = [member for member in self._members if member.scorer.pairwise]
@@ -182,7 +203,7 @@ class Panel:
     def _context_for(self, result: RowResult) -> Context:
         if not self.judged:
             return self._context
-        return replace(self._context, usage=result.usage.judge, configured_judge=self._judge)
+        return replace(self._context, usage=result.usage.judge, configured_judge=self.judge)
 
     async def _run(self, members: list[_Member], row: Row, answer: Answer, result: RowResult) -> None:
         answer, context = _as_scored(answer), self._context_for(result)

@@ -12,7 +12,7 @@ from evals_server.config.suites import own_suite
 from evals_server.core import limits
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput
-from evals_server.core.metric import COST, LATENCY, TOKENS
+from evals_server.core.metric import MEASURED
 from evals_server.core.names import check_name
 from evals_server.core.rows import Answer, Row
 from evals_server.core.text import shorten
@@ -64,8 +64,7 @@ async def grade(
         limits_on_scores = {
             name: threshold
             for name, threshold in thresholds.items()
-            if (metric := panel.metrics.get(metric_of(name)))
-            and metric.name not in (LATENCY.name, TOKENS.name, COST.name)
+            if (metric := panel.metrics.get(metric_of(name))) and metric not in MEASURED
         }
         results, result = await score_answers(panel, list(zip(rows, answers, strict=True)), limits_on_scores)
     result.write_into(run := Run())

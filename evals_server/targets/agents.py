@@ -173,9 +173,7 @@ class _Poller:
                         return seen
                     too_early = looked_at
         except TimeoutError:
-            timed_out = TimedOut(self._timeout)
-            timed_out.args = (f"{timed_out}: {status}",)
-            raise timed_out from None
+            raise TimedOut(self._timeout, status) from None
 
 
 @dataclass(slots=True)
@@ -369,4 +367,8 @@ def _query_status(reply: Reply) -> Json:
 
 def _query_unfinished(status: Json) -> str:
     phase = status.get("phase") or "pending"
-    return "" if phase in ("done", "error", "canceled", "input-required") else f"the query is still {phase}"
+    return (
+        ""
+        if phase in ("done", "error", "canceled", "input-required")
+        else f"the query is still {excerpt(as_text(phase))}"
+    )

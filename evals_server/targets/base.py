@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 class Session:
     """What links the turns of one conversation. Each row, side and attempt has its own."""
 
-    id: str = field(default_factory=lambda: str(uuid4()))
     turns: int = 0
     """How many turns the app has answered."""
     issued: str = ""
@@ -42,6 +41,13 @@ class Session:
     cookies: CookieJar | None = None
     state: dict[str, object] = field(default_factory=dict)
     """Whatever else the target's protocol carries from one turn to the next."""
+    _id: str = ""
+
+    @property
+    def id(self) -> str:
+        """A UUID, which is made on first use because most apps need none."""
+        self._id = self._id or str(uuid4())
+        return self._id
 
 
 class Target(Protocol):

@@ -25,6 +25,7 @@ from evals_server.targets.live import Call, Dialect
 from evals_server.targets.settings import HttpJsonSettings
 
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+_LEADS_TO_A_REASON = frozenset((*_REASON_KEYS, "choices", "candidates"))
 _SHORTEST_REPEAT = 4
 """Shorter texts are also what two ordinary tokens look like, as in "20" and "20"."""
 
@@ -41,6 +42,7 @@ class HttpJson(Dialect):
         self.stream_end = settings.stream_end
         self._settings = settings
         self._template = settings.templates.get("request")
+        self._names_session = "session" in settings.placeholders
         self._answer_path = settings.answer_path
         self._answer = _finder(settings.answer_path)
         paths = (settings.contexts_path, settings.tool_calls_path, settings.usage_path, settings.session_path)
@@ -54,14 +56,12 @@ class HttpJson(Dialect):
             if session.turns and not session.issued:
                 raise CallFailed(f"the last reply had no id at session_path {settings.session_path}")
             return session.issued
-        if session.turns and not (
-            session.cookies or settings.sends_history or "session" in settings.placeholders
-        ):
+        if session.turns and not (session.cookies or settings.sends_history or self._names_session):
             raise CallFailed(
                 "nothing links this turn to the last, since the app set no cookie. "
                 'Add "{{session}}" to the target if the app keeps the history, or "{{messages}}" to send it.'
             )
-        return session.id
+        return session.id if self._names_session else ""
 
     async def ask(self, row: Row, call: Call) -> Completion:
         body = self._template.fill(row, self.session_id(call.session)) if self._template else None
@@ -110,8 +110,8 @@ class HttpJson(Dialect):
         if not pieces and not calls and any(as_object(document).get("error") for document in documents):
             raise CallFailed(f"the reply is an error: {excerpt(reply.body)}")
         contexts = [as_text(passage) for passage in find_items(self._contexts, documents)]
-        usages = [as_object(usage) for usage in find_items(self._usage, documents)]
-        issued = [found for found in find_items(self._session, documents) if found != ""]
+        usages = find_items(self._usage, documents)
+        issued = next(filter(None, find_items(self._session, documents)), "") if self._session else ""
         if stream:
             first_token_ms = stream.arrivals[pieces[0].place].ms if pieces else None
         else:
@@ -120,13 +120,18 @@ class HttpJson(Dialect):
             # Joined before it is mended: a stream can split a character between two events.
             well_formed(_join(pieces, stream)),
             reason,
-            read_tokens(*(usage.get("totalUsage") or usage.get("usage") or usage for usage in usages)),
+            read_tokens(*map(_counts, usages)) if usages else None,
             calls,
             # A stream may repeat its sources in each event.
             tuple(dict.fromkeys(contexts) if stream else contexts),
             first_token_ms,
-            as_text(issued[0]) if issued else "",
+            issued and as_text(issued),
         )
+
+
+def _counts(usage: object) -> object:
+    """Return the token counts, which a message's metadata holds one level further in."""
+    return as_object(usage).get("totalUsage") or as_object(usage).get("usage") or usage
 
 
 def _finder(path: str) -> Finder:
@@ -176,6 +181,8 @@ def _kind(stream: EventStream, place: int) -> object:
 def _finish_reason(documents: list[object]) -> str:
     """Find why the model stopped, where apps and providers usually say it."""
     for document in map(as_object, reversed(documents)):
+        if _LEADS_TO_A_REASON.isdisjoint(document):
+            continue
         for holder in (document, *as_objects(document.get("choices") or document.get("candidates"))[:1]):
             for key in _REASON_KEYS:
                 if holder.get(key):

@@ -30,9 +30,11 @@ def find_items(find: Finder | None, documents: list[object]) -> list[Any]:
     """Return the matches in all documents as one flat list, whether the path names a list or its items."""
     if find is None:
         return []
-    matches = [match for document in documents for match in find(document)]
-    items = [item for match in matches for item in (match if isinstance(match, list) else (match,))]
-    return [item for item in items if item is not None]
+    items: list[Any] = []
+    for document in documents:
+        for match in find(document):
+            items += match if isinstance(match, list) else (match,)
+    return [item for item in items if item is not None] if None in items else items
 
 
 def _walk(steps: list[_Step], document: object) -> list[Any]:

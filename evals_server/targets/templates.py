@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from difflib import get_close_matches
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -18,7 +17,7 @@ from evals_server.models.completions import turns
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\"]*+)\}\}")
 _ENCODED_PLACEHOLDER = re.compile(r"%7B%7B(.+?)%7D%7D")
 _NAMES_A_SESSION = re.compile(
-    r"(thread|session|conversation|chat|context)s?([-_.]?(id|key))?$", re.IGNORECASE
+    r"((thread|session|conversation|chat)s?([-_.]?(id|key))?|context_?id)$", re.IGNORECASE
 )
 _NAMES_A_SESSION_ID = re.compile(r"(thread|session|conversation)[-_]?id", re.IGNORECASE)
 
@@ -141,6 +140,8 @@ def _is_only(value: object, name: str) -> bool:
 
 
 def _resembles_a_placeholder(name: str) -> bool:
+    from difflib import get_close_matches
+
     return name.startswith(("tags.", "tag.")) or bool(get_close_matches(name, [*_TEXTS, *_LISTS], cutoff=0.8))
 
 
@@ -186,7 +187,7 @@ def refuse_shared_session(data: object, *, also_fixed: bool = False, name: str =
     elif isinstance(data, str) and data and _NAMES_A_SESSION.search(name):
         used = {found.strip() for found in _PLACEHOLDER.findall(data)}
         fixed = also_fixed and not used and _NAMES_A_SESSION_ID.fullmatch(name)
-        if "session" not in used and ("id" in used or fixed):
+        if used.isdisjoint(("session", "input")) and ("id" in used or fixed):
             raise ValueError(
                 f"{name} would be the same for main, the candidate and every later gate, so an app with "
                 "memory would answer from what it had told them. Use {{session}}, which is new each time."

@@ -1,6 +1,10 @@
-import pytest
+import asyncio
+from collections import defaultdict
 
-from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL
+import pytest
+from aiohttp import web
+
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server.core.errors import FailedPrecondition
 from evals_server.jobs import submit as jobs
 from tests.support.gates import QuizApp, call, events_of, finished, gate, interrupt, quiz_suite
@@ -69,3 +73,30 @@ async def test_answers_from_two_different_targets_are_never_pooled(services, htt
     result = await finished(edited, started)
     assert result.verdict == VERDICT_ERROR
     assert "was changed" in result.reasons[0].message
+
+
+async def test_an_unfinished_conversation_starts_again_in_a_new_session(services, http_app):
+    sessions, release = defaultdict(list), asyncio.Event()
+
+    async def app(request):
+        body = await request.json()
+        sessions[body["thread"]].append(body["q"])
+        if body["q"] == "B":
+            await release.wait()
+        return web.json_response({"answer": "".join(sessions[body["thread"]])})
+
+    target = {"request": {"q": "{{input}}", "thread": "{{session}}"}}
+    rows = {"rows": [{"turns": ["A", "B"], "expected": "AB"}]}
+    text = quiz_suite(
+        await http_app(app), 1, target=target, dataset=rows, thresholds={"contains": {"min": 1}}
+    )
+    svc = await services(text)
+    started = await gate(svc, await http_app(app), wait=False)
+    await eventually(lambda: list(sessions.values()) == [["A", "B"]] * 2)
+    await interrupt(svc)
+    release.set()
+
+    await jobs.resume(successor := await services(text), started.id)
+
+    assert (await finished(successor, started)).verdict == VERDICT_PASS
+    assert list(sessions.values()) == [["A", "B"]] * 4

@@ -6,7 +6,6 @@ from itertools import count
 import pytest
 from aiohttp import web
 
-from evals_api.v1.rows_pb2 import ModelUsage
 from evals_server.core.rows import Row, SimulatedUser
 from evals_server.engine.conversation import ask_row
 from tests.support.judges import ScriptedJudge
@@ -24,7 +23,7 @@ def says(message):
 
 
 async def hold(target, row, judge=None):
-    return await ask_row(target, row, judge, ModelUsage())
+    return await ask_row(target, row, judge)
 
 
 async def first_words(target):
@@ -116,12 +115,12 @@ async def shop(target_on):
 
 
 async def test_a_simulated_user_carries_on_until_it_is_done(shop, judge_on):
-    model, usage = ScriptedJudge(says(RECALL), BYE), ModelUsage()
+    model = ScriptedJudge(says(RECALL), BYE)
     row = conversation("Hi", user=SimulatedUser("Hire a bike", "A tourist", max_turns=2))
-    answer = await ask_row(shop, row, await judge_on(model.handle), usage)
+    answer = await ask_row(shop, row, await judge_on(model.handle))
     said = [(turn.input, turn.answer.text) for turn in answer.transcript]
     assert said == [("Hi", "It costs 12 euros."), (RECALL, "Hi")]
-    assert (answer.text, answer.calls, answer.input_tokens, answer.cost_usd, usage.calls) == (
+    assert (answer.text, answer.calls, answer.input_tokens, answer.cost_usd, answer.judge_usage.calls) == (
         "Hi",
         2,
         40,
