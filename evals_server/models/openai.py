@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from evals_server.core.rows import ToolCall
 from evals_server.core.text import well_formed
 from evals_server.http.event_stream import EventStream, parse_json
 from evals_server.http.failures import CallFailed, excerpt
@@ -63,8 +65,7 @@ def _read_chat(reply: Reply) -> Completion:
 
 def _join_chunks(stream: EventStream) -> Completion:
     pieces: list[str] = []
-    calls: list[tuple[list[str], list[str]]] = []
-    positions: dict[str, int] = {}
+    parts: list[dict[str, Any]] = []
     usages, reason, first_token_ms = [], None, None
     for event, ms in stream.objects():
         choice = _first_choice(event)
@@ -76,23 +77,54 @@ def _join_chunks(stream: EventStream) -> Completion:
             pieces.append(piece)
             if piece and first_token_ms is None:
                 first_token_ms = ms
-        for part in as_objects(delta.get("tool_calls")):
-            function, index = as_object(part.get("function")), str(part.get("index"))
-            # Some servers give every call the same index, so a name also starts a new one.
-            if index not in positions or (function.get("name") and any(calls[positions[index]][1])):
-                positions[index] = len(calls)
-                calls.append(([], []))
-            for found, key in zip(calls[positions[index]], ("name", "arguments"), strict=True):
-                found.append(as_text(function.get(key) or ""))
+        parts += as_objects(delta.get("tool_calls"))
     if not (stream.done or reason):
         raise CallFailed("the stream was cut off before [DONE]", transient=True)
     return Completion(
         well_formed("".join(pieces)) if pieces else None,
         read_finish_reason(reason),
         read_tokens(*usages),
-        tuple(read_tool_call({"name": "".join(name), "arguments": "".join(rest)}) for name, rest in calls),
+        join_tool_calls(parts),
         first_token_ms=first_token_ms,
     )
+
+
+@dataclass(slots=True)
+class _StreamedCall:
+    id: object
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def is_followed_by(self, id: object, name: str, arguments: str) -> bool:
+        """Whether a named piece starts another call. Some servers give all calls one index, or none."""
+        if id and self.id and id != self.id:
+            return True
+        if not self.arguments:
+            return False
+        # Others repeat the name in every piece of one call.
+        is_closed = self.arguments[-1].rstrip().endswith("}")
+        return name != self.name or (not id and is_closed and arguments.lstrip()[:1] in ("", "{"))
+
+
+def join_tool_calls(parts: Iterable[Mapping[str, Any]]) -> tuple[ToolCall, ...]:
+    """Put together the calls that a stream sends in pieces."""
+    calls: list[_StreamedCall] = []
+    latest: dict[str, _StreamedCall] = {}
+    for part in parts:
+        function, index = as_object(part.get("function")), str(part.get("index"))
+        name, arguments = (as_text(function.get(key) or "") for key in ("name", "arguments"))
+        call = latest.get(index)
+        if call is None or (name and call.is_followed_by(part.get("id"), name, arguments)):
+            calls.append(call := _StreamedCall(part.get("id")))
+            latest[index] = call
+        if name != call.name:
+            call.name += name
+        if arguments:
+            # An empty object that opens a call only holds the place of its arguments.
+            if call.arguments == ["{}"]:
+                call.arguments.clear()
+            call.arguments.append(arguments)
+    return tuple(read_tool_call({"name": call.name, "arguments": "".join(call.arguments)}) for call in calls)
 
 
 def _first_choice(document: Mapping[str, Any]) -> dict[str, Any]:

@@ -61,8 +61,9 @@ _EMPHASIS = re.compile(r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])(
 _MOST_MARKS = 20_000
 _LINK = re.compile(r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)")
 _LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}")
-_IDLE_SPACE = re.compile(rf" (?:(?=[%?!:;](?!\w)|[{_UNSPACED}])|(?<=[{_UNSPACED}] ))")
-_HAS_UNSPACED = re.compile(rf"[{_UNSPACED}]")
+_SPACED_PUNCTUATION = re.compile(r" (?=[%?!:;](?!\w))")
+# This one takes milliseconds to compile, so it is left until a text needs it.
+_SPACE_BESIDE_UNSPACED = rf" (?:(?=[{_UNSPACED}])|(?<=[{_UNSPACED}] ))"
 
 
 def plain(text: str) -> str:
@@ -83,10 +84,12 @@ def plain(text: str) -> str:
         if "*" in text or "_" in text or "`" in text:
             text = _EMPHASIS.sub(lambda m: f" {m[2]}" if m[2][0] == "-" else m[2], text)
     text = " ".join(text.split())
-    spaced = " %" in text or " ?" in text or " !" in text or " :" in text or " ;" in text
-    return (
-        _IDLE_SPACE.sub("", text) if spaced or (not text.isascii() and _HAS_UNSPACED.search(text)) else text
-    )
+    if " %" in text or " ?" in text or " !" in text or " :" in text or " ;" in text:
+        text = _SPACED_PUNCTUATION.sub("", text)
+    # Thai, Chinese, Japanese and Korean all lie above U+0DFF, and take spaces as a matter of taste.
+    if not text.isascii() and max("".join(_NOT_ASCII.findall(text))) > "\u0dff":
+        text = re.sub(_SPACE_BESIDE_UNSPACED, "", text)
+    return text
 
 
 def _spell_raised(found: re.Match[str]) -> str:

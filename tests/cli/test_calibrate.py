@@ -39,7 +39,12 @@ def figures(found):
 def calibrate(evals):
     write_suite()
     Path("labels.csv").write_text(LABELS)
-    return lambda *arguments: evals("calibrate", "--labels", "labels.csv", *arguments)
+
+    def run(*arguments):
+        labels = () if "--labels" in arguments else ("--labels", "labels.csv")
+        return evals("calibrate", *labels, *arguments)
+
+    return run
 
 
 async def test_it_shows_the_figures_what_was_left_out_and_varied_disagreements(calibrate):

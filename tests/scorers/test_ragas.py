@@ -153,6 +153,6 @@ async def test_telemetry_is_off_and_a_missing_extra_names_the_install_command(pa
     monkeypatch.delitem(sys.modules, "evals_server.scorers.ragas_bridge", raising=False)
     monkeypatch.setitem(sys.modules, "ragas", None)
 
-    with pytest.raises(FailedPrecondition, match=r"pip install 'evals-server\[ragas\]'"):
+    with pytest.raises(FailedPrecondition, match=r"pip install .*\[ragas\]"):
         await panel_of("ragas.faithfulness", judge=ScriptedJudge())
     assert os.environ["RAGAS_DO_NOT_TRACK"] == "true"

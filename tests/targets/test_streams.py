@@ -127,6 +127,32 @@ async def test_passages_and_split_characters(target_on):
     assert (answer.text, answer.contexts) == ("😀", ("a",))
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        pytest.param(
+            [(0, "a", "find", '{"q"'), (0, "a", "find", ":1}"), (1, "b", "go", "")], id="repeated-name"
+        ),
+        pytest.param([(0, None, "find", '{"q"'), (0, None, "find", ":1}"), (0, None, "go", "")], id="no-ids"),
+        pytest.param([(None, "a", "find", '{"q":1}'), (None, "b", "go", "")], id="no-index"),
+        pytest.param([(0, "b", "go", ""), (0, "a", "find", '{"q":1}')], id="one-index-and-no-arguments"),
+        pytest.param(
+            [(0, "a", "find", "{}"), (0, "x", None, '{"q":1}'), (1, "a", "go", "{}")], id="placeholder"
+        ),
+        pytest.param([(0, "a", "fi", ""), (1, "b", "go", ""), (0, None, "nd", '{"q":1}')], id="interleaved"),
+    ],
+)
+async def test_tool_calls_are_joined_however_a_server_chunks_them(target_on, parts):
+    events = [
+        delta(tool_calls=[{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}])
+        for index, id, name, arguments in parts
+    ]
+
+    answer = await (await target_on(streaming(*events, DONE), **CHAT)).ask(ROW)
+
+    assert sorted(answer.tool_calls, key=str) == [ToolCall("find", '{"q":1}'), ToolCall("go", "{}")]
+
+
 @pytest.mark.parametrize("second_index", [1, 0])
 async def test_tool_calls_are_put_together(target_on, second_index):
     def part(index, **function):
