@@ -12,9 +12,9 @@ from evals_api.v1.results_pb2 import VERDICT_FAIL
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, RowResult, Score
 from evals_server.core.metric import Metric
 from evals_server.core.rows import Row
-from evals_server.verdict.asks import next_round, open_checks
 from evals_server.verdict.decision import Assessment, assess
 from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.stopping import next_round, open_checks
 from evals_server.verdict.thresholds import Threshold
 
 RULES = ("one pass", "three passes", "five passes", "1.3 standard errors", "our rule")

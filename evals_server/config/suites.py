@@ -42,7 +42,11 @@ class SuiteOptions(Settings):
     profile: Profile | None = Field(
         default=None, description="Adds a set of judged scorers and their minimum."
     )
-    rounds: int = Field(default=5, ge=1, le=limits.ROUNDS, description="The most that a gate may ask.")
+    rounds: int = Field(default=9, ge=1, le=limits.ROUNDS, description="The most that a gate may ask.")
+    max_calls: int | None = Field(
+        default=None, ge=1, le=2**32 - 1, description="The most calls to the apps and the judge in one job."
+    )
+    max_cost_usd: float | None = Field(default=None, gt=0, description="The most that one job may cost.")
     deadline: float = Field(default=3600, gt=0, description="Seconds for a whole run or gate.")
     instances: Names = Field(default=(), description="Patterns of the apps that this suite gates.")
     mode: Mode | None = Field(default=None, description="Overrides `gate.mode` for those apps.")
@@ -95,6 +99,8 @@ class Suite:
     profile: Profile | None
     folder: Path
     rounds: int
+    max_calls: int | None
+    max_cost_usd: float | None
     deadline: float
     instances: tuple[str, ...]
     mode: Mode | None

@@ -75,7 +75,7 @@ class Asker:
                 await self._start(tasks, partial(finish, position, answer))
 
         async def work() -> None:
-            while waiting:
+            while waiting and not self._table.stopped:
                 if self._failures < _FAILURES_IN_A_ROW or not guarded:
                     await call(waiting.popleft())
                     continue

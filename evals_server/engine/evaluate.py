@@ -1,6 +1,7 @@
 """The engine's loop: ask what the verdict wants to know, score it, and decide."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
@@ -16,12 +17,14 @@ from evals_server.targets.base import RecordedTarget
 from evals_server.verdict.asks import Asks, next_asks
 from evals_server.verdict.changes import ranked_changes
 from evals_server.verdict.decision import ALLOWING
+from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
 from evals_server.verdict.thresholds import Threshold
 
 T = TypeVar("T")
 
 _ROWS_WORTH_A_THREAD = 100
+_WATCH_SECONDS = 0.05
 
 
 async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
@@ -45,8 +48,9 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
         if pairing:
             pairing.begin(step)
         async with asyncio.TaskGroup() as tasks:
-            for asker in askers:
-                tasks.create_task(_ask_in_turn(asker, step.asks, pairing))
+            asking = [tasks.create_task(_ask_in_turn(asker, step.asks, pairing)) for asker in askers]
+            if plan.rules.gate and step.round == 1:
+                await _watch_for_a_certain_fail(table, sink, asking)
         if pairing:
             await pairing.update()
         await sink.end(step)
@@ -60,7 +64,8 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     if main := table.main:
         failed = [reason.metric for reason in decision.reasons if reason.verdict not in ALLOWING]
         ranked = partial(ranked_changes, table.candidate, main, plan.rules.thresholds, failed=failed)
-        await explain(decision.comparison, await _compute(table, ranked), sink.answers)
+        changes = await _compute(table, partial(ranked, broken=table.candidate.broken or ()))
+        await explain(decision.comparison, table.lost.label(changes) if table.lost else changes, sink.answers)
     return Result(table, decision)
 
 
@@ -88,6 +93,17 @@ async def _ask_in_turn(asker: Asker, all_asks: Sequence[Asks], pairing: Pairing 
             await asker.ask(asks)
     if pairing and asker.number == MAIN:
         pairing.main_is_done()
+
+
+async def _watch_for_a_certain_fail(table: Table, sink: Sink, asking: Sequence[asyncio.Task[None]]) -> None:
+    pause = _WATCH_SECONDS
+    while table.certain_fail is None and (await asyncio.wait(asking, timeout=pause))[1]:
+        began = time.perf_counter()
+        if reason := certain_fail(table):
+            table.certain_fail = reason
+            await sink.foresee(reason)
+        # On a large table, looking must not take more than a fiftieth of the time.
+        pause = max(_WATCH_SECONDS, 50 * (time.perf_counter() - began))
 
 
 async def _compute(table: Table, work: Callable[[], T]) -> T:

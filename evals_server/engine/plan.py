@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
+from evals_api.v1.results_pb2 import Reason
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core import limits
 from evals_server.core.rows import Row
@@ -74,6 +75,9 @@ class Sink:
         """
         if result.round:
             self._answers[side, result.position, result.round] = result
+
+    async def foresee(self, fail: Reason) -> None:
+        """Take note that the gate will fail, though its first round is still being asked."""
 
     async def end(self, step: Step) -> None:
         """Take note that a step has been carried out."""

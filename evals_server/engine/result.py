@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from evals_api.v1.results_pb2 import (
+    LOSS_BROKEN,
+    LOSS_FLAKY,
     STATE_FINISHED,
     TREND_BETTER,
     TREND_WORSE,
@@ -20,7 +22,7 @@ from evals_server.core.wire import Subject, merge_usage, runs_of
 from evals_server.engine.plan import AnswerKey
 from evals_server.verdict.asks import Step
 from evals_server.verdict.changes import Change, describe
-from evals_server.verdict.decision import Decision
+from evals_server.verdict.decision import ALLOWING, Decision
 from evals_server.verdict.table import CANDIDATE, MAIN, Table
 from evals_server.verdict.thresholds import best_at_zero
 
@@ -40,6 +42,10 @@ class Result:
         subject.comparison.CopyFrom(self.decision.comparison)
         if line := self.table.describe_asked_again():
             subject.notes.append(line)
+        if self.table.cut_short and isinstance(subject, Evaluation) and not subject.advisory:
+            subject.cut_short = True
+            if self.table.rules.caps.by_caller and self.decision.verdict in ALLOWING:
+                subject.advisory = "The caller's own cap cut it short."
         close(subject, STATE_FINISHED, self.decision.verdict, self.decision.reasons)
 
 
@@ -95,5 +101,7 @@ async def explain(comparison: Comparison, changes: Sequence[Change], fetch: Fetc
     lost = [change for change in changes if change.trend == TREND_WORSE]
     gained = [change for change in changes if change.trend == TREND_BETTER]
     comparison.lost_count, comparison.gained_count = len(lost), len(gained)
+    comparison.broken_count = sum(change.loss == LOSS_BROKEN for change in lost)
+    comparison.flaky_count = sum(change.loss == LOSS_FLAKY for change in lost)
     for row in await side_by_side(lost[:_LISTED] + gained[:_LISTED], fetch):
         (comparison.lost if row.trend == TREND_WORSE else comparison.gained).append(row.change)

@@ -20,7 +20,7 @@ from evals_server.store import row_sets
 from evals_server.store.database import Database
 from evals_server.store.jobs import Job
 from evals_server.verdict.decision import RowChanges
-from evals_server.verdict.table import Rules
+from evals_server.verdict.table import Caps, Rules
 from evals_server.verdict.thresholds import Threshold
 
 if TYPE_CHECKING:
@@ -44,6 +44,9 @@ class Order:
     concurrency: int = 0
     rounds: int = 1
     row_ids: list[str] = field(default_factory=list)
+    max_calls: int = 0
+    max_cost_usd: float = 0.0
+    fail_fast: bool = False
     app_dir: str = ""
     suite_file: str = ""
     brief: dict[str, Any] | None = None
@@ -75,6 +78,8 @@ def write_rules(rules: Rules, metrics: Mapping[str, Metric]) -> dict[str, Any]:
         "thresholds": _write_thresholds(rules.thresholds),
         "floor": _write_thresholds(rules.floor or {}),
         "rounds": rules.rounds,
+        "caps": asdict(rules.caps),
+        "fail_fast": rules.fail_fast,
         "added": sorted(rules.changes.added),
         "dropped": sorted(rules.changes.dropped),
     }
@@ -88,6 +93,8 @@ def read_rules(job: Job, plan: Mapping[str, Any]) -> Rules:
         floor=read_thresholds(plan["floor"]),
         changes=RowChanges(frozenset(plan.get("added", ())), frozenset(plan.get("dropped", ()))),
         outage_wait=environment.outage_wait(),
+        caps=Caps(**plan.get("caps", {})),
+        fail_fast=plan.get("fail_fast", False),
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from evals_api.v1.events_pb2 import Event, Recheck, RoundProgress
-from evals_api.v1.results_pb2 import ROLE_CANDIDATE, VERDICT_FAIL, Evaluation
+from evals_api.v1.results_pb2 import ROLE_CANDIDATE, VERDICT_FAIL, Evaluation, Reason
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.metric import TIMES
 from evals_server.core.rows import Row
@@ -125,6 +125,9 @@ class StoredSink(Sink):
             event, streamed=counts and not ahead, replaces=replaces or (counts and self._retrying)
         )
 
+    async def foresee(self, fail: Reason) -> None:
+        await self.journal.add(Event(certain_fail=fail))
+
     async def end(self, step: Step) -> None:
         await self.journal.flush()
 
@@ -146,6 +149,13 @@ class StoredSink(Sink):
         return await answers.pick(
             self._db, [(self._job.seq, self._roles[side], at, n) for side, at, n in keys]
         )
+
+    async def count_reusable(self) -> int:
+        """Count the rows to which main has an answer that this job could reuse."""
+        if not (self._reuse_key and self._may_reuse):
+            return 0
+        stored = {each.row_digest for each in await answers.reusable(self._db, self._reuse_key, self._job)}
+        return len(stored.intersection(await self._row_digests()))
 
     def _progress(self) -> Subject:
         write_progress(self._table, self._subject)

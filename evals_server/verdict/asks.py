@@ -5,27 +5,26 @@ generator goes on from there. docs/verdict.md explains the rules and measures th
 """
 
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL
+from evals_api.v1.results_pb2 import LOSS_BROKEN, VERDICT_ERROR, VERDICT_FAIL
 from evals_server.core.text import count
 from evals_server.verdict import evidence
-from evals_server.verdict.checks import Check, bound, number
-from evals_server.verdict.decision import ALLOWING, Assessment, assess
+from evals_server.verdict.broken import LostRows
+from evals_server.verdict.decision import ALLOWING, Assessment
 from evals_server.verdict.scoreboard import Scoreboard
-from evals_server.verdict.table import MAIN, Table
-from evals_server.verdict.thresholds import Threshold
+from evals_server.verdict.stopping import cap_in_the_way, why_again
+from evals_server.verdict.table import CANDIDATE, MAIN, Table
+from evals_server.verdict.thresholds import BROKEN, metric_of
 
 CHECK = 0
 """The round of an answer that only checks others. Asked because of them, it would bias a mean."""
 
-_CERTAINTY = 1.7
-"""In standard deviations of what the remaining rounds could still move. About 1 in 22 would reverse."""
-_ROUNDS_AFTER_A_FAIL = 5
 _ROUNDS_TO_TELL = 3
 """Whatever the suite's limit, it takes this many to tell a build that was mended from one that was lucky."""
+_FEWEST_CONFIRMING, _CONFIRMING_PER_ROW = 40, 0.6
 _MOST_RETRIES = 10
 _MOST_DISCARDS = 3
 _PROBE_PAUSES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 17 / 32)
@@ -61,9 +60,44 @@ Steps = Generator[Step, None, T]
 
 def next_asks(table: Table) -> Iterator[Step]:
     """Yield steps until nothing more is worth asking. It goes on from whatever the table already holds."""
-    if table.rules.gate:
-        yield from _Gate(table).steps()
+    if table.main:
+        table.candidate.broken = set()
+    steps = _Gate(table).steps() if table.rules.gate else _every_round(table)
+    # The first round is always asked: a cap that is too low for it was refused.
+    for index, step in enumerate(steps):
+        if index and (cap := cap_in_the_way(table, sum(len(asks.rows) for asks in step.asks))):
+            table.cut_short = table.cut_short or f"It was cut short by {cap}. {step.why}".strip()
+            break
+        yield step
+        if table.stopped:
+            return
+    if table.main:
+        yield from _confirm_broken_rows(table, table.main)
+
+
+def _confirm_broken_rows(table: Table, main: Scoreboard) -> Iterator[Step]:
+    """Where it can matter, ask the lost rows again until each is either flaky or broken beyond chance."""
+    candidate, thresholds = table.candidate, table.rules.thresholds
+    lost = table.lost = LostRows(candidate, main, thresholds)
+    if not lost.rows:
         return
+    limited = BROKEN.name in map(metric_of, thresholds)
+    # After a clear fail of a steady app, nobody doubts that the lost rows are broken.
+    verdict = table.assess().verdict
+    in_doubt = verdict in ALLOWING or (verdict == VERDICT_FAIL and lost.looks_noisy)
+    budget = math.inf if limited else max(_FEWEST_CONFIRMING, _CONFIRMING_PER_ROW * len(main.rows))
+    why = f"Asking {count(len(lost.undecided()), 'lost question')} again, to tell broken from flaky."
+    while (in_doubt or limited) and (calls := sum(map(len, rows := lost.to_ask()))):
+        if calls > budget or cap_in_the_way(table, calls):
+            break
+        budget -= calls
+        table.asked_again["{} calls told broken questions from flaky ones"] += calls
+        yield Step([Asks(side, CHECK, rows[side], again=True) for side in (CANDIDATE, MAIN)], why)
+        why = ""
+    candidate.broken, candidate.perhaps_broken = lost.with_loss(LOSS_BROKEN), set(lost.undecided())
+
+
+def _every_round(table: Table) -> Iterator[Step]:
     for round in range(max(1, table.rounds), table.rules.rounds + 1):
         asks = [Asks(side, round, board.lacking(round)) for side, board in enumerate(table.sides)]
         why = f"{table.rules.rounds} rounds were asked for." if round > 1 else ""
@@ -100,52 +134,6 @@ def _ask_variants_again(table: Table) -> Iterator[Step]:
             yield Step([Asks(side, round, rows, again=True) for side, round, rows in outages])
 
 
-def clear_at(done: int, limit: int) -> float:
-    """Return how many standard errors from a threshold settle it. The bar falls as the rounds run out."""
-    return _CERTAINTY * math.sqrt(1 - done / limit)
-
-
-def open_checks(assessment: Assessment, errors: float) -> list[Check] | None:
-    """Return the checks within that many standard errors of their threshold, or None after a clear fail."""
-    doubtful = [check for check in assessment.checks if check.within(errors)]
-    failures = sum(reason.verdict == VERDICT_FAIL for reason in assessment.reasons)
-    clear = any(check.verdict == VERDICT_FAIL and check not in doubtful for check in assessment.checks)
-    return None if clear or failures > sum(c.verdict == VERDICT_FAIL for c in doubtful) else doubtful
-
-
-def next_round(
-    candidate: Scoreboard,
-    main: Scoreboard | None,
-    thresholds: Mapping[str, Threshold],
-    *,
-    limit: int,
-    failed_before: bool,
-) -> str:
-    """Say why noise calls for another round of these scores, or return "" if it does not."""
-    if candidate.rounds >= limit:
-        return ""
-    return _why_again(assess(candidate, main, thresholds, gate=True), candidate.rounds, limit, failed_before)
-
-
-def _why_again(assessment: Assessment, done: int, limit: int, failed_before: bool) -> str:
-    doubtful = open_checks(assessment, clear_at(done, limit))
-    if doubtful is None or not assessment.checks:
-        return ""
-    if doubtful:
-        check = min(doubtful, key=lambda check: abs(check.margin or 0) / check.error)
-        margin = check.margin or 0
-        where = (
-            f"{number(abs(margin), 2)} {'inside' if margin > 0 else 'outside'}" if margin else "exactly at"
-        )
-        return (
-            f"{check.name} is too close to call: {where} its {bound(check)}, "
-            f"and noise could move it by about {number(check.error, 2)}."
-        )
-    if failed_before and done < (rounds := min(limit, _ROUNDS_AFTER_A_FAIL)):
-        return f"This commit has failed before, so it must hold up over {rounds} rounds to pass."
-    return ""
-
-
 class _Gate:
     """Asks rounds while noise could change the verdict, and makes sure of main's answers before it ends."""
 
@@ -166,7 +154,7 @@ class _Gate:
             if table.main:
                 yield from self._ask_failed_again(table.main)
                 yield from self._discard_bad_rounds(table.main)
-            while not (why := self._why_another_round()):
+            while not (why := self._why_another_affordable_round()):
                 if not table.main or not (yield from self._make_sure_of(table.main)):
                     return
             wanted = self._rounds_done() + 1
@@ -182,6 +170,15 @@ class _Gate:
         round = next(n for n in range(1, board.rounds + 2) if board.done(n) < len(board.rows))
         return Asks(side, round, board.lacking(round), reuse=side == MAIN)
 
+    def _why_another_affordable_round(self) -> str:
+        table, why, wanted = self._table, self._why_another_round(), self._rounds_done() + 1
+        rows = sum(
+            len(table.candidate.rows) for side in self._live() if table.sides[side].whole_rounds < wanted
+        )
+        cap = why and cap_in_the_way(table, rows)
+        table.cut_short = cap and f"It was cut short by {cap}, and would have asked another round. {why}"
+        return "" if cap else why
+
     def _why_another_round(self) -> str:
         table, done, limit = self._table, self._rounds_done(), self._table.rules.rounds
         if not done:
@@ -196,7 +193,7 @@ class _Gate:
             return ""
         if self._main_is_down and assessment.verdict == VERDICT_ERROR:
             return ""
-        if why := _why_again(assessment, done, limit, table.failed_before):
+        if why := why_again(assessment, done, limit, table.failed_before):
             return why
         if table.main and not self._main_is_down and self._rests_on_weak_round(table.main, assessment):
             return "A pass would rest on one round in which main did worse than in its others."

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from evals_api.v1.results_pb2 import (
+    LOSS_UNSPECIFIED,
     TREND_BETTER,
     TREND_UNCLEAR,
     TREND_WORSE,
     Breakdown,
+    Loss,
     QuestionChange,
     Trend,
 )
@@ -40,6 +42,8 @@ class Change:
     candidate_score: float = 0.0
     baseline_score: float = 0.0
     counts: str = ""
+    loss: Loss.ValueType = LOSS_UNSPECIFIED
+    loss_counts: str = ""
 
 
 class _Sides:
@@ -94,15 +98,19 @@ def ranked_changes(
     *,
     include_unchanged: bool = False,
     failed: Iterable[str] = (),
+    broken: Container[int] = (),
 ) -> list[Change]:
     """List the rows lost, the worst first; those gained, the best first; then the rest, if they are wanted.
 
-    Rows that are picked by a threshold that `failed`, such as `contains[critical=true]`, come before all.
+    Rows that are picked by a threshold that `failed`, such as `contains[critical=true]`, come first, and
+    then those that are `broken`.
     """
     tags = {tag for name in failed if (tag := parse_name(name).tag)}
     decisive = {at for tag in tags for at in candidate.positions(tag)}
     moved, sides = moves(candidate, main, thresholds), _Sides(candidate, main, thresholds)
-    order = sorted(moved, key=lambda at: (moved[at][0] > 0, at not in decisive, -abs(moved[at][0]), at))
+    order = sorted(
+        moved, key=lambda at: (moved[at][0] > 0, at not in decisive, at not in broken, -abs(moved[at][0]), at)
+    )
     changes = [
         _change(sides, at, moved[at][1], TREND_WORSE if moved[at][0] < 0 else TREND_BETTER) for at in order
     ]
@@ -161,6 +169,8 @@ def describe(change: Change, candidate: RowResult, baseline: RowResult) -> Quest
         candidate_score=change.candidate_score,
         baseline_score=change.baseline_score,
         counts=change.counts,
+        loss=change.loss,
+        loss_counts=change.loss_counts,
         personal=candidate.personal or baseline.personal,
     )
 

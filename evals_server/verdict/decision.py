@@ -118,9 +118,13 @@ def decide(
     floor: Mapping[str, Threshold] | None = None,
     changes: RowChanges | None = None,
     objections: Sequence[Reason] = (),
+    reasons: Sequence[Reason] = (),
 ) -> Decision:
-    """Give the verdict with its figures. `objections` count against a build that is otherwise allowed."""
-    assessment = assess(candidate, main, thresholds, gate=gate, floor=floor, changes=changes)
+    """Give the verdict with its figures.
+
+    `reasons` join those of the rules, and so do `objections` if the build would otherwise be allowed.
+    """
+    assessment = assess(candidate, main, thresholds, gate=gate, floor=floor, changes=changes).adding(*reasons)
     if assessment.verdict in ALLOWING:
         assessment = assessment.adding(*objections)
     comparison = Comparison(

@@ -17,6 +17,7 @@ from evals_server.verdict.scoreboard import (
     whole_calls,
 )
 from evals_server.verdict.thresholds import (
+    BROKEN,
     COUNTS,
     ROWS,
     Threshold,
@@ -215,6 +216,14 @@ class Figure:
     def _count(self, board: Scoreboard) -> Level:
         if self.metric is ROWS:
             return Level(len(self.positions))
+        if self.metric is BROKEN:
+            if self._candidate.broken is None:
+                return Level()
+            sure, unsure = (
+                len(rows.intersection(self.positions))
+                for rows in (board.broken or set(), board.perhaps_broken)
+            )
+            return Level(sure, len(self.positions) - unsure, unsure, (sure, sure + unsure) if unsure else ())
         errors = board.errors(self.positions, confirmed_only=board is not self._candidate)
         return Level(whole_calls(errors) if self.positions else None)
 

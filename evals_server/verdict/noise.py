@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from random import Random
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL
-from evals_server.verdict.asks import next_round
 from evals_server.verdict.checks import Finding, bound, number
 from evals_server.verdict.decision import assess
 from evals_server.verdict.estimates import Z95, Figure, rounding
 from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.stopping import next_round
 from evals_server.verdict.thresholds import Threshold, resolve
 
 _BLOCKING = (VERDICT_FAIL, VERDICT_ERROR)

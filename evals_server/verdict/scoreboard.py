@@ -131,6 +131,9 @@ class Scoreboard:
         self.rows = rows
         self.metrics = metrics
         self.by_round: dict[int, RoundScores] = {}
+        self.broken: set[int] | None = None
+        """The rows that main gets right and this side never does, once that has been looked into."""
+        self.perhaps_broken: set[int] = set()
         # Running sums, so that progress costs nothing for each row.
         self._totals = dict.fromkeys(metrics, 0.0)
         self._counts = dict.fromkeys(metrics, 0)

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Reason
+from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Reason
 from evals_api.v1.rows_pb2 import RowResult, Usage
 from evals_server.core.metric import LATENCY, Metric
 from evals_server.core.rows import Row
 from evals_server.core.text import count
+from evals_server.verdict.broken import LostRows
 from evals_server.verdict.checks import describe_check
 from evals_server.verdict.decision import Assessment, Decision, RowChanges, assess, decide
 from evals_server.verdict.evidence import has_improved
@@ -25,6 +26,16 @@ _BAR_FOR_EACH_FAIL = 0.75
 
 
 @dataclass(frozen=True, slots=True)
+class Caps:
+    """The most that a job may spend on the apps and the judge together. 0 means no cap."""
+
+    calls: int = 0
+    cost_usd: float = 0.0
+    by_caller: bool = False
+    """The caller set it below the suite's, so a pass that it cuts short does not count for promotion."""
+
+
+@dataclass(frozen=True, slots=True)
 class Rules:
     thresholds: Mapping[str, Threshold] = field(default_factory=dict)
     gate: bool = False
@@ -36,6 +47,8 @@ class Rules:
     changes: RowChanges = field(default_factory=RowChanges)
     outage_wait: float = 8.0
     """How many seconds a side that is down is given to come back. With 0, no side is ever given up."""
+    caps: Caps = field(default_factory=Caps)
+    fail_fast: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +68,13 @@ class Table:
         self.times_asked = [array("I", bytes(4 * len(rows))) for _ in range(sides)]
         """How many answers each side has given to each row, whether or not they count."""
         self.usage = [Usage() for _ in range(sides)]
+        self.fresh_answers = 0
+        """How many answers were asked for rather than reused."""
+        self.lost: LostRows | None = None
+        """It is set once the rounds are over."""
+        self.cut_short = ""
+        """Says which cap stopped the job while it had more to ask, if any did."""
+        self.certain_fail: Reason | None = None
         self.rounds = 0
         """The number of rounds that have begun."""
         self.attempts: Sequence[Attempt] = ()
@@ -74,9 +94,16 @@ class Table:
     def failed_before(self) -> bool:
         return any(attempt.failed for attempt in self.attempts)
 
+    @property
+    def stopped(self) -> bool:
+        return self.rules.fail_fast and self.certain_fail is not None
+
     def add(self, side: int, result: RowResult) -> None:
         """Take an answer. It replaces any earlier one to that row in that round, and round 0 is a check."""
         (self.sides if result.round else self.checks)[side].add(result, replace=True)
+        self.fresh_answers += not result.reused
+        if self.lost:
+            self.lost.add(side, result)
         if result.cached and result.round and self.rules.gate and side == CANDIDATE:
             scores = self.candidate.by_round[result.round]
             scores.doubted |= scores.cached & {result.position}
@@ -111,6 +138,9 @@ class Table:
         ]
 
     def decide(self) -> Decision:
+        reasons = [Reason(verdict=VERDICT_WARN, message=self.cut_short)] if self.cut_short else []
+        if self.stopped and self.certain_fail:
+            reasons.append(self.certain_fail)
         rules = self.rules
         return decide(
             *(self.candidate, self.main, rules.thresholds),
@@ -118,6 +148,7 @@ class Table:
             floor=rules.floor,
             changes=rules.changes,
             objections=self.objections(),
+            reasons=reasons,
         )
 
     def describe_asked_again(self) -> str:

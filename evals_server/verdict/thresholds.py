@@ -16,7 +16,8 @@ from evals_server.verdict.scoreboard import SOURCES, rows_with
 
 ROWS = Metric("rows", high=math.inf)
 ERRORS = Metric.cost("errors")
-COUNTS = {metric.name: metric for metric in (ROWS, ERRORS)}
+BROKEN = Metric.cost("broken")
+COUNTS = {metric.name: metric for metric in (ROWS, ERRORS, BROKEN)}
 """Figures of a whole run, which take thresholds though no scorer writes them."""
 
 Amount = float | str

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
 from evals_server.core.wire import to_json
-from evals_server.verdict.asks import next_round
 from evals_server.verdict.decision import assess, decide
+from evals_server.verdict.stopping import next_round
 from evals_server.verdict.thresholds import merge_thresholds
 from tests.support.boards import ABSENT, DOWN, ERR, METRICS, SKIP, board, limits, result, tagged_rows
 

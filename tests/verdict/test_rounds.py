@@ -1,8 +1,8 @@
 import pytest
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Run
-from evals_server.verdict.asks import next_round
 from evals_server.verdict.decision import decide
+from evals_server.verdict.stopping import next_round
 from tests.support.boards import DOWN, ERR, SKIP, board, limits, result, right
 
 TOLERANCE = {"score": {"tolerance": 0.05}}

@@ -1,0 +1,121 @@
+"""Says when to stop asking: when noise cannot change the verdict, a fail is certain, or a cap is reached."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from evals_api.v1.results_pb2 import VERDICT_FAIL, Reason
+from evals_api.v1.rows_pb2 import SCORE_STATE_SKIPPED
+from evals_server.core.text import count
+from evals_server.verdict.checks import Check, bound, number
+from evals_server.verdict.decision import Assessment, assess
+from evals_server.verdict.estimates import Figure, rounding, spread
+from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.table import Table
+from evals_server.verdict.thresholds import Threshold, resolve
+
+_CERTAINTY = 1.85
+"""In standard deviations of what the remaining rounds could still move. About 1 in 30 would reverse."""
+_ROUNDS_AFTER_A_FAIL = 5
+
+
+def clear_at(done: int, limit: int) -> float:
+    """Return how many standard errors from a threshold settle it. The bar falls as the rounds run out."""
+    return _CERTAINTY * math.sqrt(1 - done / limit)
+
+
+def open_checks(assessment: Assessment, errors: float) -> list[Check] | None:
+    """Return the checks within that many standard errors of their threshold, or None after a clear fail."""
+    doubtful = [check for check in assessment.checks if check.within(errors)]
+    failures = sum(reason.verdict == VERDICT_FAIL for reason in assessment.reasons)
+    clear = any(check.verdict == VERDICT_FAIL and check not in doubtful for check in assessment.checks)
+    return None if clear or failures > sum(c.verdict == VERDICT_FAIL for c in doubtful) else doubtful
+
+
+def next_round(
+    candidate: Scoreboard,
+    main: Scoreboard | None,
+    thresholds: Mapping[str, Threshold],
+    *,
+    limit: int,
+    failed_before: bool,
+) -> str:
+    """Say why noise calls for another round of these scores, or return "" if it does not."""
+    if candidate.rounds >= limit:
+        return ""
+    return why_again(assess(candidate, main, thresholds, gate=True), candidate.rounds, limit, failed_before)
+
+
+def why_again(assessment: Assessment, done: int, limit: int, failed_before: bool) -> str:
+    doubtful = open_checks(assessment, clear_at(done, limit))
+    if doubtful is None or not assessment.checks:
+        return ""
+    if doubtful:
+        check = min(doubtful, key=lambda check: abs(check.margin or 0) / check.error)
+        margin = check.margin or 0
+        where = (
+            f"{number(abs(margin), 2)} {'inside' if margin > 0 else 'outside'}" if margin else "exactly at"
+        )
+        return (
+            f"{check.name} is too close to call: {where} its {bound(check)}, "
+            f"and noise could move it by about {number(check.error, 2)}."
+        )
+    if failed_before and done < (rounds := min(limit, _ROUNDS_AFTER_A_FAIL)):
+        return f"This commit has failed before, so it must hold up over {rounds} rounds to pass."
+    return ""
+
+
+def cap_in_the_way(table: Table, answers: int) -> str:
+    """Name the cap that this many more answers would pass, at what an answer has cost so far, if any."""
+    caps, used = table.rules.caps, [part for usage in table.usage for part in (usage.target, usage.judge)]
+    share = answers / max(1, table.fresh_answers)
+    calls, cost = sum(part.calls for part in used), sum(part.cost_usd for part in used)
+    if caps.calls and calls + max(answers, calls * share) > caps.calls + 1e-6:
+        return f"the cap of {count(caps.calls, 'call')}"
+    if caps.cost_usd and cost * (1 + share) > caps.cost_usd * (1 + 1e-9):
+        return f"the cap of ${number(caps.cost_usd)}"
+    return ""
+
+
+def certain_fail(table: Table) -> Reason | None:
+    """During the first round, return a threshold that is clearly broken however the other rows turn out."""
+    rules, candidate = table.rules, table.candidate
+    failed, _ = candidate.calls(rules.changes.dropped)
+    if failed * 2 > len(candidate.rows):
+        return Reason(metric="errors", verdict=VERDICT_FAIL, message="Over half of the calls have failed.")
+    for name, threshold in rules.thresholds.items():
+        figure = Figure(name, rules.thresholds, candidate)
+        if not (figure.earns_rounds and figure.metric.bounded and candidate.by_round):
+            continue
+        for what, margins in _best_margins(table, figure, threshold):
+            noise = 0 if what == "perfect" else spread(margins).error
+            if margins and math.fsum(margins) / len(margins) < -clear_at(1, rules.rounds) * noise - rounding(
+                1
+            ):
+                what = "tolerance" if what == "tolerance" else "limit"
+                message = f"{name} will break its {what}, however well the remaining questions are answered."
+                return Reason(metric=name, verdict=VERDICT_FAIL, message=message)
+    return None
+
+
+def _best_margins(table: Table, figure: Figure, threshold: Threshold) -> Iterator[tuple[str, list[float]]]:
+    """Yield each row's distance from the threshold, with unknown scores in the candidate's favour."""
+    sign = -1 if figure.lower_is_better else 1
+    worst, best = sorted((sign * figure.metric.low, sign * figure.metric.high))
+    states = table.candidate.by_round[1].cells[figure.metric.name].states
+    rows = [
+        at
+        for at in figure.positions
+        if states[at] != SCORE_STATE_SKIPPED and at not in table.rules.changes.dropped
+    ]
+
+    def scores(board: Scoreboard, unknown: float) -> list[float]:
+        column = figure.column(board)
+        return [sign * column.means[at] if column.counts[at] else unknown for at in rows]
+
+    ours = scores(table.candidate, best)
+    if (limit := threshold.max if figure.lower_is_better else threshold.min) is not None:
+        lowest = sign * resolve(limit, 0)
+        yield "perfect" if lowest == best else "limit", [score - lowest for score in ours]
+    if threshold.tolerance is not None and table.main:
+        allowed = resolve(threshold.tolerance, max(abs(worst), abs(best)))
+        yield "tolerance", [allowed + a - b for a, b in zip(ours, scores(table.main, worst), strict=True)]
