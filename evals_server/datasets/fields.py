@@ -309,11 +309,12 @@ def _tool_call(call: object, field: str) -> ToolCall:
         call = {"name": call}
     if not isinstance(call, Mapping) or not (name := text(call.get("name"), "name").strip()):
         raise ValueError(f'each of {field!r} needs a name, as in {{"name": "search", "arguments": {{}}}}.')
-    if unknown := call.keys() - {"name", "arguments", "id", "type"}:
+    key = "parameters" if "parameters" in call and "arguments" not in call else "arguments"
+    if unknown := call.keys() - {"name", key, "id", "type"}:
         raise ValueError(
             f"a call in {field!r} takes 'name' and 'arguments', not {min(map(str, unknown))!r:.60}."
         )
-    arguments = call.get("arguments")
+    arguments = call.get(key)
     if isinstance(arguments, str) and arguments.strip():
         try:
             arguments = json.loads(arguments)

@@ -150,7 +150,7 @@ def _was_masked(row: Row) -> bool:
 
 
 def _check_answer(target: TargetSettings, row: Row, answer: Answer) -> Finding:
-    where = redact(public_url(target.url)) or "recorded"
+    where = redact(public_url(target.url)) or target.type
     if answer.error:
         why = f"the call for row {row.id} failed" if row.personal else answer.error
         advice = next((text for sign, text in _ADVICE.items() if sign in why), "")

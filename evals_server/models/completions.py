@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 THINK, END_THINK = "<think>", "</think>"
 
+_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "tool_input", "input_parameters")
 _MOST_TOKENS = 2**32
 _INPUT = (
     "prompt_tokens",
@@ -152,7 +153,7 @@ def read_tool_call(call: object) -> ToolCall:
     fields = as_object(as_object(call).get("function")) or as_object(call)
     if not isinstance(name := fields.get("name") or fields.get("toolName"), str) or not name:
         raise CallFailed(f"a tool call has no name: {excerpt(as_text(call))}")
-    arguments = next((fields[key] for key in ("arguments", "args", "input") if fields.get(key)), "{}")
+    arguments = next((fields[key] for key in _ARGUMENT_KEYS if fields.get(key)), "{}")
     return ToolCall(well_formed(name), as_text(arguments))
 
 

@@ -19,6 +19,7 @@ from evals_server.models.completions import (
     read_tokens,
     read_tool_call,
 )
+from evals_server.models.openai import join_tool_calls
 from evals_server.targets.base import Session
 from evals_server.targets.json_paths import Finder, compile_path, find_items
 from evals_server.targets.live import Call, Dialect
@@ -101,7 +102,10 @@ class HttpJson(Dialect):
                 for found in self._answer(document)
                 if found is not None
             ]
-        calls = tuple(map(read_tool_call, find_items(self._tool_calls, documents)))
+        called = list(find_items(self._tool_calls, documents))
+        # An app that passes its model's stream on sends each call in numbered pieces.
+        in_pieces = stream and all({"index", "function"} <= as_object(part).keys() for part in called)
+        calls = join_tool_calls(map(as_object, called)) if in_pieces else tuple(map(read_tool_call, called))
         reason = _finish_reason(documents[-3:])
         if not pieces and not calls and reason not in ("length", "content_filter"):
             shown = excerpt(as_text(documents[:5]) if stream else reply.body)

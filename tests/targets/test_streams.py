@@ -153,6 +153,27 @@ async def test_tool_calls_are_joined_however_a_server_chunks_them(target_on, par
     assert sorted(answer.tool_calls, key=str) == [ToolCall("find", '{"q":1}'), ToolCall("go", "{}")]
 
 
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pytest.param([{"name": "find", "parameters": {"q": 1}}], id="under-parameters"),
+        pytest.param(
+            [
+                {"index": 0, "function": {"name": "find", "arguments": '{"q"'}},
+                {"index": 0, "function": {"arguments": ": 1}"}},
+            ],
+            id="in-pieces",
+        ),
+    ],
+)
+async def test_an_apps_own_stream_gives_whole_tool_calls(target_on, calls):
+    app = streaming(*({"call": call} for call in calls), DONE)
+
+    answer = await (await target_on(app, type="http-json", tool_calls_path="$.call")).ask(ROW)
+
+    assert answer.tool_calls == (ToolCall("find", '{"q": 1}'),)
+
+
 @pytest.mark.parametrize("second_index", [1, 0])
 async def test_tool_calls_are_put_together(target_on, second_index):
     def part(index, **function):
