@@ -163,8 +163,9 @@ class _Batch:
             if key in self._outcomes:
                 svc.counters["online_traces", self._outcomes[key]] += 1
         for outcome, message in self._warnings.items():
-            # An app that also exports its health checks would otherwise fill the log.
-            if outcome != "unreadable" or svc.counters["online_traces", outcome] <= len(self._traces):
+            # Only a failure is logged more than once, since health checks would otherwise fill the log.
+            so_far = svc.counters["online_traces", outcome]
+            if outcome in ("postponed", "failed") or so_far <= len(self._traces):
                 log.warning("%s", message)
 
     def _read(self, spans: dict[Key, list[bytes]]) -> dict[str, list[_Ready]]:
@@ -181,7 +182,9 @@ class _Batch:
                 self._note(trace, "unreadable", why)
                 continue
             suite = otlp_watcher(self._svc, instance, info.tags)
-            if suite and (online := suite.online) and online.mode == "score":
+            if suite is None:
+                self._note(trace, "unselected", "No suite's `online.selector` and `instances` take it.")
+            elif (online := suite.online) and online.mode == "score":
                 digest = fingerprint([suite.name, repr(exchange), info.latency_ms, dict(info.tags)])
                 if is_sampled(trace.id, online.sample) and digest != trace.digest:
                     by_suite[suite.name].append(

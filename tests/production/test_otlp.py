@@ -187,6 +187,7 @@ async def test_only_selected_and_sampled_traces_are_scored_but_any_can_be_rated(
     await dislike(service.svc, unsampled, comment="Wrong")
     await accept(service.svc, unsampled, "It just is.")
 
+    assert service.svc.counters["online_traces", "unselected"] > 0
     assert scored == {each for each in ids if received.is_sampled(each, 0.5)}
     assert [(row.input, row.expected) for row in await rows_in(service.svc)] == [("Why?", ("It just is.",))]
 

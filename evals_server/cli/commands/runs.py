@@ -293,5 +293,6 @@ async def _forget_personal(backend: Backend, args: argparse.Namespace) -> int:
     if args.json:
         print_json({"removed": removed})
     else:
-        print(f"Removed {count(removed, 'result')} with production questions. datasets/ is untouched.")
+        print(f"Removed {count(removed, 'result')} with production questions, and all traces.")
+        print("datasets/ is untouched.")
     return 0
