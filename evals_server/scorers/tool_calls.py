@@ -38,6 +38,8 @@ class ToolCallCorrectness(_ToolCallScorer):
     async def score(self, row: Row, answer: Answer, context: Context) -> Score:
         if row.expected_tool_calls or row.expects_no_tool_calls:
             return self._compare(row.expected_tool_calls, answer.tool_calls)
+        if any(map(self.for_turn, row.turns)):
+            return skipped("the row's turns say which calls they expect")
         if context.configured_judge is None:
             return _NO_EXPECTED_CALLS
         rubric = (

@@ -3,6 +3,7 @@
 Scores by source of question and by tag.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -155,17 +156,24 @@ def _typical(history: dict[int, float], mean: float, higher: bool) -> int:
 def describe(change: Change, candidate: RowResult, baseline: RowResult) -> QuestionChange:
     """Takes the results of `change.candidate_round` and `change.baseline_round`."""
     worse = baseline if change.trend == TREND_BETTER else candidate
-    new, old = from_first_difference(_answer(candidate), _answer(baseline), _SHARED_CHARS)
+    reason = worse.scores[change.metric].reason if change.metric in worse.scores else ""
+    question, expected = candidate.input, candidate.expected[:_EXPECTED_SHOWN]
+    new, old = _answer(candidate), _answer(baseline)
+    # Of a conversation, show the turn that the score is about. The row's expected answer is the last turn's.
+    named = re.match(r"turn ([1-9]\d?): ", reason)
+    if named and (turn := int(named[1])) < min(len(candidate.transcript), len(baseline.transcript)):
+        ours, theirs = candidate.transcript[turn - 1], baseline.transcript[turn - 1]
+        if not (candidate.error or baseline.error):
+            question, expected, new, old = ours.input, [], ours.answer, theirs.answer
+    new, old = from_first_difference(new, old, _SHARED_CHARS)
     return QuestionChange(
         row_id=candidate.row_id,
         metric=change.metric,
-        input=shorten(candidate.input, _TEXT_CHARS),
-        expected=[shorten(text, _TEXT_CHARS) for text in candidate.expected[:_EXPECTED_SHOWN]],
+        input=shorten(question, _TEXT_CHARS),
+        expected=[shorten(text, _TEXT_CHARS) for text in expected],
         candidate_answer=shorten(new, _TEXT_CHARS),
         baseline_answer=shorten(old, _TEXT_CHARS),
-        reason=shorten(worse.scores[change.metric].reason, _TEXT_CHARS)
-        if change.metric in worse.scores
-        else "",
+        reason=shorten(reason, _TEXT_CHARS),
         candidate_score=change.candidate_score,
         baseline_score=change.baseline_score,
         counts=change.counts,

@@ -17,7 +17,7 @@ from evals_api.v1.results_pb2 import (
     Verdict,
 )
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED
-from evals_server.core.metric import LATENCY
+from evals_server.core.metric import TIMES
 from evals_server.verdict.changes import breakdowns, moves
 from evals_server.verdict.checks import CLOSE, Check, Finding, describe_check, examine, limit_margin
 from evals_server.verdict.estimates import Figure, rounding
@@ -368,7 +368,7 @@ def _entry(finding: Finding) -> MetricComparison:
 
 def _negligible(finding: Finding, main: float) -> float:
     """Return the change that is too small to call a trend. Latency drifts with the load of its machine."""
-    if finding.figure.metric.name != LATENCY.name:
+    if finding.figure.metric.name not in TIMES:
         return 0.0
     tolerances = [check.limit for check in finding.checks if check.kind == "tolerance"]
     return min([max(_NOTICED_MS, _NOTICED_SHARE * main), *tolerances])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from operator import sub
 
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED
-from evals_server.core.metric import LATENCY, Metric
+from evals_server.core.metric import TIMES, Metric
 from evals_server.verdict.scoreboard import (
     Column,
     Positions,
@@ -131,7 +131,7 @@ class Figure:
 
     @property
     def earns_rounds(self) -> bool:
-        return not self.is_count and self.percentile is None and self.metric.name != LATENCY.name
+        return not self.is_count and self.percentile is None and self.metric.name not in TIMES
 
     def level(self, board: Scoreboard) -> Level:
         if self.is_count:

@@ -13,7 +13,7 @@ from typing import get_args
 
 from evals_api.v1.results_pb2 import Run
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, SCORE_STATE_SKIPPED, RowResult
-from evals_server.core.metric import LATENCY, Metric
+from evals_server.core.metric import TIMES, Metric
 from evals_server.core.rows import Row, Source
 
 Positions = Sequence[int]
@@ -184,7 +184,7 @@ class Scoreboard:
                 cells.states[at] = SCORE_STATE_SKIPPED if skipped else SCORE_STATE_ERRORED
             elif -_LARGEST < (value := score.value) < _LARGEST:
                 cells.states[at], cells.values[at] = SCORE_STATE_SCORED, value
-                if number == 1 or name != LATENCY.name:
+                if number == 1 or name not in TIMES:
                     self._totals[name] += value
                     self._counts[name] += 1
             else:
@@ -244,7 +244,7 @@ class Scoreboard:
         for marked in (scores.failed, scores.confirmed, scores.cached, scores.repeats, scores.doubted):
             marked.discard(at)
         for name, cells in scores.cells.items():
-            if cells.states[at] == SCORE_STATE_SCORED and (number == 1 or name != LATENCY.name):
+            if cells.states[at] == SCORE_STATE_SCORED and (number == 1 or name not in TIMES):
                 self._totals[name] -= cells.values[at]
                 self._counts[name] -= 1
             cells.states[at], cells.values[at] = 0, 0.0
@@ -325,7 +325,7 @@ class Scoreboard:
 
     def _rounds_of(self, metric: str) -> dict[int, RoundScores]:
         # A gateway may answer repeats from its cache, so only the first round's latency is real.
-        return dict(list(self.by_round.items())[:1]) if metric == LATENCY.name else self.by_round
+        return dict(list(self.by_round.items())[:1]) if metric in TIMES else self.by_round
 
     def means(self) -> dict[str, float]:
         """Return each metric's running mean over all answers so far."""

@@ -219,3 +219,15 @@ async def test_a_python_function_holds_a_conversation():
 
     result = await arun(app, rows=[{"turns": ["Kari", RECALL], "expected": "Kari"}], scorers=["contains"])
     assert result.metrics["contains"].candidate == 1
+
+
+@pytest.mark.slow
+async def test_a_gate_shows_the_turn_that_was_lost(suite, evals, http_app):
+    judge = ScriptedJudge()
+    await suite([BOOKING], ["contains", "tool_call_correctness"], judge=judge)
+    candidate = await http_app(Saying({"I am Kari.": ["Hello."]}).handle)
+    [lost] = (await evals("gate", "suites.yaml", "--candidate", candidate, "--json")).json["comparison"][
+        "lost"
+    ]
+    shown = [lost[key] for key in ("input", "baseline_answer", "candidate_answer")]
+    assert (shown, judge.calls) == (["I am Kari.", "It costs 12 euros.", "Hello."], [])
