@@ -44,7 +44,7 @@ try:
         from evals_server.config.loading import load_config
         from evals_server.jobs.context import open_services
 
-        found = {{}}
+        found = []
         async with open_services(load_config(Path("suites.yaml"))) as services:
             name, request = ("Runs.RunSuite", RunSuiteRequest())
             if command == "compare":
@@ -53,8 +53,8 @@ try:
                 result = event.variant_answer.result if command == "compare" else event.row.result
                 if result.row_id:
                     assert not result.error and result.scores["assert"].HasField("value"), result
-                    found[result.position, event.variant_answer.variant] = bool(result.scores["assert"].value)
-        return [found[key] for key in sorted(found)]
+                    found.append([result.answer.strip(), bool(result.scores["assert"].value)])
+        return sorted(found)
 
     print(json.dumps(dict(theirs=theirs, importing=importing, ours=ours, passes=asyncio.run(passes()))))
 finally:
@@ -75,8 +75,7 @@ def test_the_same_tests_pass_and_fail(name, tmp_path):
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout)
     results = json.loads((tmp_path / "theirs.json").read_bytes())["results"]["results"]
-    results.sort(key=lambda result: (result["testIdx"], result["promptIdx"]))
     print(name, "promptfoo {theirs:.2f} s, ours {ours:.2f} s, import {importing:.2f} s".format(**found))
-    assert all(result["response"].get("output") is not None for result in results), ran.stderr
-    assert found["passes"] == [result["success"] for result in results]
-    assert set(found["passes"]) == {True, False}
+    # The app answers with what it was sent, so equal answers also show that the requests were equal.
+    assert found["passes"] == sorted([one["response"]["output"].strip(), one["success"]] for one in results)
+    assert {passed for _, passed in found["passes"]} == {True, False}

@@ -47,7 +47,7 @@ tests:
         + """defaultTest:
   vars: {q: fallback}
   assert: [{type: starts-with, value: small}, {type: not-icontains, value: sorry}]
-tests: [{vars: {q: Sorry about that}}, {description: uses the default}, {vars: {q: fine}}]"""
+tests: [{vars: {q: Sorry about that}}, {description: uses the default, vars: {}}, {vars: {q: fine}}]"""
     },
     "chat-json": {
         "": ONE + "prompts: [file://chat.json]\ntests:\n"
@@ -78,8 +78,8 @@ tests:
 """
     },
     "vars-from-files": {
-        "": ONE + "prompts: ['{{context}} / {{q}}']\ntests:\n"
-        f"- {{vars: {{context: 'file://doc.txt', q: 'About {{{{topic}}}}', topic: tea}}, assert: {_says('days. / About tea')}}}\n"
+        "": ONE + "prompts: ['{{context}} Q: {{q}}']\ntests:\n"
+        f"- {{vars: {{context: 'file://doc.txt', q: 'About {{{{topic}}}}', topic: tea}}, assert: {_says('days. Q: About tea')}}}\n"
         f"- {{vars: vars.yaml, assert: {_says('days')}}}",
         "doc.txt": "Refunds take\n30 days.\n",
         "vars.yaml": "context: none\nq: why",
