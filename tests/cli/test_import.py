@@ -133,6 +133,22 @@ async def test_a_prompt_with_no_variable_is_still_asked(evals):
     assert row["tags"] == {"filled_1": "Tell me a joke."}
 
 
+async def test_a_prompts_own_settings_are_kept_and_a_cost_asks_for_a_price(evals):
+    outcome = await imported(
+        evals,
+        "providers: [openai:o3]\nprompts: ['A {{q}}', {raw: 'B {{q}}', config: {seed: 7}}]\n"
+        "tests: [{vars: {q: a}, assert: [{type: cost, threshold: 0.01}]}]",
+    )
+
+    assert written()[0]["suites"][0]["variants"]["prompt 2"] == {
+        "prompt": "B {{input}}",
+        "params": {"seed": 7},
+    }
+    assert outcome.json["notes"] == [
+        "config.yaml:3: `cost` cannot be checked until each target is given its `price`."
+    ]
+
+
 async def test_nothing_is_overwritten(evals, tmp_path):
     Path("questions.jsonl").write_text("mine")
 

@@ -62,6 +62,10 @@ finally:
 """
 
 
+def _text(output):
+    return output.strip() if isinstance(output, str) else json.dumps(output)
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_the_same_tests_pass_and_fail(name, tmp_path):
     imported = import_promptfoo(write_config(name, tmp_path, f"http://127.0.0.1:{PORT}"))
@@ -77,5 +81,5 @@ def test_the_same_tests_pass_and_fail(name, tmp_path):
     results = json.loads((tmp_path / "theirs.json").read_bytes())["results"]["results"]
     print(name, "promptfoo {theirs:.2f} s, ours {ours:.2f} s, import {importing:.2f} s".format(**found))
     # The app answers with what it was sent, so equal answers also show that the requests were equal.
-    assert found["passes"] == sorted([one["response"]["output"].strip(), one["success"]] for one in results)
+    assert found["passes"] == sorted([_text(one["response"]["output"]), one["success"]] for one in results)
     assert {passed for _, passed in found["passes"]} == {True, False}

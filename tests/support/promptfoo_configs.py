@@ -171,6 +171,14 @@ providers:
 tests: [{{vars: {{q: salt and pepper}}, assert: {_says("salt and pepper en")}}}, {{vars: {{q: x}}, assert: {_says("y")}}}]
 """
     },
+    "http-whole-reply": {
+        "": """prompts: ['{{q}}']
+providers:
+  - {id: http, label: whole, config: {url: URL/ask, method: POST, body: {message: '{{prompt}}'}}}
+  - {id: http, label: part, config: {url: URL/ask, method: POST, body: {message: '{{prompt}}'}, transformResponse: '(json) => json.data[0].text'}}
+tests: [{vars: {q: tea}, assert: [{type: is-json}, {type: contains, value: tea}]}]
+"""
+    },
     "model-graded": {
         "": PLAIN
         + f"""defaultTest: {{options: {{provider: {OPENAI.replace("small", "grader")}}}}}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -57,6 +57,8 @@ class _Prompt:
     node: Node
     label: str
     text: str
+    config: dict[str, Node]
+    """Settings that this prompt lays over those of each provider."""
 
 
 def import_promptfoo(path: Path) -> Imported:
@@ -100,6 +102,8 @@ class _Importer:
         )
         if not shared and not any("assert" in row for row in rows):
             suite["scorers"] = ["latency_ms"]
+        if cases.costs and not all("price" in target for target in targets.values()):
+            source.note(cases.costs[0], "`cost` cannot be checked until each target is given its `price`")
         settings = self._judge(targets) | {"suites": [suite]}
 
         lost, notes = _in_order(source.lost), _in_order(source.notes)
@@ -127,16 +131,17 @@ class _Importer:
         for number, entry in enumerate(entries, 1):
             with self._source.trying(entry, "the prompt"):
                 given = {"raw": entry} if isinstance(entry.value, str) else entry.items()
-                for key in given.keys() - {"id", "raw", "label"}:
+                for key in given.keys() - {"id", "raw", "label", "config"}:
                     self._source.lose(given[key], f"the prompt's `{key:.60}` has no equivalent")
                 text = as_text(given.get("raw", entry.get("id")).value)
                 label = as_text(
                     entry.get("label").value or ("raw" in given and entry.get("id").value) or None
                 )
+                config = entry.get("config").items()
                 if re.match(r"(exec|langfuse|portkey|helicone):", text):
                     raise CannotImport("it is made or fetched while promptfoo runs")
                 if not (text.startswith(FILE) or _PROMPT_FILE.fullmatch(text)):
-                    yield _Prompt(entry, label or f"prompt {number}", text)
+                    yield _Prompt(entry, label or f"prompt {number}", text, config)
                     continue
                 for path in self._source.paths(text):
                     text, ending = self._source.text(path), path.suffix.lower()
@@ -148,7 +153,9 @@ class _Importer:
                         else [text]
                     )
                     for part in filter(str.strip, parts):
-                        yield _Prompt(entry, label or path.stem, part.strip() if ending == ".txt" else part)
+                        yield _Prompt(
+                            entry, label or path.stem, part.strip() if ending == ".txt" else part, config
+                        )
 
     def _targets(self) -> dict[tuple[str, str], dict[str, Any]]:
         """Return the whole settings of each pair of a provider and a prompt, by their labels."""
@@ -187,6 +194,7 @@ class _Importer:
         return targets
 
     def _target(self, provider: Provider, prompt: _Prompt) -> dict[str, Any] | None:
+        provider = replace(provider, config=provider.config | prompt.config)
         target = self._providers.target(provider, partial(self._cases.template, prompt=prompt.text))
         if provider.is_http and chat_messages(prompt.text):
             raise CannotImport("an HTTP provider cannot be given a prompt that is a list of messages")

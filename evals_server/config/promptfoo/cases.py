@@ -66,6 +66,8 @@ class Cases:
         self._source = source
         self.graders: list[Node] = []
         """For each assertion that needs a judge, the provider that it names, whose value may be None."""
+        self.costs: list[Node] = []
+        """The assertions that need to know a model's price."""
         self.default: dict[str, Node] = {}
         self.keys: dict[str, Node] = {}
         """The variables that hand a provider its key. They are kept out of the rows."""
@@ -354,6 +356,8 @@ class Cases:
         if base in _RUBRICS or base not in _MEASURED:
             # promptfoo's tables give a threshold to types that do not use one.
             result.pop("threshold", None)
+        if base == "cost":
+            self.costs.append(node)
         if result["type"].endswith("llm-rubric"):
             self.graders.append(grader)
         return plain(result)  # type: ignore[no-any-return]

@@ -47,7 +47,10 @@ _ENVIRONMENT = re.compile(r"""\{\{\s*env\.(\w+)\s*(?:\|\s*default\(\s*["']([^"'{
 _SECRET = re.compile(
     r"key|token(?!s)|secret|passw|auth|cookie|credential|signature|^(sig|code)$", re.IGNORECASE
 )
-_RESPONSE_PATH = re.compile(r"""json((?:\??\.\w+|(?:\?\.)?\[(?:\d+|'[^'\\]*'|"[^"\\]*")\])*);?""")
+_RESPONSE_PATH = re.compile(
+    r"""(?:\(?json(?:, *\w+)*\)? *=> *)?"""
+    r"""json((?:\??\.\w+|(?:\?\.)?\[(?:\d+|'[^'\\]*'|"[^"\\]*")\])*);?"""
+)
 
 Convert = Callable[[str], str]
 """Turns one of promptfoo's templates into ours."""
