@@ -66,7 +66,7 @@ def _rewrites(names: tuple[str, ...]) -> tuple[_Rewrite, ...]:
         (_langsmith_table, not asked and any(name.startswith(("input_", "inputs.")) for name in names)),
         (_langfuse_table, folded >= {"sourcetraceid", "input"}),
         (_squad, "answers" in given),
-        (_mt_bench, given >= {"prompt_id", "prompt"}),
+        (_mt_bench, given >= {"prompt_id", "prompt"} or given >= {"turns", "reference"}),
     ]
     return tuple(rewrite for rewrite, applies in chosen if applies)
 
@@ -305,10 +305,15 @@ def _squad(record: Record, mapped: Collection[str]) -> None:
 
 
 def _mt_bench(record: Record, mapped: Collection[str]) -> None:
-    """Hugging Face's copy of MT-Bench keeps the turns under `prompt`."""
-    turns = parsed(record["prompt"])
+    """MT-Bench has one reference for each turn. Its copy on Hugging Face keeps the turns under `prompt`."""
+    name = "turns" if "turns" in record else "prompt"
+    turns, references = parsed(record[name]), parsed(record.get("reference"))
     if isinstance(turns, list) and all(isinstance(turn, str) for turn in turns):
-        _rename(record, "prompt", "turns")
+        _rename(record, name, "turns")
+        if isinstance(references, list) and len(references) == len(turns) and "expected" not in mapped:
+            pairs = zip(turns, references, strict=True)
+            record["turns"] = [{"input": turn, "expected": reference} for turn, reference in pairs]
+            del record["reference"]
 
 
 def _bfcl(record: Record) -> None:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evals_server.config.loading import load_config
-from evals_server.config.promptfoo import import_promptfoo
+from evals_server.config.promptfoo.importer import import_promptfoo
 from evals_server.core.errors import InvalidInput
 from tests.support.bedrock import ScriptedBedrock
 from tests.support.promptfoo_configs import CONFIGS, handle, write_config

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evals_server.config.promptfoo import import_promptfoo
+from evals_server.config.promptfoo.importer import import_promptfoo
 from tests.compat import promptfoo
 from tests.support import promptfoo_configs
 from tests.support.promptfoo_configs import CONFIGS, write_config

@@ -133,6 +133,22 @@ def test_another_tools_row_loads_unchanged(tool, read):
     assert parse_row(row_to_json(row)) == row_from_message(row_to_message(row)) == row
 
 
+@pytest.mark.parametrize("read", [as_lines, as_table])
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"question_id": 1, "turns": ["q", "r"], "reference": ["a", "b"]}, [("a",), ("b",)]),
+        ({"prompt_id": 1, "prompt": ["q", "r"], "reference": ["a", ""]}, [("a",), ()]),
+        ({"id": "bfcl", "question": [[user("q")], [user("r")]]}, [(), ()]),
+    ],
+)
+def test_a_benchmarks_turns_each_keep_their_own_reference(record, expected, read):
+    row = read(record)
+
+    assert [turn.get("input") for turn in row_to_json(row)["turns"]] == ["q", "r"]
+    assert [turn.expected for turn in row.turns] == expected
+
+
 def test_langfuses_table_quotes_plain_text():
     row = as_table({"input": '"q"', "expectedOutput": '"a"', "metadata": "null", "sourceTraceId": ""})
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from evals_server.cli.outputs import writing
 from evals_server.cli.result import print_heading, print_labelled, print_suggestions
 from evals_server.cli.terminal import print_json, safe
-from evals_server.config.promptfoo import SUITE_FILE, import_promptfoo
+from evals_server.config.promptfoo.importer import SUITE_FILE, import_promptfoo
 from evals_server.core.errors import InvalidInput
 from evals_server.core.text import count, well_formed
 
