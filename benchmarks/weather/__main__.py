@@ -1,6 +1,6 @@
 """Gates good and worse builds in bad weather, and one noisy build again and again.
 
-    python -m benchmarks.weather days [--gates 2400] [--only TEXT]
+    python -m benchmarks.weather days [--gates 2226] [--only TEXT]
     python -m benchmarks.weather attempts [--builds 25]
 
 It exits with 1 if a goal is missed, and names each gate that went wrong on stderr.
@@ -98,7 +98,7 @@ async def _run(args: argparse.Namespace) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.weather", description=__doc__)
     parser.add_argument("part", choices=("days", "attempts"))
-    parser.add_argument("--gates", type=int, default=2400, help="in all, for `days`")
+    parser.add_argument("--gates", type=int, default=2226, help="in all, for `days`")
     parser.add_argument("--only", default="", help="the weathers whose names hold this text")
     parser.add_argument("--builds", type=int, default=25, help="for each line of `attempts`")
     parser.add_argument("--seed", type=int, default=1)

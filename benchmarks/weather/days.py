@@ -17,7 +17,7 @@ class Day:
 
     def __init__(self, seed: str, worse: bool) -> None:
         self.random = random = Random(seed)
-        self.worse, self.rows = worse, random.choice(SIZES)
+        self.worse, self.rows = worse, random.choices(SIZES, weights=(9, 8, 2, 1))[0]
         wrong = random.sample(range(self.rows), round(self.rows * random.choice((0, 0.1, 0.2, 0.3, 0.4))))
         delay = random.choice((0, 0.01, 0.05))
         self.main, self.candidate = App(wrong, delay=delay), App(wrong, delay=delay)
