@@ -1,0 +1,105 @@
+"""A pull request gains nothing by adding easy rows, or by dropping those that it breaks."""
+
+import json
+import subprocess
+
+import pytest
+from aiohttp import web
+
+from benchmarks.weather.apps import App
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from evals_server.config.app_files import GOLDEN_PATH, SETTINGS_PATH
+from tests.support.gates import gate
+from tests.support.weather_fixtures import TOLERANCE_ONLY, USUAL
+
+pytestmark = pytest.mark.slow
+
+
+def golden(numbers, answer="a{}."):
+    rows = ({"id": f"g{n}", "input": f"q{n}", "expected": answer.format(n)} for n in numbers)
+    return {GOLDEN_PATH: "".join(f"{json.dumps(row)}\n" for row in rows)}
+
+
+ALONE = {SETTINGS_PATH: "include_shared: false"} | golden(range(100, 110))
+
+
+@pytest.fixture
+def pull_request(served_github, pair):
+    """Gates a change of the app's files. With `before=None`, main's commit is not known."""
+
+    async def gate_it(before, after, wrong, mains_wrong=(), **settings):
+        p = await pair(App(wrong), App(mains_wrong), 50, **settings)
+        main = {} if before is None else {"commit": served_github.commit("acme/shop", before)}
+        build = {"repository": "acme/shop", "commit": served_github.commit("acme/shop", after)}
+        return await gate(p.svc, p.url, candidate=build, main=main)
+
+    return gate_it
+
+
+@pytest.mark.parametrize("before", [{}, None], ids=["mains-files-known", "unknown"])
+@pytest.mark.parametrize("thresholds", [USUAL, TOLERANCE_ONLY, {"contains": {"min": 0.9}}])
+async def test_easy_rows_do_not_dilute_broken_ones(pull_request, before, thresholds):
+    result = await pull_request(before, golden(range(100, 220)), range(8), thresholds=thresholds)
+
+    assert result.verdict == VERDICT_FAIL
+    assert result.reasons[0].message.startswith("On the 50 questions that main's own commit is asked")
+
+
+async def test_rows_that_only_the_candidate_knows_do_not_pay_for_broken_ones(pull_request):
+    result = await pull_request({}, golden(range(100, 120)), range(8), mains_wrong=range(100, 120))
+
+    assert result.verdict == VERDICT_FAIL
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "wrong"),
+    [
+        pytest.param({}, ALONE, range(50), id="leaves-out-the-shared-rows"),
+        pytest.param(None, ALONE, range(50), id="likewise-when-mains-files-are-unknown"),
+        pytest.param(golden(range(100, 120)), golden(range(110, 120)), range(100, 110), id="deletes-rows"),
+        pytest.param(golden(range(100, 110)), {}, range(100, 110), id="deletes-the-file"),
+        pytest.param(
+            golden(range(100, 110)), golden(range(100, 110), "It is"), range(100, 110), id="edits-rows"
+        ),
+    ],
+)
+async def test_rows_that_a_change_drops_are_still_compared(pull_request, before, after, wrong):
+    result = await pull_request(before, after, wrong)
+
+    assert (result.verdict, "drops or edits" in result.notes[0]) == (VERDICT_FAIL, True)
+
+
+async def test_an_app_that_the_shared_rows_never_fitted_may_leave_them_out(pull_request):
+    assert (await pull_request({}, ALONE, range(50), mains_wrong=range(50))).verdict == VERDICT_PASS
+
+
+async def test_the_operators_suite_can_waive_the_shared_rows(pull_request):
+    assert (await pull_request(None, ALONE, range(50), apps_may_skip_shared=True)).verdict == VERDICT_PASS
+
+
+async def test_the_command_finds_deleted_rows_in_the_checkouts_history(pair, evals, tmp_path):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=Ana", "-c", "user.email=ana@example.com", *arguments]
+        return subprocess.run(command, cwd=checkout, check=True, capture_output=True, text=True).stdout
+
+    checkout = tmp_path / "app"
+    (file := checkout / GOLDEN_PATH).parent.mkdir(parents=True)
+    file.write_text(golden(range(100, 110))[GOLDEN_PATH])
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Add questions"]):
+        git(*arguments)
+    file.unlink()
+    p = await pair(App(range(100, 110)), App(), 50)
+
+    result = await p.command(evals, "--app-dir", checkout, "--main-commit", git("rev-parse", "HEAD").strip())
+
+    assert (result.code, "main's own commit is asked" in " ".join(result.out.split())) == (1, True)
+
+
+@pytest.mark.parametrize("status", [500, 502, 503])
+@pytest.mark.parametrize(("failures", "verdict"), [(1, VERDICT_PASS), (99, VERDICT_ERROR)])
+async def test_githubs_outage_is_retried_and_then_an_error(
+    quick_retries, served_github, pull_request, status, failures, verdict
+):
+    served_github.interruptions = [web.Response(status=status) for _ in range(failures)]
+
+    assert (await pull_request({}, golden([100]), ())).verdict == verdict
