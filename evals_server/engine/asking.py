@@ -106,8 +106,9 @@ class Asker:
                 position = waiting[place]
                 del waiting[place]
                 await call(position)
-                # A side that has never answered more likely has a wrong address, and is spared the calls.
-                pause *= 1 if self._has_answered else 2
+                # A side that has never answered, nor said that it is in trouble, more likely has a wrong
+                # address or key, and is spared the calls.
+                pause *= 1 if self._has_answered or self._last_error.startswith("HTTP 5") else 2
         return self._failures >= _FAILURES_IN_A_ROW
 
     async def _reuse(self, earlier: AsyncIterator[RowResult], round: int) -> None:

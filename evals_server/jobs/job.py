@@ -14,6 +14,7 @@ from evals_server.core.errors import FailedPrecondition
 from evals_server.core.metric import Metric
 from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
+from evals_server.core.wire import runs_of
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import Profile
 from evals_server.store import row_sets
@@ -93,6 +94,7 @@ def read_rules(job: Job, plan: Mapping[str, Any]) -> Rules:
         floor=read_thresholds(plan["floor"]),
         changes=RowChanges(frozenset(plan.get("added", ())), frozenset(plan.get("dropped", ()))),
         outage_wait=environment.outage_wait(),
+        seed=runs_of(job.subject)[0].deployment.commit,
         caps=Caps(**plan.get("caps", {})),
         fail_fast=plan.get("fail_fast", False),
     )

@@ -72,6 +72,11 @@ class StoredSink(Sink):
             async for result in answers.results(self._db, self._job.seq, run.role):
                 table.add(side, result)
                 self._offered[result.position] += result.reused
+        if main := table.main:
+            counted = sum(map(main.done, main.by_round))
+            if uncounted := sum(table.times_asked[MAIN]) - counted:
+                phrase = "before the gate was interrupted, {} of main's answers were checks, or were replaced"
+                table.asked_again[phrase] = uncounted
 
     async def begin(self, step: Step) -> None:
         self._retrying = any(asks.again for asks in step.asks)

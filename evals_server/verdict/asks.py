@@ -148,6 +148,9 @@ class _Gate:
     def steps(self) -> Iterator[Step]:
         table, why = self._table, ""
         wanted = max(1, table.rounds)
+        if table.main and (begun := _unfinished_replacements(table.main, wanted)):
+            # The check that called for it will do so again, and then knows which rounds to compare.
+            yield Step(discard=begun)
         while True:
             asks = [self._next_asks(side) for side in self._live() if table.sides[side].whole_rounds < wanted]
             yield Step(asks, why, wanted if wanted > table.rounds else 0)
@@ -282,12 +285,14 @@ class _Gate:
         return True
 
     def _check_for_a_better_main(self, main: Scoreboard, assessment: Assessment) -> Steps[None]:
-        check = evidence.SpotCheck(self._table.candidate, main, assessment)
+        check = evidence.SpotCheck(self._table.candidate, main, assessment, self._table.rules.seed)
         if not check.rows:
             return
         if unanswered := (yield from self._ask_as_checks(main, check.rows)):
             main.doubt(check.suspects if self._main_is_down else unanswered)
         if not self._main_is_down and check.differing(self._table.checks[MAIN]):
+            if cap_in_the_way(self._table, len(main.rows)):
+                main.doubt(main.positions())
             yield from self._replace(main, assessment, "fresh answers were better")
 
     def _check_for_a_worse_main(self, main: Scoreboard, assessment: Assessment) -> Steps[None]:
@@ -295,7 +300,7 @@ class _Gate:
         table = self._table
         if not main.reused or self._main_is_down:
             return
-        check = evidence.SpotCheck(table.candidate, main, assessment, lower=True)
+        check = evidence.SpotCheck(table.candidate, main, assessment, table.rules.seed, lower=True)
         for pause in (0, _RETRY_PAUSES[1] * self._wait):
             if not check.rows:
                 return
@@ -363,6 +368,15 @@ class _Gate:
             return None
         others = main.with_rounds({n: scores for n, scores in main.by_round.items() if n != weak.number})
         return weak if self._table.assess(others).verdict == VERDICT_FAIL else None
+
+
+def _unfinished_replacements(main: Scoreboard, begun: int) -> list[int]:
+    """Return the rounds that main alone was being asked when the job was interrupted."""
+    return [
+        number
+        for number, scores in main.by_round.items()
+        if number > begun and not scores.reused and scores.done < len(main.rows)
+    ]
 
 
 def _count_outages(main: Scoreboard) -> int:

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL
 from evals_server.verdict.checks import Check
@@ -53,7 +54,13 @@ class SpotCheck:
     """
 
     def __init__(
-        self, candidate: Scoreboard, main: Scoreboard, assessment: Assessment, *, lower: bool = False
+        self,
+        candidate: Scoreboard,
+        main: Scoreboard,
+        assessment: Assessment,
+        seed: str,
+        *,
+        lower: bool = False,
     ) -> None:
         self._candidate, self._main, self._lower = candidate, main, lower
         self._suspects: list[tuple[_Comparison, dict[int, float]]] = []
@@ -67,7 +74,7 @@ class SpotCheck:
                 self.suspects.update(best)
         budget = max(_FEWEST_CHECKS, len(main.rows) // _ROWS_PER_CHECK)
         # A main that seems worse is checked twice, so each check gets half.
-        self._weights = _sample(groups, budget // 2 if lower else budget)
+        self._weights = _sample(groups, budget // 2 if lower else budget, Random(seed).random())
         self.rows = sorted(self._weights)
 
     def _find_suspects(self, each: _Comparison) -> dict[int, float]:
@@ -154,7 +161,7 @@ def _text(board: Scoreboard, position: int) -> int:
     return next(scores.texts[position] for scores in board.by_round.values() if scores.asked[position])
 
 
-def _sample(groups: Sequence[list[int]], budget: int) -> dict[int, float]:
+def _sample(groups: Sequence[list[int]], budget: int, offset: float) -> dict[int, float]:
     """Pick rows evenly from each group, and return how many rows each one stands for.
 
     Rows are asked in order, so even spacing finds a bad moment more surely than chance would.
@@ -163,7 +170,7 @@ def _sample(groups: Sequence[list[int]], budget: int) -> dict[int, float]:
     for done, group in enumerate(sorted(groups, key=len)):
         size = min(len(group), math.ceil((budget - len(weights)) / (len(groups) - done)))
         for step in range(size):
-            weights[group[int((step + 0.5) * len(group) / size)]] = len(group) / size
+            weights[group[int((step + offset) * len(group) / size)]] = len(group) / size
     return weights
 
 

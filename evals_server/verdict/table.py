@@ -49,6 +49,8 @@ class Rules:
     """How many seconds a side that is down is given to come back. With 0, no side is ever given up."""
     caps: Caps = field(default_factory=Caps)
     fail_fast: bool = False
+    seed: str = ""
+    """Picks the rows on which main is checked, so that the gates of different builds check different ones."""
 
 
 @dataclass(frozen=True, slots=True)

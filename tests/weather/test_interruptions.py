@@ -83,4 +83,4 @@ async def test_after_a_round_was_thrown_away(pair):
     result = await interrupted_gate(p, 26)
 
     assert (result.verdict, result.comparison.metrics[0].change) == (VERDICT_FAIL, pytest.approx(-0.1))
-    assert "did not count" in result.notes[-1]
+    assert "24 of main's answers were checks, or were replaced" in result.notes[-1]

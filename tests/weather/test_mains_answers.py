@@ -20,7 +20,7 @@ async def after_a_stored_apology(pair, after=30, calls=20):
     return p
 
 
-@pytest.mark.parametrize(("after", "calls"), [(30, 20), (0, 100), (88, 12), (10, 8)])
+@pytest.mark.parametrize(("after", "calls"), [(30, 20), (0, 100), (88, 12), (10, 10)])
 async def test_stored_apologies_do_not_lower_the_bar_for_the_next_commit(pair, after, calls):
     p = await after_a_stored_apology(pair, after, calls)
 
@@ -34,6 +34,17 @@ async def test_stored_answers_that_cannot_be_checked_do_not_let_a_build_pass(pai
     p = await after_a_stored_apology(pair)
     p.main.reset(Spell("down"))
 
+    result = await p.gate(NEXT_COMMIT)
+
+    assert (result.verdict in (VERDICT_FAIL, VERDICT_ERROR), await p.allowed(NEXT_COMMIT)) == (True, False)
+
+
+async def test_stored_answers_that_are_known_to_be_bad_do_not_count_when_a_cap_forbids_new_ones(pair):
+    p = await pair(App(), App(spell=Spell("sorry", 0, 40)), rounds=1, max_calls=210)
+    await p.gate()
+    p.main.reset()
+    p.candidate.wrong = set(BROKEN)
+
     assert (await p.gate(NEXT_COMMIT)).verdict == VERDICT_ERROR
 
 
@@ -43,7 +54,8 @@ async def test_apologies_within_the_gate_do_not_lower_the_bar(pair, after, calls
     candidate = App(BROKEN, spell=Spell("sorry", after, calls) if candidate_too else None)
     p = await pair(candidate, App(spell=Spell("sorry", after, calls)), thresholds=TOLERANCE_ONLY)
 
-    assert (await p.gate()).verdict == VERDICT_FAIL
+    nothing_to_compare = candidate_too and calls == 100
+    assert (await p.gate()).verdict == (VERDICT_ERROR if nothing_to_compare else VERDICT_FAIL)
 
 
 @pytest.mark.parametrize("after", range(0, 45, 5))
@@ -98,6 +110,17 @@ async def test_on_a_calm_day_checking_stored_answers_costs_few_calls(pair, rows,
     result = await p.gate(NEXT_COMMIT)
 
     assert (result.verdict, 0 < p.main.calls <= budget) == (VERDICT_PASS, True)
+
+
+async def test_the_gates_of_different_builds_check_different_rows(pair):
+    p = await pair(App(range(50)), App(range(50)), thresholds=TOLERANCE_ONLY)
+    await p.gate()
+    p.main.reset()
+
+    for digit in "3456789":
+        await p.gate(digit * 7)
+
+    assert len(p.main.asked) > 40
 
 
 async def test_a_round_that_was_thrown_away_is_named_listed_only_on_request_and_never_reused(pair):
