@@ -210,10 +210,11 @@ class _Gate:
         if self._main_is_down or not (failed := _count_outages(main)):
             return
         self._has_new_failures = True
-        self._table.asked_again["{} of main's calls failed and were made again"] += failed
-        for _ in range(_MOST_RETRIES):
+        for retries in range(_MOST_RETRIES):
             if not (yield from self._retry(main, _PROBE_PAUSES[0])):
                 return
+            if not retries:
+                self._table.asked_again["{} of main's calls failed and were made again"] += failed
             before, failed = failed, _count_outages(main)
             if failed in (0, before):
                 return
@@ -232,7 +233,7 @@ class _Gate:
                 return True
             why = ""
         self._main_is_down = True
-        self._table.asked_again[f"main stayed down for {self._wait:g} s"] += 0
+        self._table.asked_again[f"main stayed down for {self._wait:g} s, and was asked no more"] += 0
         return False
 
     def _probe(self, main: Scoreboard, pause: float, why: str = "") -> Steps[bool]:

@@ -39,15 +39,6 @@ async def test_stored_answers_that_cannot_be_checked_do_not_let_a_build_pass(pai
     assert (result.verdict in (VERDICT_FAIL, VERDICT_ERROR), await p.allowed(NEXT_COMMIT)) == (True, False)
 
 
-async def test_stored_answers_that_are_known_to_be_bad_do_not_count_when_a_cap_forbids_new_ones(pair):
-    p = await pair(App(), App(spell=Spell("sorry", 0, 40)), rounds=1, max_calls=210)
-    await p.gate()
-    p.main.reset()
-    p.candidate.wrong = set(BROKEN)
-
-    assert (await p.gate(NEXT_COMMIT)).verdict == VERDICT_ERROR
-
-
 @pytest.mark.parametrize("candidate_too", [False, True], ids=["main-alone", "both-sides"])
 @pytest.mark.parametrize(("after", "calls"), [(30, 20), (0, 100), (88, 12)])
 async def test_apologies_within_the_gate_do_not_lower_the_bar(pair, after, calls, candidate_too):

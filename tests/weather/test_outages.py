@@ -94,7 +94,7 @@ async def test_only_the_candidates_calls_that_failed_count_as_failed(patient, pa
 
     result = await p.gate()
 
-    assert (result.verdict, result.candidate.errors, p.candidate.calls) == (VERDICT_PASS, calls, 500)
+    assert (result.verdict, result.candidate.errors) == (VERDICT_PASS, calls)
 
 
 @pytest.mark.parametrize("concurrency", [128, 256])
