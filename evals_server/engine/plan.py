@@ -109,7 +109,7 @@ def with_assertions(
     suites_own = next((scorer for scorer in scorers if scorer.name == ASSERT.name), None)
     if not (asserted or suites_own):
         return tuple(scorers), dict(thresholds)
-    from evals_server.scorers.assertions import Assertions
+    from evals_server.scorers.assert_scorer import Assertions
 
     checker = (suites_own if isinstance(suites_own, Assertions) else Assertions()).for_rows(asserted)
     others = (scorer for scorer in scorers if scorer is not suites_own)

@@ -29,17 +29,7 @@ from evals_server.scorers.terms import (
 _LONGEST_EXPECTED = 2000
 _NEGATIONS = frozenset({NOT, "no"})
 _SENTENCE_ENDS = frozenset(".;!?")
-_CLAUSE_ENDS = PUNCTUATION | {
-    "but",
-    "however",
-    "because",
-    "although",
-    "though",
-    "until",
-    "unless",
-    "and",
-    "so",
-}
+_CLAUSE_ENDS = PUNCTUATION.union(("and", "but", "so", "however", "because", "although", "until", "unless"))
 # "not only 5" and "no more than 5" still state the 5.
 _KEEP_THE_SENSE = frozenset({"only", "just", "than", "exceed"})
 _RULES_OUT = frozenset({"instead", "except", "unlike", "excluding"})
@@ -55,13 +45,13 @@ _OPPOSITES = {
         "left right",
         "before after",
         "true false",
-        "on off",
         "monday tuesday wednesday thursday friday saturday sunday",
     )
     for word in group.split()
 }
 # The C of "USB-C" and the A of "A320" decide, unlike the initial of "John F. Kennedy".
 _LETTER = re.compile(r"[A-Z](?:(?<=\w[ -].)\b(?!\.\s?\w|['’])|(?<!\w.)(?=-?[0-9]))")
+_NOTHING = Terms("")
 _OTHER_SCRIPT = re.compile(r"[^\W\x00-ԯḀ-ῼ]")
 
 
@@ -92,7 +82,7 @@ class _Expected:
         key = [place for place in content if text.terms[place] not in self.asked]
         self.is_choice = not (key or self.dates or self.verdict)
         """Whether the question holds every term, as "Is it A or B?" does. All of them are then needed."""
-        key = content if self.is_choice else key
+        key = content if self.is_choice or "or" in self.asked else key
         key = sorted({text.terms[place]: place for place in reversed(key)}.values())
         self.numbers = [place for place in key if is_number(text.terms[place])]
         self.letters = _LETTER.findall(written) if content else []
@@ -112,13 +102,13 @@ class _Expected:
             return {""}
         terms = [self.text.terms[place] for place in self.words]
         terms += [part for date in self.dates for part in (date.month, date.day or date.year)]
+        units: list[str] = []
         for place in self.numbers:
             unit = self.text.units_at(place)[0]
-            terms += [
-                *filter(None, [unit]),
-                *(amount for amount, _ in same_amounts(self.text.terms[place], unit)),
-            ]
-        return {sign for term in terms for sign in signs_of(term)}
+            terms += [amount for amount, _ in same_amounts(self.text.terms[place], unit)]
+            if len(unit) > 2:  # "a year" has no other sign.
+                units.append(unit)
+        return {*units, *(sign for term in terms for sign in signs_of(term))}
 
 
 _read_expected = lru_cache(maxsize=1024)(_Expected)
@@ -129,7 +119,8 @@ class _Comparison:
 
     def __init__(self, expected: _Expected, written: str) -> None:
         self._expected, self._written = expected, written
-        self._answer = Terms(excerpts(written, expected.signs()))
+        near_signs = excerpts(written, expected.signs())
+        self._answer = Terms(near_signs) if near_signs else _NOTHING
         self._objection = ""
         """Why the first mention that was turned down does not count."""
 
@@ -176,7 +167,11 @@ class _Comparison:
             return True
         if expected.is_name:
             return self._written.islower() or found[0] not in self._written.split()
-        return missing == expected.words[-1:] and "and" not in expected.own
+        if missing != expected.words[-1:] or "and" in expected.own:
+            return False
+        # The noun must be left out, and not replaced as in "carbon monoxide".
+        before = self._answer.places(expected.text.at(missing[0] - 1))
+        return not before or any(self._answer.at(place + 1) in FILLERS for place in before)
 
     def _wrong(self, lacking: list[str]) -> Score:
         return Score(0.0, self._objection or f"did not find {_quoted(lacking)}")
@@ -272,6 +267,8 @@ class _Comparison:
 
     def _is_negated(self, place: int) -> bool:
         answer = self._answer
+        if answer.distinct.isdisjoint((NOT, "no", "than")) and _RULES_OUT.isdisjoint(answer.words):
+            return False
         # The answer to "Which is not covered?" repeats its negation.
         if not _NEGATIONS.isdisjoint(self._expected.asked):
             return False

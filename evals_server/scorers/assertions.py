@@ -1,37 +1,33 @@
-"""Assertions: checks on one row's answer, or on every row's, in promptfoo's form and with its meanings.
+"""Reads assertions: checks on one row's answer, or on every row's, in promptfoo's form and with its meanings.
 
-A row keeps each assertion as JSON text, which `read_assertions` has validated. The scorer `assert` runs them.
+A row keeps each assertion as JSON text, which `read_assertions` has validated. assert_scorer.py runs them.
 """
 
-import asyncio
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from evals_server.core import limits
-from evals_server.core.errors import EvalsError, suggest
-from evals_server.core.rows import Answer, Row
+from evals_server.core.errors import suggest
+from evals_server.core.rows import Row
 from evals_server.core.settings import Settings
 from evals_server.core.text import one_line, well_formed
-from evals_server.judges.base import JudgeFailed
-from evals_server.scorers.base import Context, LoadRubric, Score, Scorer, errored
+from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES, parse_scorer
-from evals_server.scorers.structured import JsonValid, differences, objects_in, read_json
+from evals_server.scorers.structured import JsonValid, read_json
 from evals_server.scorers.text import numbers_in
 
-_CONTAINS = ("contains", "icontains")
+CONTAINS = ("contains", "icontains")
 _CONTAINS_SEVERAL = ("contains-any", "contains-all", "icontains-any", "icontains-all")
 # The keys that each type takes, besides `type`, `weight` and `metric`. A scorer takes `_SCORER_KEYS`.
 _KEYS = {
-    **dict.fromkeys((*_CONTAINS, *_CONTAINS_SEVERAL, "equals", "starts-with", "regex"), ("value",)),
+    **dict.fromkeys((*CONTAINS, *_CONTAINS_SEVERAL, "equals", "starts-with", "regex"), ("value",)),
     **dict.fromkeys(("is-json", "contains-json", "word-count"), ("value",)),
     **dict.fromkeys(("levenshtein", "llm-rubric"), ("value", "threshold")),
     **dict.fromkeys(("latency", "cost"), ("threshold",)),
@@ -44,7 +40,6 @@ TYPES = (*_KEYS, *(kind for kind in _SCORERS if kind not in _KEYS))
 
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _LONGEST_EDITED = 10_000
-_ROUNDING = 1e-9
 
 
 class Assertion(Settings):
@@ -99,9 +94,9 @@ class Assertion(Settings):
                 re.fullmatch(r"\s*[\w.-]+\s*", name) for name in _PLACEHOLDER.findall(text)
             ):
                 raise ValueError("a `value` takes only placeholders such as {{expected}} or {{tags.NAME}}")
-        _tolerance(self.tolerance, Decimal(1))
+        tolerance_of(self.tolerance, Decimal(1))
         if not self.placeholders:
-            _read_value(self, self.value)
+            read_value(self, self.value)
         return self
 
     @cached_property
@@ -196,7 +191,7 @@ def _as_written(entry: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _validated(text: str, trusted: bool) -> str:
     try:
-        assertion = _parse(text)
+        assertion = parse_assertion(text)
         for part in assertion.walk():
             if part.names_scorer:
                 scorer = parse_scorer({part.base: part.config}, trusted=trusted)
@@ -218,7 +213,8 @@ def _validated(text: str, trusted: bool) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> Assertion:
+def parse_assertion(text: str) -> Assertion:
+    """Read the JSON text that a row keeps for an assertion."""
     # Protobuf's JSON values hold every number as a float.
     return Assertion.model_validate(
         json.loads(text, parse_float=lambda n: int(x) if (x := float(n)).is_integer() else x)
@@ -227,10 +223,10 @@ def _parse(text: str) -> Assertion:
 
 def check_row(row: Row) -> None:
     """Raise ValueError if one of the row's own assertions could never be checked on it."""
-    for assertion in (part for text in row.assertions for part in _parse(text).walk()):
+    for assertion in (part for text in row.assertions for part in parse_assertion(text).walk()):
         try:
             for value in assertion.values_for(row) if assertion.placeholders else ():
-                _read_value(assertion, value)
+                read_value(assertion, value)
             if assertion.names_scorer and assertion.value is None:
                 scorer = parse_scorer({assertion.base: assertion.config})
                 if missing := scorer.skip_reason(row):
@@ -239,7 +235,7 @@ def check_row(row: Row) -> None:
             raise ValueError(f"the assertion {assertion.type!r} cannot be checked: {error}.") from None
 
 
-def _read_value(assertion: Assertion, value: Any) -> Any:
+def read_value(assertion: Assertion, value: Any) -> Any:
     """Return the value in the form that its type compares with, or raise ValueError."""
     kind = assertion.base
     if assertion.names_scorer:
@@ -286,7 +282,7 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _tolerance(written: float | str | None, number: Decimal) -> Decimal:
+def tolerance_of(written: float | str | None, number: Decimal) -> Decimal:
     found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d\d?)?) ?(%?)", str(written or 0))
     if not found:
         raise ValueError('`tolerance` is an amount such as 0.01, or a share such as "1%"')
@@ -327,222 +323,3 @@ def _pattern_checker(pattern: str) -> Scorer:
     if not re.match(r"\(\?[a-z]+\)", pattern) and len(pattern) <= limits.PATTERN_CHARS:
         pattern = "(?a)" + re.sub(r"\\k<(\w+)>|\\.|\[\^\]|\[(?:\\.|[^\]\\])*+\]|[$.]", translate, pattern)
     return _first_error(lambda: SCORER_TYPES["regex"].model_validate({"pattern": pattern}))
-
-
-class _Outcome(NamedTuple):
-    holds: bool | None
-    """None if it could not be checked, which `not-` does not turn into a pass."""
-    detail: str = ""
-    grade: float | None = None
-    """What it adds to a weighted score, where that is not just 1 or 0."""
-
-    def score(self, if_unknown: float) -> float:
-        if self.holds is None:
-            return if_unknown
-        return float(self.holds) if self.grade is None else self.grade
-
-
-def _compare(assertion: Assertion, value: Any, answer: Answer) -> _Outcome:
-    """Check an assertion of a type that needs nothing but the answer."""
-    kind, text = assertion.base, answer.text
-    match kind:
-        case "equals" if isinstance(value, str):
-            return _Outcome(text == value)
-        case "equals":
-            try:
-                fault = next(differences(value, read_json(text), allow_extra=False), "")
-            except ValueError:
-                fault = "not JSON"
-            return _Outcome(not fault, fault)
-        case "starts-with":
-            return _Outcome(text.startswith(value))
-        case "word-count":
-            return _Outcome(value[0] <= (words := len(text.split())) <= value[1], f"it has {words:,}")
-        case "levenshtein":
-            from rapidfuzz.distance import Levenshtein
-
-            most = int(5 if assertion.threshold is None else assertion.threshold)
-            distance = Levenshtein.distance(text, value, score_cutoff=most)
-            return _Outcome(
-                distance <= most, f"the distance is {'over ' * (distance > most)}{min(distance, most)}"
-            )
-        case "latency" | "cost":
-            measured = answer.latency_ms if kind == "latency" else answer.cost_usd
-            if measured is None:
-                advice = (
-                    "it needs a live target" if kind == "latency" else "the target needs `price` and usage"
-                )
-                return _Outcome(None, f"no {kind} was measured: {advice}")
-            return _Outcome(measured <= (assertion.threshold or 0), f"it was {measured:,.6g}")
-        case "number":
-            if not (numbers := numbers_in(text)):
-                return _Outcome(False, "the answer has no number")
-            nearest = min(numbers, key=lambda number: abs(number - value))
-            return _Outcome(
-                abs(nearest - value) <= _tolerance(assertion.tolerance, value), f"the nearest is {nearest}"
-            )
-    wanted = [value] if kind in _CONTAINS else value
-    if kind.startswith("i"):
-        text = text.lower()
-    missing = [item for item in wanted if (item.lower() if kind.startswith("i") else item) not in text]
-    if kind.endswith("-all"):
-        return _Outcome(not missing, f"missing: {', '.join(missing)}" if missing else "")
-    return _Outcome(len(missing) < len(wanted))
-
-
-def _combine(
-    assertions: Sequence[Assertion], outcomes: Sequence[_Outcome], threshold: float | None
-) -> _Outcome:
-    """Every assertion with a weight must hold or, with a threshold, their weighted score must reach it."""
-    pairs = list(zip(assertions, outcomes, strict=True))
-    faults = [
-        f"{assertion} {'could not be checked' if outcome.holds is None else 'failed'}"
-        + (f" ({outcome.detail})" if outcome.detail else "")
-        for assertion, outcome in pairs
-        if not outcome.holds
-    ]
-    total = sum(assertion.weight for assertion in assertions) or 1
-    low, high = (sum(a.weight * outcome.score(unknown) for a, outcome in pairs) / total for unknown in (0, 1))
-    if threshold is None:
-        states = {outcome.holds for assertion, outcome in pairs if assertion.weight}
-        return _Outcome(
-            False if False in states else None if None in states else True, "; ".join(faults), low
-        )
-    holds = True if low >= threshold - _ROUNDING else None if high >= threshold - _ROUNDING else False
-    return _Outcome(holds, "; ".join([f"the weighted score is {low:.3g}", *faults]), low)
-
-
-class Assertions(Scorer):
-    """1 when the suite's assertions and the row's own all hold."""
-
-    kind = "assert"
-
-    each: tuple[str, ...] = ()
-    """The suite's assertions, for every row."""
-
-    _scorers: dict[str, Scorer] = PrivateAttr(default_factory=dict)
-    """The scorers that assertions run, by their entries."""
-
-    @classmethod
-    def of(cls, written: object, folder: Path | None = None, *, trusted: bool = False) -> "Assertions":
-        """Read a suite's `assert`. Raises ValueError."""
-        scorer = cls(each=read_assertions(written, trusted=trusted))
-        scorer._add_scorers(scorer.each, folder, trusted)
-        return scorer
-
-    def for_rows(self, rows: Sequence[Row]) -> "Assertions":
-        """Return a copy that also knows what the rows' assertions need, such as a judge."""
-        scorer = self.model_copy()
-        scorer._add_scorers(sorted({text for row in rows for text in row.assertions}), None, False)
-        return scorer
-
-    def _add_scorers(self, texts: Sequence[str], folder: Path | None, trusted: bool) -> None:
-        entries = {part.scorer_entry for text in texts for part in _parse(text).walk()} - {"", *self._scorers}
-        added = {
-            one: parse_scorer(json.loads(one), folder=folder, trusted=trusted) for one in sorted(entries)
-        }
-        self._scorers = self._scorers | added
-
-    def _any(self, flag: str) -> bool:
-        return any(getattr(scorer, flag) for scorer in self._scorers.values())
-
-    # These are constants of other scorers, but here they depend on the assertions.
-    judged = property(lambda self: self._any("judged"))
-    needs_judge = property(lambda self: self._any("needs_judge"))
-    needs_embeddings = property(lambda self: self._any("needs_embeddings"))
-    instant = property(lambda self: all(s.instant for s in self._scorers.values()))
-
-    @property
-    def needs_expected(self) -> bool:  # type: ignore[override]
-        parts = (part for text in self.each for part in _parse(text).walk())
-        return self._any("needs_expected") or any(part.placeholders - {"input", "id"} for part in parts)
-
-    def to_entry(self) -> object:
-        return {self.kind: [json.loads(text) for text in self.each]}
-
-    def identity(self) -> object:
-        own = {part.scorer_entry for text in self.each for part in _parse(text).walk()} - {""}
-        return [self.to_entry(), [self._scorers[entry].identity() for entry in sorted(own)]]
-
-    def skip_reason(self, row: Row) -> str:
-        return "" if self.each or row.assertions else "the row has no assertions"
-
-    def for_turn(self, turn: Row) -> "Assertions | None":
-        # The suite's own assertions are about the last reply, and are checked with the row's.
-        return self.model_copy(update={"each": ()}) if turn.assertions else None
-
-    def warning(self, rows: Sequence[Row]) -> str:
-        for row in rows:
-            try:
-                check_row(replace(row, assertions=self.each))
-            except ValueError as error:
-                return f"On row {row.id!r}, {error}"
-        return ""
-
-    def missing_dependency(self) -> str:
-        return next(filter(None, (scorer.missing_dependency() for scorer in self._scorers.values())), "")
-
-    async def prepare(self, load_rubric: LoadRubric | None) -> Self:
-        ready = self.model_copy()
-        ready._scorers = {entry: await one.prepare(load_rubric) for entry, one in self._scorers.items()}
-        return ready
-
-    async def score(self, row: Row, answer: Answer, context: Context) -> Score:
-        assertions = [_parse(text) for text in (*self.each, *row.assertions)]
-        holds, detail, _ = _combine(assertions, await self._check_all(assertions, row, answer, context), None)
-        return errored(detail) if holds is None else Score(float(holds), detail or "every assertion holds")
-
-    async def _check_all(
-        self, assertions: Sequence[Assertion], row: Row, answer: Answer, context: Context
-    ) -> list[_Outcome]:
-        if len(assertions) > 1 and context.configured_judge:
-            return await asyncio.gather(*(self._check(one, row, answer, context) for one in assertions))
-        return [await self._check(one, row, answer, context) for one in assertions]
-
-    async def _check(self, assertion: Assertion, row: Row, answer: Answer, context: Context) -> _Outcome:
-        try:
-            # Of several expected answers, any one is right.
-            outcomes = [
-                await self._check_value(assertion, _read_value(assertion, value), row, answer, context)
-                for value in assertion.values_for(row)
-            ]
-        except (ValueError, JudgeFailed, EvalsError) as error:
-            return _Outcome(None, str(error))
-        holds, detail, grade = max(outcomes, key=lambda outcome: (False, None, True).index(outcome.holds))
-        if holds is None or assertion.type == assertion.base:
-            return _Outcome(holds, detail, grade)
-        return _Outcome(not holds, detail, None if grade is None else 1 - grade)
-
-    async def _check_value(
-        self, assertion: Assertion, value: Any, row: Row, answer: Answer, context: Context
-    ) -> _Outcome:
-        if assertion.base == "assert-set":
-            outcomes = await self._check_all(assertion.members, row, answer, context)
-            return _combine(assertion.members, outcomes, assertion.threshold)
-        if assertion.base == "llm-rubric":
-            from evals_server.scorers.rubric import Rubric
-
-            rubric = await Rubric(rubric=value).prepare(None)
-            return _reaches(await rubric.score(row, answer, context), assertion.threshold, 0.5)
-        if assertion.names_scorer:
-            scorer, row = self._scorers[assertion.scorer_entry], replace(row, expected=value or row.expected)
-            if missing := scorer.skip_reason(row):
-                return _Outcome(None, missing)
-            return _reaches(
-                await scorer.score(row, answer, context), assertion.threshold, 0.5 if scorer.judged else 1
-            )
-        if not isinstance(value, Scorer):
-            return _compare(assertion, value, answer)
-        outcome = _Outcome(False, "there is no JSON object")
-        for text in objects_in(answer.text) if assertion.base == "contains-json" else [answer.text]:
-            outcome = _reaches(await value.score(row, replace(answer, text=text), context), None, 1)
-            if outcome.holds is not False:
-                break
-        return outcome
-
-
-def _reaches(score: Score, threshold: float | None, default: float) -> _Outcome:
-    if score.value is None:
-        return _Outcome(None, score.reason)
-    holds = score.value >= (default if threshold is None else threshold) - _ROUNDING
-    return _Outcome(holds, score.reason, min(1.0, max(0.0, score.value)))

@@ -71,7 +71,7 @@ def parse_scorer(entry: object, *, folder: Path | None = None, trusted: bool = T
     """
     kind, settings = _split(entry)
     if kind == "assert":
-        from evals_server.scorers.assertions import Assertions
+        from evals_server.scorers.assert_scorer import Assertions
 
         return Assertions.of(settings, folder, trusted=trusted)
     if kind not in _CLASS_PATHS:

@@ -70,7 +70,8 @@ _SPELLINGS = (
     _UNITS
     | {month[:3]: month for month in MONTHS}
     | {month: month for month in MONTHS}
-    | _table("september sept, not never non cannot neither nor without, saint st, mount mt, and &")
+    | _table("september sept, not never non cannot neither nor without, and &, 2 twice")
+    | _table("saint st street, road rd, avenue ave, mount mt")
     | _table("us usa, mr mister, 0.5 half")
     | _table("2 ii, 3 iii, 4 iv, 6 vi, 7 vii, 8 viii, 9 ix, 11 xi, 12 xii, 13 xiii, 14 xiv, 15 xv, 16 xvi")
 )
@@ -102,7 +103,7 @@ _WORD = re.compile(
     rf"|[.,;:!?()$€£¥₹%&]|{MINUS}?[0-9]++(?:[.:/^][0-9]++)*+(?:(?:st|nd|rd|th|'?s|k)\b)?|° ?[cf]\b|\w"
 )
 _DIGIT = re.compile("[0-9]")
-_TIME_OF_DAY = re.compile(r"([0-9]) ?([ap])\.? ?m\b\.?")
+_TIME_OF_DAY = re.compile(r"([0-9]) ?([ap])\.?m\b\.?")
 _DIGIT_DATE = re.compile(r"([0-9](?<![0-9-].)[0-9]{0,3}+)([-.])([0-9]{1,2})\2([0-9]{1,4})(?![0-9]|[-.][0-9])")
 _MOST_MENTIONS = 20
 _REACH = 56
@@ -132,7 +133,8 @@ class Terms:
         text = normalise(split_at_capitals(text).replace("\n", " ; "))
         if _DIGIT.search(text):
             text = with_plain_numbers(without_citations(text))
-            text = _TIME_OF_DAY.sub(lambda time: f"{time[1]} {time[2]}.m.", text)
+            if "am" in text or "pm" in text or ".m" in text:
+                text = _TIME_OF_DAY.sub(lambda time: f"{time[1]} {time[2]}.m.", text)
             text = _DIGIT_DATE.sub(_spell_date, text)
         self.words: list[str] = _WORD.findall(text)
         self.terms = list(map(_term, self.words))
@@ -228,18 +230,22 @@ class Terms:
         return others
 
 
-def same_amounts(number: str, unit: str) -> list[tuple[str, str]]:
+@lru_cache(maxsize=1024)
+def same_amounts(number: str, unit: str) -> tuple[tuple[str, str], ...]:
     """Return an amount and its equals in other units, such as 14 days for 2 weeks."""
     amounts = [(number, unit), *((number, other) for other in _POUNDS.get(unit, ()))]
     if unit == "p.m." and (time := re.fullmatch(r"([1-9]|1[01])(:[0-9]{2})?", number)):
         amounts.append((f"{int(time[1]) + 12}{time[2] or ''}", ""))
+    if not unit and (time := re.fullmatch(r"(1[3-9]|2[0-3])(:[0-9]{2})", number)):
+        amounts.append((f"{int(time[1]) - 12}{time[2]}", "p.m."))
     for sizes in _SIZES:
         if unit in sizes and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", number):
             total = Decimal(number) * sizes[unit]
             amounts += [
                 (f"{(total / size).normalize():f}", one) for one, size in sizes.items() if one != unit
             ]
-    return amounts
+    # Nobody gives 30 days as 4.2857 weeks, or as 2,592,000 seconds.
+    return (amounts[0], *(amount for amount in amounts[1:] if len(amount[0].rstrip("0")) <= 3))
 
 
 @lru_cache(maxsize=4096)
@@ -265,7 +271,9 @@ def excerpts(text: str, signs: set[str]) -> str:
     for sign in signs:
         place = lower.find(sign)
         while place >= 0:
-            places.append(place)
+            # The "day" of "today" is no sign.
+            if not (text[place].islower() and text[place - 1 : place].isalpha()):
+                places.append(place)
             place = lower.find(sign, place + 1)
     spans: list[list[int]] = []
     for place in sorted(places):
@@ -299,7 +307,10 @@ def _term(word: str) -> str:
         word = _MARKS.sub("", unicodedata.normalize("NFD", word)) or word
     if word in _SPELLINGS or word in FILLERS:
         return _SPELLINGS.get(word, word)
-    stem = _ENDING.sub("", _ENDING.sub("", word)) if word[-1] in "sdgyel" else word
+    stem = word
+    for _ in range(2):
+        if ending := _ENDING.search(stem, len(stem) - 4):
+            stem = stem[: ending.start()]
     return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] and stem != word else stem
 
 
@@ -334,6 +345,8 @@ def _join_number(words: list[str], terms: list[str], start: int) -> None:
         else:
             total, group = total + (group or 1) * value, 0
         last, end = value, place + 1
-    half = words[end : end + 3] == ["and", "a", "half"]
-    end += 3 * half
-    terms[start:end] = [f"{total + group}{'.5' * half}", *[""] * (end - start - 1)]
+    number = Decimal(total + group)
+    if words[end : end + 3] == ["and", "a", "half"]:
+        zeros = SCALES.get("".join(words[end + 3 : end + 4]), 0)
+        number, end = (number + Decimal("0.5")).scaleb(zeros), end + 3 + bool(zeros)
+    terms[start:end] = [f"{number:f}", *[""] * (end - start - 1)]

@@ -51,6 +51,10 @@ async def test_the_near_misses_of_a_support_desk(panel_of):
         ("Wilhelm Conrad Röntgen", ["Wilhelm Rontgen"], ["Wilhelm Wundt"]),
         ("New York", ["new york"], ["New Jersey", "It is a new building in Boston."]),
         ("Paris", ["Not Lyon, but Paris."], ["It is Lyon rather than Paris.", "Paris or Lyon"]),
+        ("carbon dioxide", ["Carbon dioxide (CO2)"], ["Plants absorb carbon monoxide."]),
+        ("500 mg twice daily", ["500mg, twice a day"], ["500 mg three times daily"]),
+        ("14:30", ["2:30 pm"], ["2:30 am"]),
+        ("1.5 million", ["one and a half million"], ["one million"]),
         ("C", ["It is C."], ["The correct answer is D"]),
         ("東京", ["首都は東京です"], ["京都"]),
         ("No", ["No.", "We do not ship to Norway."], ["I do not know if we ship to Norway.", "Yes"]),
@@ -70,6 +74,12 @@ async def test_other_forms_pass_and_near_misses_fail(panel_of, expected, right, 
     if not expected.startswith(("Yes", "No")):
         padded = [f"{PADDING}{answer} {PADDING}" for answer in right]
         assert await passing(padded) == padded
+
+
+async def test_the_choices_that_a_question_offers_still_decide(panel_of):
+    panel, row = await panel_of("answer_match"), {"input": "Is it $20 or $30?", "expected": ("$20 a month",)}
+
+    assert [await outcome(panel, f"It is ${price} a month.", **row) for price in (20, 30)] == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from evals_server.core.errors import InvalidInput
 from tests.support.gates import QuizApp, call, gate, quiz_suite, run
 from tests.support.judges import ScriptedJudge
 
+pytestmark = pytest.mark.slow
+
 NO_IDEA = [{"type": "not-contains", "value": "no idea"}]
 
 

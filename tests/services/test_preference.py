@@ -8,6 +8,8 @@ from tests.support.gates import QuizApp, call, events_of, finished, gate, interr
 from tests.support.judges import ScriptedJudge
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MAIN = {"main": {"commit": "1111111"}}
 
 
@@ -61,7 +63,6 @@ async def test_a_judge_that_goes_by_position_gives_ties(services, http_app, suit
     assert mean(await gate(svc, await http_app(Terse().handler))) == 0.5
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [{"tolerance": 0.1}, {"min": 0.45}], ids=str)
 async def test_a_judgement_that_fails_in_one_order_never_helps(services, http_app, suite_of, threshold):
     judge = ScriptedJudge(lambda call: {"winner": "A"} if longer_wins(call)["winner"] == "B" else "Hm.")
@@ -70,7 +71,6 @@ async def test_a_judgement_that_fails_in_one_order_never_helps(services, http_ap
     assert (await gate(svc, await http_app(Terse().handler))).verdict == VERDICT_ERROR
 
 
-@pytest.mark.slow
 async def test_rows_that_main_failed_are_judged_once_it_answers(services, http_app, suite_of):
     class Hiccup(QuizApp):
         async def __call__(self, request):
@@ -86,7 +86,6 @@ async def test_rows_that_main_failed_are_judged_once_it_answers(services, http_a
     assert len((await call(svc, "Runs.ListRows", id=result.candidate.id)).rows) == 10
 
 
-@pytest.mark.slow
 async def test_rows_that_main_never_answers_are_not_wins(services, http_app, suite_of):
     text = await suite_of(
         ScriptedJudge(longer_wins), QuizApp(broken=range(5)), threshold={"min": 0.45}, rounds=1
@@ -95,7 +94,6 @@ async def test_rows_that_main_never_answers_are_not_wins(services, http_app, sui
     assert (await gate(await services(text), await http_app(QuizApp().handler))).verdict == VERDICT_ERROR
 
 
-@pytest.mark.slow
 async def test_mains_stored_answers_are_compared_with_each_new_candidate(services, http_app, suite_of):
     main = QuizApp()
     svc = await services(await suite_of(ScriptedJudge(longer_wins), main, 40))
@@ -108,7 +106,6 @@ async def test_mains_stored_answers_are_compared_with_each_new_candidate(service
     assert main.calls < 40
 
 
-@pytest.mark.slow
 async def test_wins_over_a_bad_moment_of_main_do_not_last(services, http_app, suite_of):
     main = QuizApp(wrong=range(32))
     svc = await services(await suite_of(ScriptedJudge(longer_wins), main, 40))
@@ -120,7 +117,6 @@ async def test_wins_over_a_bad_moment_of_main_do_not_last(services, http_app, su
     assert (result.verdict, mean(result)) == (VERDICT_FAIL, 0)
 
 
-@pytest.mark.slow
 async def test_a_close_call_is_judged_in_every_round(services, http_app, suite_of):
     class Unsteady(QuizApp):
         def reply(self, number):
@@ -135,7 +131,6 @@ async def test_a_close_call_is_judged_in_every_round(services, http_app, suite_o
     assert mean(result) == pytest.approx(0.4)
 
 
-@pytest.mark.slow
 async def test_a_resumed_gate_compares_with_what_main_said_before(services, http_app, suite_of):
     main, candidate = QuizApp(), Terse()
     candidate.hold_from = 10
