@@ -79,6 +79,8 @@ def row_fields(
             turns = [{"input": question}]
         _add_conversation(found, turns or [], user)
     elif question is _ABSENT:
+        if "turns" in fields_of(tuple(record), columns):
+            raise ValueError('\'turns\' must be a list of at least one message, as in ["Hi", "Thanks"].')
         raise values.no_question(tuple(record), columns)
     else:
         found["input"], found["messages"] = values.question(question)

@@ -54,7 +54,9 @@ def test_a_table_holds_conversations_beside_questions():
     ("record", "message"),
     [
         ({"input": "Hi", "turns": ["A"]}, "both 'input' and 'turns'"),
-        ({"turns": []}, "there is no 'input'"),
+        ({"turns": []}, "'turns' must be a list"),
+        ({"turns": '["A"] or so'}, "'turns' must be a list"),
+        ({"user": "kari"}, "there is no 'input'"),
         ({"turns": ["A", " "]}, "turn 2: 'input' is blank"),
         ({"turns": [{"input": "A", "expectd": "B"}]}, "Did you mean 'expected'?"),
         ({"turns": [{"role": "assistant", "content": "A"}]}, "only the user's messages"),

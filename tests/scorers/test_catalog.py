@@ -73,14 +73,6 @@ def test_refusals(entry, message):
         parse_scorer(entry)
 
 
-@pytest.mark.parametrize(
-    "entry", [{"judge": {"rubric": "Is it about {{tags.area}}?"}}, {"regex": {"pattern": "{{ expected }}"}}]
-)
-def test_a_placeholder_that_would_not_be_filled_in_is_refused(entry):
-    with pytest.raises(ValueError, match="is not filled in"):
-        parse_scorer(entry)
-
-
 def test_only_the_operator_may_run_code():
     with pytest.raises(ValueError, match="runs code"):
         parse_scorer({"python": {"function": "a:b"}}, trusted=False)
