@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Reason
 from evals_api.v1.rows_pb2 import RowResult, Usage
-from evals_server.core.metric import LATENCY, Metric
+from evals_server.core.metric import TIMES, Metric
 from evals_server.core.rows import Row
 from evals_server.core.text import count
 from evals_server.verdict.broken import LostRows
@@ -135,7 +135,7 @@ class Table:
             )
             for finding in pooled.findings + pooled.on_mains_rows
             for check in finding.checks
-            if finding.figure.metric.name != LATENCY.name
+            if finding.figure.metric.name not in TIMES
             and (check.verdict == VERDICT_FAIL or (check.verdict == VERDICT_PASS and check.within(bar)))
         ]
 
