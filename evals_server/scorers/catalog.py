@@ -3,7 +3,6 @@
 A scorer's module is imported only when a suite first names it.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -83,15 +82,7 @@ def parse_scorer(entry: object, *, folder: Path | None = None, trusted: bool = T
     if not isinstance(settings, Mapping):
         keys = [field.alias or key for key, field in SCORER_TYPES[kind].model_fields.items()]
         raise ValueError(f"The settings of {kind!r} must be a mapping, with keys among: {', '.join(keys)}.")
-    scorer = SCORER_TYPES[kind].model_validate(dict(settings), context={"folder": folder})
-    # A judge is shown the question and the expected answers anyway, so a rubric may refer to them.
-    names = r"tags\.[^{}]+|id" + ("" if scorer.judged else "|input|expected")
-    if placeholder := re.search(rf"\{{\{{\s*({names})\s*\}}\}}", str(settings)):
-        raise ValueError(
-            f"The settings of {kind!r} are the same for every row, so {shorten(placeholder[0], 80)} is not "
-            "filled in. Use an assertion, such as `llm-rubric` or `regex`, whose value takes placeholders."
-        )
-    return scorer
+    return SCORER_TYPES[kind].model_validate(dict(settings), context={"folder": folder})
 
 
 def _split(entry: object) -> tuple[str, object]:

@@ -9,7 +9,8 @@ from evals_server.scorers.rubric import CRITERIA
 from tests.support.judges import GOOD, ScriptedJudge
 from tests.support.scores import outcome, outcomes, score
 
-NAMED = [k for k, t in SCORER_TYPES.items() if t.judged and k not in ("judge", "criteria") and "." not in k]
+NOT_NAMED = ("judge", "criteria", "preference", "simulated_turns")
+NAMED = [k for k, t in SCORER_TYPES.items() if t.judged and k not in NOT_NAMED and "." not in k]
 WEATHER = ToolCall("weather", '{"city": "Oslo", "days": 2}')
 ANY_WEATHER, CLOCK = ToolCall("weather"), ToolCall("clock", "{}")
 
