@@ -3,6 +3,7 @@
 They are imported on first use, so that commands do not pay for them. `__init__.pyi` gives their types.
 """
 
+import gc
 from importlib import import_module
 
 __version__ = "0.1.0"
@@ -15,7 +16,14 @@ _MODULES = {"EvalsError": "core.errors", "Comparison": "library.results", "Resul
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'library.calls')}"), name)
+    # Collecting garbage among modules finds none, and would take a tenth of a small run.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'library.calls')}"), name)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

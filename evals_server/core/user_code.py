@@ -5,6 +5,7 @@ import contextvars
 import hashlib
 import importlib
 import inspect
+import math
 import os
 import sys
 import threading
@@ -27,6 +28,8 @@ _IDLE_SECONDS = 5.0
 
 _importing = threading.Lock()
 _source_hashes: dict[str, str] = {}
+_due: dict[object, float] = {}
+"""By its task, the time at which each running async function is out of time."""
 
 
 class GivenFunction(str):
@@ -130,49 +133,65 @@ class FunctionCaller:
         self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self._loop = asyncio.get_running_loop()
         self._ended: deque[tuple[asyncio.Future[Outcome], Outcome]] = deque()
-        self._is_woken = False
+        self._deadlines: deque[tuple[float, asyncio.Future[Outcome]]] = deque()
+        self._is_woken = self._has_timer = False
 
     async def __call__(self, *arguments: object, **named: object) -> Outcome:
         call = partial(self._function, *arguments, **named)
-        future: asyncio.Future[Outcome] = self._loop.create_future()
         if self._is_async:
-            return await self._awaited(call, future, 0.0)
+            return await self._in_a_task(call, 0.0)
+        future: asyncio.Future[Outcome] = self._loop.create_future()
+        self._time(future)
         _threads.start(partial(contextvars.copy_context().run, self._on_thread, call, future))
-        outcome = await self._within_timeout(future, 0.0)
+        outcome = await future
         if not isinstance(outcome.value, str) and inspect.isawaitable(outcome.value):
-            return await self._awaited(lambda: outcome.value, self._loop.create_future(), outcome.seconds)
+            return await self._in_a_task(lambda: outcome.value, outcome.seconds)
         return outcome
 
-    async def _awaited(
-        self, call: Callable[[], Awaitable[object]], future: "asyncio.Future[Outcome]", spent: float
-    ) -> Outcome:
+    async def _in_a_task(self, call: Callable[[], Awaitable[object]], spent: float) -> Outcome:
+        """Await the call apart, so that one which ignores being cancelled cannot keep its caller waiting."""
+        future: asyncio.Future[Outcome] = self._loop.create_future()
+        allowed = self._timeout or math.inf
+
         async def run() -> None:
             started = perf_counter() - spent
+            _due[task] = started + allowed
             try:
                 outcome = Outcome(await call(), None, perf_counter() - started)
             except (GeneratorExit, KeyboardInterrupt):
                 raise
             except BaseException as error:
                 outcome = Outcome(None, error)
-            _settle(future, outcome)
+            finally:
+                del _due[task]
+            # A function that blocks the event loop also holds up the timer.
+            _settle(future, _TIMED_OUT if outcome.seconds > allowed else outcome)
 
-        # In a task of its own, a function that ignores being cancelled cannot keep its caller waiting.
+        self._time(future)
         task = self._loop.create_task(run())
         try:
-            return await self._within_timeout(future, spent)
+            return await future
         finally:
             task.cancel()
 
-    async def _within_timeout(self, future: "asyncio.Future[Outcome]", spent: float) -> Outcome:
+    def _time(self, future: "asyncio.Future[Outcome]") -> None:
+        """Start the call's clock. Calls expire in the order in which they began, so one timer serves all."""
         if self._timeout is None:
-            return await future
-        timer = self._loop.call_later(self._timeout - spent, _settle, future, _TIMED_OUT)
-        try:
-            outcome = await future
-        finally:
-            timer.cancel()
-        # An async function that blocks the event loop also blocks the timer.
-        return _TIMED_OUT if outcome.seconds > self._timeout else outcome
+            return
+        deadlines = self._deadlines
+        while deadlines and deadlines[0][1].done():
+            deadlines.popleft()
+        deadlines.append((self._loop.time() + self._timeout, future))
+        if not self._has_timer:
+            self._expire()
+
+    def _expire(self) -> None:
+        deadlines, now = self._deadlines, self._loop.time()
+        while deadlines and deadlines[0][0] <= now:
+            _settle(deadlines.popleft()[1], _TIMED_OUT)
+        self._has_timer = bool(deadlines)
+        if deadlines:
+            self._loop.call_at(deadlines[0][0], self._expire)
 
     def _on_thread(self, call: Callable[[], object], future: "asyncio.Future[Outcome]") -> Callable[[], None]:
         started = perf_counter()
@@ -203,6 +222,12 @@ _TIMED_OUT = Outcome(timed_out=True)
 def _settle(future: "asyncio.Future[Outcome]", outcome: Outcome) -> None:
     if not future.done():
         future.set_result(outcome)
+
+
+def overdue_call(loop: asyncio.AbstractEventLoop) -> object:
+    """From another thread, return the call that occupies the loop although it is out of time, or None."""
+    task = asyncio.current_task(loop)
+    return task if perf_counter() > _due.get(task, math.inf) else None
 
 
 def describe_failure(error: BaseException) -> str:

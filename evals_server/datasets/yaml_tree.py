@@ -7,13 +7,14 @@ and so that no scalar is converted: `no`, `1.10` and `007` stay as typed.
 import re
 from collections.abc import Callable, Iterator
 from copy import copy
-from typing import Any
-
-import yaml
+from typing import TYPE_CHECKING, Any
 
 from evals_server.core import limits
 from evals_server.core.errors import InvalidInput
 from evals_server.datasets.json_records import TOO_DEEP, WrittenNumber
+
+if TYPE_CHECKING:
+    from yaml import MarkedYAMLError
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = frozenset({None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "map", "seq"))})
@@ -63,6 +64,10 @@ def json_data(node: object) -> Any:
 
 class _Builder:
     def __init__(self, events: Iterator[Any], name: str, report: Callable[[int, str], None]) -> None:
+        # The Python API needs this module's types, but often reads no YAML.
+        from yaml import events as kinds
+
+        self._kinds = kinds
         self._events, self._name, self._report = events, name, report
         self._anchors: dict[str, tuple[object, int, int, int]] = {}
         self._nodes = self._characters = self._deepest = 0
@@ -71,7 +76,7 @@ class _Builder:
         return InvalidInput(f"{self._name}:{event.start_mark.line + 1}: {cause}")
 
     def build(self, event: Any, depth: int = 0) -> object:
-        if isinstance(event, yaml.AliasEvent):
+        if isinstance(event, self._kinds.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self.refuse(
                     event, f"no anchor &{event.anchor:.60} ends above. Put text that starts with * in quotes."
@@ -84,9 +89,9 @@ class _Builder:
         nodes, characters, deepest = self._nodes, self._characters, self._deepest
         self._deepest = 0
         self._grow(event, 1, len(getattr(event, "value", "")), depth)
-        if isinstance(event, yaml.MappingStartEvent):
+        if isinstance(event, self._kinds.MappingStartEvent):
             value = self._mapping(depth)
-        elif isinstance(event, yaml.SequenceStartEvent):
+        elif isinstance(event, self._kinds.SequenceStartEvent):
             value = self._sequence(depth)
         elif event.style or event.tag:
             value = event.value
@@ -114,7 +119,7 @@ class _Builder:
     def _sequence(self, depth: int) -> Seq:
         items = Seq()
         items.lines = {}
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+        while not isinstance(event := next(self._events), self._kinds.SequenceEndEvent):
             items.lines[len(items)] = event.start_mark.line + 1
             items.append(self.build(event, depth + 1))
         return items
@@ -123,7 +128,7 @@ class _Builder:
         bases: list[Any] = []
         pairs = Map()
         pairs.lines = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+        while not isinstance(event := next(self._events), self._kinds.MappingEndEvent):
             key, line = self.build(event, depth + 1), event.start_mark.line + 1
             if not isinstance(key, str):
                 raise self.refuse(
@@ -149,6 +154,8 @@ class _Builder:
 
 def parse_yaml(text: str, name: str, report: Callable[[int, str], None]) -> object:
     """Parse one document. Repeated keys go to `report`, by line. Other faults raise InvalidInput."""
+    import yaml
+
     events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     builder, tree = _Builder(events, name, report), None
     try:
@@ -169,7 +176,7 @@ def parse_yaml(text: str, name: str, report: Callable[[int, str], None]) -> obje
     return tree
 
 
-def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> InvalidInput:
+def _explain(error: "MarkedYAMLError", text: str, name: str) -> InvalidInput:
     """Word a syntax error ourselves, since the parser's message can quote a line that holds a key."""
     line = error.problem_mark.line if error.problem_mark else 0
     *above, written = text.split("\n", line + 1)[: line + 1]

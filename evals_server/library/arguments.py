@@ -13,7 +13,6 @@ from evals_server.config.blocks import judge_gap, merge_target, read_scorers, re
 from evals_server.config.document import Document
 from evals_server.config.plans import check_rows, refuse_same_call, thresholds_for
 from evals_server.config.sides import resolve_side
-from evals_server.config.suite_rows import combine_rows, load_reviewed, load_rows
 from evals_server.config.suites import Dataset, Role, Suite, SuiteOptions
 from evals_server.core import environment
 from evals_server.core.errors import InvalidInput, suggest
@@ -21,7 +20,6 @@ from evals_server.core.rows import Row
 from evals_server.core.user_code import GivenFunction
 from evals_server.datasets.fields import check_columns
 from evals_server.datasets.files import build_rows
-from evals_server.datasets.folder import open_folder
 from evals_server.engine.plan import with_assertions
 from evals_server.judges.settings import JudgeSettings, parse_judge
 from evals_server.scorers.base import Scorer
@@ -206,6 +204,9 @@ async def _read_rows(given: Mapping[str, Any], suite: Suite, *, gate: bool) -> l
         if not (built := build_rows(_records(rows), "rows", columns=columns)):
             raise InvalidInput("rows: has no rows. Add at least one question.")
         return built
+    from evals_server.config.suite_rows import combine_rows, load_reviewed, load_rows
+    from evals_server.datasets.folder import open_folder
+
     folder = open_folder(environment.home())
     if rows is not None:
         return await load_rows(replace(suite, dataset=Dataset(os.fspath(rows), columns)), folder)

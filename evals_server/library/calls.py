@@ -28,7 +28,7 @@ from evals_server.engine.plan import Plan, Side, Sink, may_return_passages, open
 from evals_server.http.pool import Pool
 from evals_server.judges.base import JudgeCache
 from evals_server.library.arguments import App, Options, Request, read_request
-from evals_server.library.loop import wait_for
+from evals_server.library.loop import holds_up_a_loop, wait_for
 from evals_server.library.results import Answers, Comparison, Result
 from evals_server.targets.base import open_target
 from evals_server.targets.settings import PythonSettings, TargetSettings
@@ -36,6 +36,10 @@ from evals_server.verdict.asks import Step
 from evals_server.verdict.table import Table
 
 _OVERDUE = "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`."
+_OTHER_LOOP = (
+    "This was called inside a running event loop, so it used another. If the app needs objects that belong "
+    "to your loop, write `await agate(...)`, `await arun(...)` or `await acompare(...)`."
+)
 
 
 def gate(candidate: App | None = None, main: App | None = None, **options: Unpack[Options]) -> Result:
@@ -160,6 +164,8 @@ async def _evaluate(request: Request, subjects: list[Subject], *, store: bool) -
                 Answers(sides[at].name, sink.results(at), getattr(sides[at].target, "tracebacks", {}))
                 for at in own
             ]
+            if holds_up_a_loop.get() and any(one.error for side in answers for one in side.results):
+                subject.notes.append(_OTHER_LOOP)
             if store:
                 await save(services, request, plan, subject, [side.results for side in answers])
             results.append(Result(subject, table, answers))

@@ -8,15 +8,21 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
-from evals_server.core.errors import InvalidInput
+from evals_server.core.errors import InvalidInput, Unavailable
+from evals_server.core.user_code import overdue_call
 
 T = TypeVar("T")
 
 _THREAD = "evals-loop"
 _WAKE_SECONDS = 0.2
-_STOP_SECONDS = 2.0
+_STOP_SECONDS = 1.0
+
+holds_up_a_loop = ContextVar("holds_up_a_loop", default=False)
+"""Whether the caller has an event loop of its own, which stands still while it waits."""
 
 _starting = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
@@ -35,11 +41,20 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
         finally:
             ended.set()
 
-    future = asyncio.run_coroutine_threadsafe(watched(), _shared_loop())
+    loop, context = _shared_loop(), copy_context()
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        context.run(holds_up_a_loop.set, True)
+    future = context.run(asyncio.run_coroutine_threadsafe, watched(), loop)
     try:
-        # Not every system interrupts an endless wait for Ctrl-C.
+        overdue = None
         while not ended.wait(_WAKE_SECONDS):
-            pass
+            before, overdue = overdue, overdue_call(loop)
+            if overdue and overdue is before:
+                raise Unavailable(
+                    "An async function has blocked the event loop for longer than its timeout. If it calls a "
+                    "client that is not async, write it with a plain `def`, so that it gets a thread."
+                )
     except BaseException:
         future.cancel()
         if not ended.wait(_STOP_SECONDS):

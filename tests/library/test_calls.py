@@ -315,6 +315,15 @@ def test_an_apps_async_objects_last_from_one_call_to_the_next():
     assert [run(app, **QUIZ).failed_calls for _ in range(2)] == [[], []]
 
 
+async def test_an_app_that_needs_the_callers_loop_is_told_what_to_do():
+    loop = asyncio.get_running_loop()
+
+    async def app(question):
+        return await loop.create_future()
+
+    assert "write `await agate(...)`" in str(run(app, **QUIZ))
+
+
 async def test_the_async_twins_call_an_app_on_the_callers_loop():
     loop = asyncio.get_running_loop()
 
