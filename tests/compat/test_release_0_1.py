@@ -77,7 +77,7 @@ async def halting(either_database, http_app, tmp_path):
 
 async def until(condition):
     async with asyncio.timeout(120):
-        while not (found := await condition()):
+        while not (found := await condition()):  # noqa: ASYNC110
             await asyncio.sleep(0.1)
     return found
 

@@ -62,13 +62,18 @@ print(run(lambda q: "a", **QUIZ).verdict)
 
 
 @pytest.mark.parametrize(
-    ("kind", "wait"), [("", "time.sleep"), ("async ", "await asyncio.sleep"), ("async ", "time.sleep")]
+    ("kind", "wait", "late_calls"),
+    [
+        pytest.param("", "time.sleep", 0, id="sync"),
+        pytest.param("async ", "await asyncio.sleep", 0, id="async"),
+        pytest.param("async ", "time.sleep", 1, id="a-blocked-loop-hears-of-it-late"),
+    ],
 )
-def test_ctrl_c_stops_the_asking(kind, wait):
+def test_ctrl_c_stops_the_asking(kind, wait, late_calls):
     code = f"""
 {kind}def app(question):
     print("asked", flush=True)
-    {wait}(2)
+    {wait}(1.5)
     return "a"
 try:
     run(app, rows=[{{"input": str(n)}} for n in range(99)], concurrency=1)
@@ -80,7 +85,8 @@ except KeyboardInterrupt:
         assert process.stdout.readline() == "asked\n"
         process.send_signal(signal.SIGINT)
 
-        assert process.communicate(timeout=60)[0] == "stopped\n"
+        *late, last = process.communicate(timeout=60)[0].split()
+    assert (last, len(late) <= late_calls) == ("stopped", True)
 
 
 def test_a_forked_process_can_call_it_too():
