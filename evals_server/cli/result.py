@@ -4,10 +4,12 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evals_api.v1.results_pb2 import Comparison, QuestionChange
+from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.variants_pb2 import VariantComparison
 from evals_server.cli.terminal import Style, is_live, paint, print_table, safe
 from evals_server.core.text import one_line
 from evals_server.core.wire import Subject, has_ended, runs_of
@@ -17,7 +19,10 @@ from evals_server.reporters.wording import LISTED_MISSES, Examples, facts, miss_
 STYLES: dict[str, Style] = {
     "pass": "green",
     "better": "green",
+    "best": "green",
     "warn": "yellow",
+    "too close": "yellow",
+    "incomplete": "magenta",
     "fail": "red",
     "worse": "red",
     "error": "magenta",
@@ -57,6 +62,24 @@ def print_result(subject: Subject, examples: Examples) -> None:
     # A list of questions pushes the first line off the screen.
     if examples.misses or subject.comparison.lost:
         print(f"  {paint('Verdict'.ljust(_LABEL), 'dim')}  {painted}")
+
+
+def print_variants(result: VariantComparison, answers: Sequence[Iterable[RowResult]]) -> None:
+    from evals_server.reporters.variants import variants_table
+
+    words = result.wording
+    print(
+        f"\n{paint(words.status.upper(), 'bold', STYLES.get(words.status, 'bold'))}  {paint(words.headline)}"
+    )
+    print(paint(f"{' ' * len(words.status)}  {result.suite}, {words.extent}", "dim"))
+    print_figures(variants_table(result))
+    facts = [(fact.label, fact.text) for fact in words.facts]
+    for variant, own in zip(result.variants, answers, strict=True):
+        if error := next((one.error for one in own if one.error and not one.personal), ""):
+            facts.append(("Failed", f"{variant.name}: {one_line(error, 300)}"))
+    if facts:
+        print()
+        print_facts(facts)
 
 
 def print_figures(table: wording.Table) -> None:

@@ -11,12 +11,10 @@ from evals_server.core.rows import Answer, Row
 from evals_server.engine.asking import Asker
 from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
-from evals_server.engine.result import Result, explain
+from evals_server.engine.result import Result, changes_of, explain
 from evals_server.scorers.panel import Panel
 from evals_server.targets.base import RecordedTarget
 from evals_server.verdict.asks import Asks, next_asks
-from evals_server.verdict.changes import ranked_changes
-from evals_server.verdict.decision import ALLOWING
 from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
 from evals_server.verdict.thresholds import Threshold
@@ -61,11 +59,9 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
         # The last thing that the verdict did may have been to doubt some of main's answers.
         await pairing.update()
     decision = await _compute(table, table.decide)
-    if main := table.main:
-        failed = [reason.metric for reason in decision.reasons if reason.verdict not in ALLOWING]
-        ranked = partial(ranked_changes, table.candidate, main, plan.rules.thresholds, failed=failed)
-        changes = await _compute(table, partial(ranked, broken=table.candidate.broken or ()))
-        await explain(decision.comparison, table.lost.label(changes) if table.lost else changes, sink.answers)
+    if table.main:
+        changes = await _compute(table, partial(changes_of, table, decision.reasons))
+        await explain(decision.comparison, changes, sink.answers)
     return Result(table, decision)
 
 

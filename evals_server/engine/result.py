@@ -21,7 +21,7 @@ from evals_api.v1.runs_pb2 import RowComparison
 from evals_server.core.wire import Subject, merge_usage, runs_of
 from evals_server.engine.plan import AnswerKey
 from evals_server.verdict.asks import Step
-from evals_server.verdict.changes import Change, describe
+from evals_server.verdict.changes import Change, describe, ranked_changes
 from evals_server.verdict.decision import ALLOWING, Decision
 from evals_server.verdict.table import CANDIDATE, MAIN, Table
 from evals_server.verdict.thresholds import best_at_zero
@@ -80,6 +80,19 @@ def close(
         part.finished_at.GetCurrentTime()
     subject.verdict = runs[0].verdict = verdict
     subject.reasons.extend(reasons)
+
+
+def changes_of(table: Table, reasons: Sequence[Reason], *, include_unchanged: bool = False) -> list[Change]:
+    """List the rows that a gate lost and gained, with those that decided it first."""
+    if table.main is None:
+        return []
+    changes = ranked_changes(
+        *(table.candidate, table.main, table.rules.thresholds),
+        include_unchanged=include_unchanged,
+        failed=[reason.metric for reason in reasons if reason.verdict not in ALLOWING],
+        broken=table.candidate.broken or (),
+    )
+    return table.lost.label(changes) if table.lost else changes
 
 
 async def side_by_side(changes: Sequence[Change], fetch: FetchAnswers) -> list[RowComparison]:

@@ -21,6 +21,7 @@ from evals_server.core.user_code import GivenFunction
 from evals_server.datasets.fields import check_columns
 from evals_server.datasets.files import build_rows
 from evals_server.engine.plan import with_assertions
+from evals_server.http.access import Access
 from evals_server.judges.settings import JudgeSettings, parse_judge
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES
@@ -64,19 +65,19 @@ class Request:
     sides: dict[str, TargetSettings]
     rules: Rules
     judge: JudgeSettings | None
+    store: bool
 
 
-async def read_request(
-    apps: Mapping[str, App | None], roles: Sequence[Role], options: Options, *, gate: bool = False
-) -> Request:
-    """Check the arguments. A side that is None is called as the suite says for its role."""
+async def read_request(apps: Mapping[str, App | None], options: Options, *, gate: bool = False) -> Request:
+    """Check the arguments. The suite gives a side that is None, and its variants if there are no sides."""
     given = _known({key: value for key, value in options.items() if value is not None})
     document, judge, suite = Document(""), None, None
     if "suites" in given:
         from evals_server.config.loading import load_config
 
         config = await asyncio.to_thread(load_config, Path(given["suites"]))
-        suite, judge = config.suite(given.get("suite", "")), config.judge
+        compared = (suite.name for suite in config.suites if suite.variants and not apps)
+        suite, judge = config.suite(given.get("suite") or next(compared, "")), config.judge
     elif "rows" not in given:
         raise InvalidInput("Give the questions in `rows`, or a suite file in `suites`.")
     if "judge" in given:
@@ -84,10 +85,7 @@ async def read_request(
             judge = parse_judge({"type": "openai-chat", **document.mapping(("judge",), given["judge"])})
     named = {"name": given.get("suite", "python")} | _picked(given, "rounds")
     plain = document.validate((), SuiteOptions, named)
-    found = {
-        name: _read_side(document, name, app, suite, role, _picked(given, "concurrency", "timeout"))
-        for (name, app), role in zip(apps.items(), roles, strict=True)
-    }
+    found = _read_sides(document, apps, suite, _picked(given, "concurrency", "timeout"), gate=gate)
     scorers, thresholds = _read_scoring(document, given, suite)
     with document.at(("columns",)):
         check_columns(document.mapping(("columns",), given.get("columns")))
@@ -115,7 +113,8 @@ async def read_request(
     for gap in filter(None, (judge_gap(scorer, judge) for scorer in scorers)):
         raise InvalidInput(f"{gap} In Python, you can also pass `judge`.")
     rounds = plain.rounds if "rounds" in given else suite.rounds if gate else 1
-    return Request(suite, rows, sides, Rules(thresholds, gate, rounds, outage_wait=outage_wait), judge)
+    rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait)
+    return Request(suite, rows, sides, rules, judge, given.get("store", False))
 
 
 def _known(given: dict[str, Any]) -> dict[str, Any]:
@@ -141,6 +140,26 @@ def _bare_suite(options: SuiteOptions, target: TargetSettings) -> Suite:
         folder=Path.cwd(),
         online=None,
     )
+
+
+def _read_sides(
+    document: Document,
+    apps: Mapping[str, object],
+    suite: Suite | None,
+    limits: Mapping[str, Any],
+    *,
+    gate: bool,
+) -> dict[str, TargetSettings | None]:
+    if apps:
+        roles: Sequence[Role] = ("candidate", "main") if gate else ["run" for _ in apps]
+        return {
+            name: _read_side(document, name, app, suite, role, limits)
+            for (name, app), role in zip(apps.items(), roles, strict=True)
+        }
+    if not (suite and suite.variants):
+        raise InvalidInput("Give the sides by name, or in `suites` a suite that has `variants`.")
+    document.validate((), Access, limits)
+    return {name: settings.model_copy(update=limits) for name, settings in suite.variants.items()}
 
 
 def _read_side(

@@ -1,7 +1,7 @@
 """`gate`, `run` and `compare`, and their async twins."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 from typing import Unpack
@@ -18,7 +18,7 @@ from evals_api.v1.results_pb2 import (
     Run,
 )
 from evals_server.config.plans import limits_latency
-from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
+from evals_server.core.errors import EvalsError, InvalidInput, Unavailable, suggest
 from evals_server.core.names import new_id
 from evals_server.core.secrets import public_url, redact, secret_scope
 from evals_server.core.wire import Subject, runs_of
@@ -30,6 +30,7 @@ from evals_server.judges.base import JudgeCache
 from evals_server.library.arguments import App, Options, Request, read_request
 from evals_server.library.loop import holds_up_a_loop, wait_for
 from evals_server.library.results import Answers, Comparison, Result
+from evals_server.scorers.panel import metrics_of
 from evals_server.targets.base import open_target
 from evals_server.targets.settings import PythonSettings, TargetSettings
 from evals_server.verdict.asks import Step
@@ -56,41 +57,52 @@ def run(app: App | None = None, **options: Unpack[Options]) -> Result:
     return wait_for(arun(app, **options))
 
 
-def compare(sides: Mapping[str, App], **options: Unpack[Options]) -> Comparison:
-    """Ask several named sides the same rows."""
-    return wait_for(acompare(sides, **options))
+def compare(
+    sides: Mapping[str, App] | None = None, *, metric: str = "", **options: Unpack[Options]
+) -> Comparison:
+    """Ask several named sides, or a suite's variants, the same rows, and say which is best on `metric`."""
+    return wait_for(acompare(sides, metric=metric, **options))
 
 
 async def agate(candidate: App | None = None, main: App | None = None, **options: Unpack[Options]) -> Result:
     """Do as `gate` does, and call async functions on the caller's own event loop."""
     with secret_scope():
-        sides = {"candidate": candidate, "main": main}
-        request = await read_request(sides, ("candidate", "main"), options, gate=True)
+        request = await read_request({"candidate": candidate, "main": main}, options, gate=True)
         ours, theirs = map(_new_run, (ROLE_CANDIDATE, ROLE_BASELINE), request.sides.values())
         subject = Evaluation(id=new_id("ev"), candidate=ours, baseline=theirs)
         subject.candidate.evaluation_id = subject.baseline.evaluation_id = subject.id
-        [result] = await _evaluate(request, [subject], store=options.get("store", False))
+        _, [result] = await _evaluate(request, [subject])
         return result
 
 
 async def arun(app: App | None = None, **options: Unpack[Options]) -> Result:
     """Do as `run` does, and call async functions on the caller's own event loop."""
-    [result] = await _run_each({"app": app}, options)
-    return result
-
-
-async def acompare(sides: Mapping[str, App], **options: Unpack[Options]) -> Comparison:
-    """Do as `compare` does, and call async functions on the caller's own event loop."""
-    if not isinstance(sides, Mapping) or len(sides) < 2 or not all(isinstance(name, str) for name in sides):
-        raise InvalidInput('Give at least two sides by name, as in {"short": answer, "long": explain}.')
-    return Comparison(dict(zip(sides, await _run_each(sides, options), strict=True)))
-
-
-async def _run_each(apps: Mapping[str, App | None], options: Options) -> list[Result]:
     with secret_scope():
-        request = await read_request(apps, ["run" for _ in apps], options)
-        runs: list[Subject] = [_new_run(ROLE_ADHOC, settings) for settings in request.sides.values()]
-        return await _evaluate(request, runs, store=options.get("store", False))
+        request = await read_request({"app": app}, options)
+        _, [result] = await _evaluate(request, [_new_run(ROLE_ADHOC, request.sides["app"])])
+        return result
+
+
+async def acompare(
+    sides: Mapping[str, App] | None = None, *, metric: str = "", **options: Unpack[Options]
+) -> Comparison:
+    """Do as `compare` does, and call async functions on the caller's own event loop."""
+    from evals_server.reporters.variants import comparison_of
+
+    if sides is not None and not (
+        isinstance(sides, Mapping) and len(sides) > 1 and all(isinstance(name, str) for name in sides)
+    ):
+        raise InvalidInput('Give at least two sides by name, as in {"short": answer, "long": explain}.')
+    with secret_scope():
+        request = await read_request(sides or {}, options)
+        suite, names = request.suite, list(request.sides)
+        if metric and metric not in (metrics := metrics_of(suite.scorers, profile=suite.profile)):
+            raise InvalidInput(f"There is no metric {metric!r:.80}. {suggest(metric, metrics)}")
+        table, results = await _evaluate(
+            request, [_new_run(ROLE_ADHOC, one) for one in request.sides.values()]
+        )
+        found = await asyncio.to_thread(comparison_of, table, names, suite=suite.name, metric=metric)
+        return Comparison(found, dict(zip(names, results, strict=True)))
 
 
 def _new_run(role: Role.ValueType, settings: TargetSettings) -> Run:
@@ -131,11 +143,11 @@ class _MemoryCache:
         self._replies[key] = reply
 
 
-async def _evaluate(request: Request, subjects: list[Subject], *, store: bool) -> list[Result]:
+async def _evaluate(request: Request, subjects: Sequence[Subject]) -> tuple[Table, list[Result]]:
     """Evaluate one gate, or one run for each side."""
     async with AsyncExitStack() as stack:
         cache: JudgeCache = _MemoryCache()
-        if store:
+        if request.store:
             from evals_server.library.storing import open_store, save
 
             # It is opened first, so that a store that cannot be written costs no calls.
@@ -150,6 +162,8 @@ async def _evaluate(request: Request, subjects: list[Subject], *, store: bool) -
                 run.judge_model, run.judge_rubric_ref = plan.panel.judge_model, plan.panel.rubric_ref
         sink = _Memory(subjects[0])
         ending = await _ask(plan, sides, sink, request.suite.deadline)
+        if isinstance(ending, Reason) and len(subjects) > 1:
+            raise Unavailable(ending.message)
 
         results = []
         for number, subject in enumerate(subjects):
@@ -166,10 +180,10 @@ async def _evaluate(request: Request, subjects: list[Subject], *, store: bool) -
             ]
             if holds_up_a_loop.get() and any(one.error for side in answers for one in side.results):
                 subject.notes.append(_OTHER_LOOP)
-            if store:
+            if request.store:
                 await save(services, request, plan, subject, [side.results for side in answers])
             results.append(Result(subject, table, answers))
-        return results
+        return sink.table, results
 
 
 @asynccontextmanager
@@ -177,7 +191,8 @@ async def _open_plan(request: Request, cache: JudgeCache) -> AsyncIterator[tuple
     suite, pool, sides = request.suite, Pool(), []
     async with AsyncExitStack() as stack:
         stack.push_async_callback(pool.aclose)
-        timed = limits_latency(request.rules.thresholds)
+        compared = len(request.sides) > 1 and not request.rules.gate
+        timed = compared or limits_latency(request.rules.thresholds)
         passages = may_return_passages(request.sides.values(), request.rows)
         panel = await stack.enter_async_context(
             open_panel(

@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, RowResult
+from evals_api.v1.variants_pb2 import VariantComparison
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.wire import Subject, runs_of
-from evals_server.verdict.changes import Change, ranked_changes
-from evals_server.verdict.decision import ALLOWING
+from evals_server.engine.result import changes_of
+from evals_server.verdict.changes import Change
 from evals_server.verdict.table import Table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Verdict = Literal["pass", "warn", "fail", "error"]
+Outcome = Literal["best", "too close", "incomplete"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,13 +171,9 @@ class Result:
         return summary(self._subject, self._sides)
 
     def _changes(self, *, unchanged: bool) -> list[tuple[Change, RowResult, RowResult]]:
-        table = self._table
-        if table.main is None or not self._subject.comparison.metrics:
+        if self._table.main is None or not self._subject.comparison.metrics:
             return []
-        failed = [reason.metric for reason in self._subject.reasons if reason.verdict not in ALLOWING]
-        changes = ranked_changes(
-            table.candidate, table.main, table.rules.thresholds, include_unchanged=unchanged, failed=failed
-        )
+        changes = changes_of(self._table, self._subject.reasons, include_unchanged=unchanged)
         ours, theirs = ({(one.position, one.round): one for one in side.results} for side in self._sides)
         return [
             (one, ours[one.position, one.candidate_round], theirs[one.position, one.baseline_round])
@@ -194,10 +192,24 @@ class Result:
 
 
 class Comparison(Mapping[str, Result]):
-    """The result of each side of `compare`, by its name."""
+    """Which side of `compare` is best, if any, and the result of each side by its name."""
 
-    def __init__(self, results: Mapping[str, Result]) -> None:
-        self._results = results
+    def __init__(self, found: VariantComparison, results: Mapping[str, Result]) -> None:
+        self._found, self._results = found, results
+
+    @property
+    def outcome(self) -> Outcome:
+        return cast(Outcome, self._found.wording.status)
+
+    @property
+    def best(self) -> str | None:
+        """The side that beats each of the others by more than chance."""
+        return self._found.best or None
+
+    @property
+    def metric(self) -> str:
+        """The metric that decided."""
+        return self._found.metric
 
     def __getitem__(self, name: str) -> Result:
         return self._results[name]
@@ -212,8 +224,21 @@ class Comparison(Mapping[str, Result]):
         """Return one line for each answer of each side."""
         return _frame([answer for result in self.values() for answer in result.answers])
 
+    def to_html(self) -> str:
+        """Return the table and a grid of questions by sides as one page, as `--html` writes it."""
+        from evals_server.reporters.variants import render_html
+
+        return render_html(self._found, [result._sides[0].results for result in self.values()])
+
+    def _repr_html_(self) -> str:
+        from evals_server.library.views import framed
+
+        return framed(self.to_html())
+
     def __repr__(self) -> str:
-        return "\n\n".join(f"{name}: {result}" for name, result in self.items())
+        from evals_server.library.views import table
+
+        return table(self._found, [result._sides[0] for result in self.values()])
 
 
 def _word(verdict: pb.Verdict.ValueType) -> Verdict:

@@ -1,15 +1,16 @@
 """Shows a result as the command does: as the terminal's summary, and as the HTML report."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from html import escape
 from io import StringIO
-from itertools import islice
 
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.runs_pb2 import RowComparison
-from evals_server.cli.result import print_result
+from evals_api.v1.variants_pb2 import VariantComparison
+from evals_server.cli.result import print_result, print_variants
 from evals_server.cli.terminal import in_ci, safe_lines
 from evals_server.core.wire import Subject, runs_of
 from evals_server.library.results import Answers
@@ -22,22 +23,33 @@ _printing = threading.Lock()
 
 
 def summary(subject: Subject, sides: Sequence[Answers]) -> str:
-    """Return what the command prints, and the traceback of each side's first failed call."""
-    failures: dict[str, str] = {}
-    tracebacks: dict[str, None] = {}
-    for run, side in zip(runs_of(subject), sides, strict=True):
-        for result in islice((one for one in side.results if one.error and not one.personal), 1):
-            failures[run.id] = result.error
-            tracebacks[side.tracebacks.get(result.error, "")] = None
+    failures = {
+        run.id: error for run, side in zip(runs_of(subject), sides, strict=True) if (error := _error(side))
+    }
     misses: dict[str, RowResult] = {}
     for result in sides[0].results if needs_misses(subject) else ():
         if len(misses) == LISTED_MISSES:
             break
         if shortfalls(result, subject.comparison):
             misses.setdefault(result.row_id, public_row(result) if in_ci() else result)
+    shown = public_subject(subject) if in_ci() else subject
+    return _printed(partial(print_result, shown, Examples([*misses.values()], failures)), sides)
+
+
+def table(found: VariantComparison, sides: Sequence[Answers]) -> str:
+    return _printed(partial(print_variants, found, [side.results for side in sides]), sides)
+
+
+def _printed(show: Callable[[], None], sides: Sequence[Answers]) -> str:
+    """Return what the command would print, and the traceback of each side's first failed call."""
     with _printing, redirect_stdout(StringIO()) as text:
-        print_result(public_subject(subject) if in_ci() else subject, Examples([*misses.values()], failures))
-    return "\n\n".join(part.strip() for part in (text.getvalue(), *map(safe_lines, tracebacks)) if part)
+        show()
+    tracebacks = dict.fromkeys(safe_lines(side.tracebacks.get(_error(side), "")) for side in sides)
+    return "\n\n".join(part.strip() for part in (text.getvalue(), *tracebacks) if part)
+
+
+def _error(side: Answers) -> str:
+    return next((result.error for result in side.results if result.error and not result.personal), "")
 
 
 def page(

@@ -130,12 +130,12 @@ async def test_a_new_server_finishes_the_gate_of_one_that_was_killed(halting, ol
                 return False
 
         async def finished():
-            evaluation = (await http.get(f"/v1/evaluations/{gate_id}")).json()["evaluation"]
+            evaluation = (await http.get(f"/v1/gate/{gate_id}")).json()["evaluation"]
             return evaluation["state"] == "STATE_FINISHED" and evaluation
 
         async with python_in(old_code, *serve):
             await until(is_ready)
-            started = await http.post("/v1/evaluations", json={"candidate": {"url": url}})
+            started = await http.post("/v1/gate", json={"candidate": {"url": url}})
             gate_id = started.json()["evaluation"]["id"]
             calls = await until_halted(candidate)
         candidate.release.set()

@@ -369,8 +369,24 @@ def test_compare_asks_each_side_the_same_rows():
 
     means = {name: result.metrics["contains"].candidate for name, result in found.items()}
     assert means == {"right": 1, "half": 0.5, "later": 1}
+    assert (found.outcome, found.best, found.metric) == ("too close", None, "contains")
+    with pytest.raises(EvalsError, match="Did you mean 'contains'"):
+        compare({"right": right, "half": half}, **QUIZ, metric="contain")
     with pytest.raises(EvalsError, match="at least two sides"):
         compare({"right": right}, **QUIZ)
+
+
+async def test_compare_finds_the_best_of_a_suites_variants_as_the_command_does(evals, served):
+    variants = {"half": {"url": await served(half)}, "right": {"url": await served(right)}}
+    suite = {"name": "quiz", "target": {"type": "http-json"}, "variants": variants, "scorers": ["contains"]}
+    Path("suites.yaml").write_text(json.dumps({"suites": [suite | {"dataset": {"rows": ROWS}}]}))
+
+    found = await acompare(suites="suites.yaml")
+    printed = (await evals("compare", "suites.yaml")).out
+
+    assert (found.outcome, found.best) == ("best", "right")
+    assert str(found).splitlines()[:2] == printed.strip().splitlines()[:2]
+    assert "No idea." in found._repr_html_()
 
 
 def test_rows_come_from_a_file(tmp_path):

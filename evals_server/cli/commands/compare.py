@@ -11,11 +11,11 @@ from evals_api.v1.variants_pb2 import VARIANT_OUTCOME_INCOMPLETE, VariantCompari
 from evals_server.cli.arguments import add_job_arguments, add_row_arguments
 from evals_server.cli.backend import Backend, add_backend_arguments, open_backend
 from evals_server.cli.outputs import add_file_arguments, writing
-from evals_server.cli.result import print_facts, print_figures
-from evals_server.cli.terminal import Style, despite_closed_pipe, is_live, paint, print_json, say
+from evals_server.cli.result import print_variants
+from evals_server.cli.terminal import despite_closed_pipe, is_live, print_json, say
 from evals_server.core.errors import Unavailable
-from evals_server.core.text import count, one_line
-from evals_server.reporters.variants import render_html, render_markdown, variants_table
+from evals_server.core.text import count
+from evals_server.reporters.variants import render_html, render_markdown
 
 _EXAMPLES = """\
 examples:
@@ -23,7 +23,6 @@ examples:
   evals compare suites.yaml --variant small --variant large --metric latency_ms
 
 exit codes: 0 compared, 2 could not compare"""
-_STYLES: dict[str, Style] = {"best": "green", "too close": "yellow", "incomplete": "magenta"}
 _REDRAW_SECONDS, _LOG_SECONDS = 0.1, 10.0
 
 Answers = list[dict[tuple[int, int], RowResult]]
@@ -65,7 +64,7 @@ async def run(args: argparse.Namespace) -> int:
         if args.json:
             print_json(result)
         else:
-            _print(result, answers)
+            print_variants(result, [own.values() for own in answers])
     return 2 if result.outcome == VARIANT_OUTCOME_INCOMPLETE else 0
 
 
@@ -96,19 +95,3 @@ async def _follow(backend: Backend, request: CompareVariantsRequest) -> tuple[Va
                     # The next line is written over this one.
                     print("\x1b[A", end="", file=sys.stderr, flush=True)
     raise Unavailable("The stream ended before the comparison did. Run it again.")
-
-
-def _print(result: VariantComparison, answers: Answers) -> None:
-    words = result.wording
-    print(
-        f"\n{paint(words.status.upper(), 'bold', _STYLES.get(words.status, 'bold'))}  {paint(words.headline)}"
-    )
-    print(paint(f"{' ' * len(words.status)}  {result.suite}, {words.extent}", "dim"))
-    print_figures(variants_table(result))
-    facts = [(fact.label, fact.text) for fact in words.facts]
-    for variant, own in zip(result.variants, answers, strict=True):
-        if error := next((one.error for one in own.values() if one.error and not one.personal), ""):
-            facts.append(("Failed", f"{variant.name}: {one_line(error, 300)}"))
-    if facts:
-        print()
-        print_facts(facts)
