@@ -60,16 +60,27 @@ def add_usage(
     cache_hits: int = 0,
 ) -> None:
     """Adds to `total`. An app can claim any number of tokens, so those counts stop at the 32-bit limit."""
+    # Writing to a message is slow, this runs for each row, and most of these are 0.
     total.calls += calls
-    total.input_tokens = min(total.input_tokens + input_tokens, _UINT32_MAX)
-    total.output_tokens = min(total.output_tokens + output_tokens, _UINT32_MAX)
-    total.cost_usd += cost_usd
-    total.cache_hits += cache_hits
+    if input_tokens or output_tokens:
+        total.input_tokens = min(total.input_tokens + input_tokens, _UINT32_MAX)
+        total.output_tokens = min(total.output_tokens + output_tokens, _UINT32_MAX)
+    if cost_usd:
+        total.cost_usd += cost_usd
+    if cache_hits:
+        total.cache_hits += cache_hits
 
 
 def merge_usage(total: pb.Usage, more: pb.Usage) -> None:
     for side, part in more.ListFields():
-        add_usage(getattr(total, side.name), **{field.name: value for field, value in part.ListFields()})
+        add_usage(
+            getattr(total, side.name),
+            calls=part.calls,
+            input_tokens=part.input_tokens,
+            output_tokens=part.output_tokens,
+            cost_usd=part.cost_usd,
+            cache_hits=part.cache_hits,
+        )
 
 
 def runs_of(subject: Subject) -> list[Run]:

@@ -32,9 +32,9 @@ def test_the_readmes_three_lines(example):
     code = next(body for language, _, body in blocks if language == "python")
 
     assert len([line for line in code.splitlines() if line]) == 3
-    exec(code, {"new_answer": new_answer, "old_answer": old_answer})
+    exec(code, {"new_app": new_answer, "old_app": old_answer})
     with pytest.raises(AssertionError, match="answer_match fell"):
-        exec(code, {"new_answer": short_answer, "old_answer": old_answer})
+        exec(code, {"new_app": short_answer, "old_app": old_answer})
 
 
 async def test_the_page_prints_what_it_says(example, capsys):
