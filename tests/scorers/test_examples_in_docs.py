@@ -27,7 +27,9 @@ def test_a_fragment_loads_in_a_suite_file(tmp_path, text):
     given = yaml.safe_load(text)
     given = {"scorers": given} if isinstance(given, list) else given
     judge = given.pop("judge", {"url": "http://127.0.0.1:1", "model": "m"})
-    suite = {"name": "example", "target": {"type": "recorded"}, **given}
+    given = {"dataset": given} if "rows" in given else given
+    target = {"type": "openai-chat", "url": "http://127.0.0.1:1", "model": "m"}
+    suite = {"name": "example", "target": target, **given}
     (tmp_path / "suites.yaml").write_text(yaml.safe_dump({"suites": [suite], "judge": judge}))
 
     config = load_config(tmp_path / "suites.yaml", {"JUDGE_API_KEY": "example-key", "JUDGE_MODEL": "m"})
