@@ -17,6 +17,7 @@ from evals_server.datasets.fields import TAG, fold, meaning_of
 _Rewrite = Callable[[Record, Collection[str]], None]
 """Changes a record in place. It is also given the fields that `dataset.columns` maps."""
 
+_PLAIN = frozenset({str, int, bool, type(None)})
 _REFERENCE = ("contexts", "context", "reference_contexts")
 _RETRIEVED = ("retrieved_contexts", "retrieval_context")
 _DEEPEVAL_SOURCE = re.compile(r"^deepeval_source=.*?,deepeval_context=", re.DOTALL)
@@ -37,8 +38,10 @@ _PROMPTFOO_ALIASES = {"grade:": "llm-rubric:", "fn:": "javascript:", "eval:": "j
 _PROMPTFOO_DEFAULT_THRESHOLD = 0.75
 
 
-def reshape(record: Mapping[str, object], columns: Columns) -> Record:
+def reshape(record: Mapping[str, object], columns: Columns) -> Mapping[str, object]:
     """Return the record with plain values under names that `fields_of` knows. Raises ValueError."""
+    if not columns and _PLAIN.issuperset(map(type, record.values())) and not _rewrites(tuple(record)):
+        return record
     mapped, rest = take_mapped(record, columns) if columns else ({}, dict(record))
     for rewrite in _rewrites(tuple(rest)):
         rewrite(rest, dict(columns))
