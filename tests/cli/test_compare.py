@@ -43,6 +43,7 @@ def suite(url="http://127.0.0.1:9", variants=(PROMPTS, MODELS), rows=ROWS, **tar
     return json.dumps({"suites": [block]}, indent=1)
 
 
+@pytest.mark.slow
 async def test_every_output_gives_the_same_table(evals, suite_source, http_app):
     app = App()
     source = await suite_source(suite(await http_app(app.handle)))
@@ -63,6 +64,7 @@ async def test_every_output_gives_the_same_table(evals, suite_source, http_app):
     assert (page.count("&lt;script&gt;"), page.count("<script")) == (36, 0)
 
 
+@pytest.mark.slow
 async def test_check_tries_every_variant_once(evals, http_app):
     app = App(fails=lambda model, row, times: model == "large")
     Path("suites.yaml").write_text(suite(await http_app(app.handle), MODELS))
@@ -73,6 +75,7 @@ async def test_check_tries_every_variant_once(evals, http_app):
     assert app.calls.total() == 2
 
 
+@pytest.mark.slow
 async def test_production_questions_stay_out_of_the_grid(evals, http_app):
     rows = [{"id": "r", "input": "My card is 4111", "expected": "right", "trace_id": "t"}]
     Path("suites.yaml").write_text(suite(await http_app(App().handle), rows=rows))
@@ -115,6 +118,7 @@ async def test_a_rivals_failed_calls_count_only_if_they_are_its_real_behaviour(
         (("--rows", "q99"), "no row with the id"),
     ],
 )
+@pytest.mark.slow
 async def test_a_bad_request_is_refused_before_any_call(evals, arguments, message):
     Path("suites.yaml").write_text(suite(variants=MODELS))
 

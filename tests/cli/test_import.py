@@ -40,6 +40,7 @@ def test_a_config_imports_whole_and_without_its_key(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "passes"), [("default-test", [0, 1, 1]), ("nunjucks", [1, 0]), ("http-get", [1, 0])]
 )
+@pytest.mark.slow
 async def test_an_imported_suite_runs(evals, http_app, tmp_path, monkeypatch, name, passes):
     monkeypatch.setenv("TARGET_API_KEY", "key")
     await evals("import", write_config(name, tmp_path, await http_app(handle)), "new")

@@ -98,6 +98,7 @@ def test_a_cell_with_no_value_to_read_is_refused(cell, message):
         parse_dataset(workbook(["input", "expected"], ["q", cell]), "d.xlsx")
 
 
+@pytest.mark.slow
 def test_a_workbook_is_held_to_the_limit_after_unpacking():
     data = workbook(["input"], *[["x" * 30_000]] * 20)
     padded = io.BytesIO(workbook(["input"], ["q"]))

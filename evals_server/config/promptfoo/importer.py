@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 import yaml
 
@@ -90,7 +91,8 @@ class _Importer:
                 source.lose(node, f"`{key:.60}` has no equivalent")
         if not cases.all:
             raise CannotImport("it has no test that can be carried over")
-        words = re.findall(r"[a-z0-9]+", as_text(self._root.get("description").value).lower())
+        title = normalize("NFKD", as_text(self._root.get("description").value)[:200].lower())
+        words = re.findall(r"[a-z0-9]+", title.encode("ascii", "ignore").decode())
         name, targets = "-".join(words[:6])[:60], self._targets()
         suite = {"name": name or "imported", **self._as_variants(targets), "dataset": ROWS_FILE}
         if shared := cases.shared_assertions():
