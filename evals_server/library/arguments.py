@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
+from uuid import UUID
 
 from evals_server.config.blocks import judge_gap, merge_target, read_scorers, read_target, read_thresholds
 from evals_server.config.document import Document
@@ -27,7 +29,7 @@ from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES
 from evals_server.scorers.panel import metrics_of
 from evals_server.targets.settings import OF_ANY_CALL, TargetSettings
-from evals_server.verdict.table import Rules
+from evals_server.verdict.table import Caps, Rules
 from evals_server.verdict.thresholds import Threshold, merge_thresholds
 
 App = Callable[..., Any] | str | Mapping[str, Any]
@@ -50,6 +52,8 @@ class Options(TypedDict, total=False):
     suite: str
     judge: Mapping[str, Any]
     rounds: int
+    max_calls: int
+    max_cost_usd: float
     concurrency: int
     timeout: float
     outage_wait: float
@@ -83,7 +87,7 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     if "judge" in given:
         with document.at(("judge",), JudgeSettings):
             judge = parse_judge({"type": "openai-chat", **document.mapping(("judge",), given["judge"])})
-    named = {"name": given.get("suite", "python")} | _picked(given, "rounds")
+    named = {"name": given.get("suite", "python")} | _picked(given, "rounds", "max_calls", "max_cost_usd")
     plain = document.validate((), SuiteOptions, named)
     found = _read_sides(document, apps, suite, _picked(given, "concurrency", "timeout"), gate=gate)
     scorers, thresholds = _read_scoring(document, given, suite)
@@ -113,7 +117,10 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     for gap in filter(None, (judge_gap(scorer, judge) for scorer in scorers)):
         raise InvalidInput(f"{gap} In Python, you can also pass `judge`.")
     rounds = plain.rounds if "rounds" in given else suite.rounds if gate else 1
-    rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait)
+    caps = Caps(plain.max_calls or suite.max_calls or 0, plain.max_cost_usd or suite.max_cost_usd or 0)
+    if 0 < caps.calls < (needed := len(rows) * len(sides)):
+        raise InvalidInput(f"max_calls is {caps.calls:,}, but one round takes {needed:,} calls. Raise it.")
+    rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait, caps=caps)
     return Request(suite, rows, sides, rules, judge, given.get("store", False))
 
 
@@ -242,26 +249,36 @@ def _records(rows: Any) -> Iterator[tuple[int, Mapping[str, object]]]:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping) or not all(isinstance(key, str) for key in row):
             raise InvalidInput(f'rows:{number}: a row is a mapping of names, such as {{"input": "Hello"}}.')
-        yield number, row
+        try:
+            yield number, {name: _cell(value) for name, value in row.items()}
+        except (TypeError, RecursionError):
+            raise InvalidInput(f"rows:{number}: a value is neither text nor JSON data. Convert it.") from None
 
 
-def _frame_records(frame: Any) -> Iterator[dict[str, object]]:
+def _frame_records(frame: Any) -> Any:
     if not frame.columns.is_unique:
         raise InvalidInput("rows: two columns have the same name. Rename one.")
     frame = frame.reset_index(drop=not all(frame.index.names) or frame.index.name in frame.columns)
     # One gap makes pandas hold a column of whole numbers as floats, and no answer says "1969.0".
-    frame = frame.convert_dtypes().astype(object)
-    for record in frame.where(frame.notna(), None).to_dict("records"):
-        yield {str(name): _cell(value) for name, value in record.items()}
+    return frame.convert_dtypes().rename(columns=str).to_dict("records")
 
 
 def _cell(value: Any) -> object:
+    """Return a value as a file would hold it. Whatever pandas uses for a gap becomes None."""
+    if type(value) is str:
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [*map(_cell, value)]
-    if isinstance(value, dict):
-        return {name: _cell(item) for name, item in value.items()}
+    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple | set):
+        return [*map(_cell, sorted(value) if isinstance(value, set) else value)]
+    if isinstance(value, Mapping):
+        return {str(name): _cell(item) for name, item in value.items()}
     if hasattr(value, "isoformat"):
         return value.isoformat().removesuffix("T00:00:00")
-    return value if isinstance(value, str | int | float | None) else str(value)
+    if isinstance(value, Decimal | UUID | Path):
+        return str(value)
+    raise TypeError

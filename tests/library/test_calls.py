@@ -7,6 +7,8 @@ import json
 import os
 import threading
 import time
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from aiohttp import web
 
 import evals_server
 from evals_server import EvalsError, acompare, agate, arun, compare, gate, run
+from evals_server.core.secrets import register_secret
 from tests.support.judges import ScriptedJudge
 
 ROWS = [{"id": f"r{n}", "input": f"q{n}", "expected": f"a{n}.", "tags": {"odd": n % 2}} for n in range(12)]
@@ -120,7 +123,6 @@ BOT = Bot()
         pytest.param(BOT.answer, BOT.answer, id="method"),
         pytest.param(functools.partial(styled, "!"), functools.partial(styled, "!"), id="partials"),
         pytest.param(right, {"function": right, "timeout": 5}, id="another-timeout"),
-        pytest.param("http://127.0.0.1:9/ask", "http://localhost:9/ask/", id="address"),
     ],
 )
 def test_one_call_is_not_gated_against_itself(candidate, main):
@@ -153,13 +155,15 @@ def test_calls_that_only_look_alike_are_gated():
         ({"rows": [ROWS[0], "q1"]}, "rows:2: a row is a mapping"),
         ({"rows": [{"input": "q", "expcted": "a"}]}, "rows:1: .*Did you mean 'expected'"),
         ({"rows": "absent.csv"}, "absent.csv"),
+        ({"rows": [{"input": "q", "expected": b"a"}]}, "rows:1: a value is neither"),
+        ({"max_calls": 11}, "11"),
         ({"rounds": 0}, "rounds"),
         ({"timeout": -1}, "timeout"),
         ({"outage_wait": "soon"}, "outage_wait"),
         ({"judge": "gpt"}, "judge: write a mapping"),
         ({"columns": ["input"]}, "columns: write a mapping"),
         ({"app": None}, "app: give a function"),
-        ({"app": "localhost:8000"}, "app.url"),
+        ({"app": "/ask"}, "app.url"),
         ({"app": {"function": right, "headers": {"a": "b"}}}, "takes no `headers`"),
         ({"app": styled}, "needs 'question' beside the question"),
         ({"app": lambda: "a"}, "takes no question"),
@@ -351,6 +355,8 @@ async def test_a_side_is_an_address_or_settings(served):
     result = await agate(bad, {"type": "http-json", "url": good}, **QUIZ, thresholds=LIMITS)
 
     assert (result.verdict, result.metrics["contains"].change) == ("fail", -0.5)
+    with pytest.raises(EvalsError, match="same call"):
+        await agate(good, f"{good}/", **QUIZ, thresholds=LIMITS)
 
 
 async def test_a_judge_is_asked_once_for_an_answer_that_both_sides_give(http_app):
@@ -387,6 +393,53 @@ async def test_compare_finds_the_best_of_a_suites_variants_as_the_command_does(e
     assert (found.outcome, found.best) == ("best", "right")
     assert str(found).splitlines()[:2] == printed.strip().splitlines()[:2]
     assert "No idea." in found._repr_html_()
+
+
+def test_a_cap_on_calls_stops_further_rounds():
+    result = run(right, **QUIZ, rounds=5, max_calls=30)
+
+    assert (result.verdict, len(result.answers)) == ("warn", 24)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (float("nan"), []),
+        (date(2020, 1, 2), ["2020-01-02"]),
+        (Decimal("1.50"), ["1.50"]),
+        ({2, 1}, ["1", "2"]),
+    ],
+)
+def test_a_rows_values_are_read_as_a_file_would_hold_them(value, expected):
+    assert run(right, rows=[{"input": "q1", "expected": value}]).answers[0].expected == expected
+
+
+def test_a_function_holds_a_conversation_by_its_session_or_its_messages():
+    rows, heard = [{"turns": ["one", {"input": "two", "expected": "one two"}]}], {}
+
+    def remembers(question, session):
+        heard.setdefault(session, []).append(question)
+        return " ".join(heard[session])
+
+    def is_told(messages):
+        return " ".join(message["content"] for message in messages if message["role"] == "user")
+
+    found = compare({"session": remembers, "messages": is_told}, rows=rows, scorers=["exact_match"], rounds=2)
+
+    assert [result.metrics["exact_match"].candidate for result in found.values()] == [1, 1]
+    assert "turn 2: the row is a conversation" in run(str.upper, rows=rows).failed_calls[0].error
+
+
+def test_a_key_in_a_traceback_is_masked():
+    register_secret(key := "sk-library-0123456789")
+
+    def app(question):
+        raise PermissionError(f"bad key {key}")
+
+    result = run(app, **QUIZ)
+
+    assert "bad key [redacted]" in result.failed_calls[0].traceback
+    assert key not in str(result) + result.to_html()
 
 
 def test_rows_come_from_a_file(tmp_path):

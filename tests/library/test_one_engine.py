@@ -124,10 +124,12 @@ def test_an_apps_own_file_cannot_name_a_function():
 
 
 @pytest.mark.slow
-async def test_a_request_cannot_put_an_address_or_a_build_in_a_functions_place(serve, rpc_client, tmp_path):
+async def test_a_request_cannot_put_an_address_or_a_build_in_a_functions_place(
+    serve, rpc_client, quiz_url, tmp_path
+):
     client = rpc_client(await serve(suite_text(tmp_path, {"answer_match": {"min": 0.5}}, "app:old")))
 
-    moved = StartEvaluationRequest(candidate={"url": "http://127.0.0.1:9"}, wait=True)
+    moved = StartEvaluationRequest(candidate={"url": await quiz_url()}, wait=True)
     [reason] = (await client.call("Gate.StartEvaluation", moved)).evaluation.reasons
 
     assert "calls a function, which takes no address" in reason.message
