@@ -209,7 +209,8 @@ class Endpoint:
                 chunks.append(chunk)
                 arrivals.append((size, ms))
             else:
-                await _feed(stream, chunk, ms)
+                stream.ms = ms
+                await _feed(stream, chunk)
                 if stream.done:
                     break
         if stream is not None:
@@ -279,12 +280,12 @@ class Endpoint:
         return f"{where} closed the connection before it had replied"
 
 
-async def _feed(stream: EventStream, chunk: bytes, ms: float) -> None:
+async def _feed(stream: EventStream, chunk: bytes) -> None:
     """Parse in slices, since a compressed stream arrives all at once and would hold up other calls."""
     for start in range(0, len(chunk), _SLICE_BYTES):
         if start:
             await asyncio.sleep(0)
-        stream.feed(chunk[start : start + _SLICE_BYTES], ms)
+        stream.feed(chunk[start : start + _SLICE_BYTES])
 
 
 def _went_stale(error: Exception, seconds: float) -> bool:

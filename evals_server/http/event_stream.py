@@ -35,17 +35,17 @@ class EventStream:
         """The JSON value of each event, or None for one that is not JSON."""
         self.arrivals: list[Arrival] = []
         self.done = False
+        self.ms = 0.0
+        """When the bytes that are being fed arrived, in milliseconds since the request was sent."""
         self._ends = {DONE.encode(), end.encode()} - {b""}
         self._unfinished: list[bytes] = []
         self._after_return = False
         self._lines = 0
-        self._ms = 0.0
         self._name = b""
         self._data: list[bytes] = []
 
-    def feed(self, chunk: bytes, ms: float = 0.0) -> None:
-        """Take bytes that arrived `ms` after the request was sent. Raises CallFailed on an error event."""
-        self._ms = ms
+    def feed(self, chunk: bytes) -> None:
+        """Take the next bytes of the reply. Raises CallFailed on an error event."""
         # A chunk can end between the two bytes of a CRLF.
         text = chunk.removeprefix(b"\n") if self._after_return else chunk
         self._after_return = chunk.endswith(b"\r")
@@ -106,4 +106,4 @@ class EventStream:
         if isinstance(event, dict) and (event.get("error") or event.get("type") in ("error", "abort")):
             raise CallFailed(f"the stream reported an error: {excerpt(data)}", transient=True)
         self.events.append(event)
-        self.arrivals.append(Arrival(name, text, self._ms))
+        self.arrivals.append(Arrival(name, text, self.ms))

@@ -220,12 +220,12 @@ def json_lines(reply: Reply, end: str, not_json: CallFailed) -> EventStream:
     if not (rest and first.startswith(b"{") and first.rstrip().endswith(b"}")):
         raise not_json
     stream, chunks = EventStream(end), iter(reply.chunks)
-    read, received, ms = 0, 0, reply.latency_ms
+    read, received, stream.ms = 0, 0, reply.latency_ms
     for line in BytesIO(body):
         read += len(line)
         while received < read:
-            received, ms = next(chunks, (len(body), ms))
-        stream.feed(b"data:" + line + b"\n", ms)
+            received, stream.ms = next(chunks, (len(body), stream.ms))
+        stream.feed(b"data:" + line + b"\n")
     stream.close()
     return stream
 
