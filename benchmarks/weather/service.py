@@ -80,7 +80,7 @@ async def in_flight(work: Iterable[Awaitable[T]]) -> list[T]:
 
 
 @asynccontextmanager
-async def open_service(outage_wait: float | None = None) -> AsyncIterator[Service]:
+async def open_service() -> AsyncIterator[Service]:
     grpc_port, http_port, token = str(free_port()), str(free_port()), secrets.token_hex(16)
     suites = [_suite(rows, versioned) for rows in SIZES for versioned in (False, True)]
     with tempfile.TemporaryDirectory() as folder:
@@ -91,7 +91,7 @@ async def open_service(outage_wait: float | None = None) -> AsyncIterator[Servic
             "EVALS_HOME": folder,
             "EVALS_API_TOKEN": token,
             "EVALS_MAX_RUNNING": str(IN_FLIGHT),
-            "EVALS_OUTAGE_WAIT": str(outage_wait or ""),
+            "EVALS_OUTAGE_WAIT": "",
         }
         ports = ["--grpc-port", grpc_port, "--http-port", http_port]
         with running(

@@ -105,7 +105,8 @@ def assess(
         reasons.append(Reason(verdict=VERDICT_WARN, message=message))
     reasons += _nothing_checked(findings, thresholds, floor, gate)
     if any(check.missing for finding in findings + on_mains_rows for check in finding.checks):
-        reasons += _caches(candidate, main)
+        # The cause goes before its effects.
+        reasons[:0] = _caches(candidate, main)
     return Assessment(findings, on_mains_rows, []).adding(*reasons)
 
 

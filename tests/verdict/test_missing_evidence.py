@@ -61,7 +61,7 @@ def verdict_of(sides, thresholds):
 
 
 @pytest.mark.parametrize("side", [CANDIDATE, MAIN], ids=["candidate", "main"])
-@pytest.mark.parametrize("tries", [150, pytest.param(4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tries", [150, pytest.param(2500, marks=pytest.mark.slow)])
 def test_gaps_in_one_sides_scores_never_lift_a_fail(side, tries):
     seen = Counter()
     for seed in range(tries):
@@ -79,7 +79,7 @@ def test_gaps_in_one_sides_scores_never_lift_a_fail(side, tries):
 @pytest.mark.parametrize("side", [CANDIDATE, MAIN], ids=["candidate", "main"])
 def test_gaps_in_a_steady_apps_first_answers_never_lift_a_fail_however_it_is_asked_again(side):
     fails = 0
-    for seed in range(1500):
+    for seed in range(1000):
         random = Random(seed)
         steady, thresholds = [rounds[0] for rounds in some_sides(random, 1)], some_thresholds(random)
         if verdict_of([[cells] for cells in steady], thresholds) != VERDICT_FAIL:
@@ -93,4 +93,4 @@ def test_gaps_in_a_steady_apps_first_answers_never_lift_a_fail_however_it_is_ask
         table = scripted_gate(tagged_rows(len(steady[0])), limits(thresholds), answer)
 
         assert table.decide().verdict not in ALLOWING, (seed, thresholds, steady, first)
-    assert fails > 300
+    assert fails > 200

@@ -142,7 +142,7 @@ async def test_a_cache_that_both_sides_share_never_lets_a_worse_build_pass(pair,
     result = await p.gate()
 
     assert result.verdict in (VERDICT_FAIL, VERDICT_ERROR)
-    assert not warm or any("came from a cache" in reason.message for reason in result.reasons)
+    assert not warm or "came from a cache" in result.reasons[0].message
 
 
 async def test_a_cached_reply_is_no_new_answer_in_a_later_round(pair):
