@@ -47,8 +47,11 @@ class SimulatedApp(RecordedTarget):
         at = int(row.id)
         picked = self.pick(at)
         score = 0.0 if picked is None else self._app[at].scores[picked]
+        return Answer(f"{score} {self.words(at, picked)}", calls=1)
+
+    def words(self, position: int, picked: int | None) -> str:
         # Real answers differ in their words from row to row, and from one wrong answer to the next.
-        return Answer(f"{score} {at} {picked}", calls=1)
+        return f"{position} {picked}"
 
 
 class _StatedScore(Scorer):
@@ -85,12 +88,14 @@ class _Reusing(Sink):
                 self._stored[result.position].append(result)
 
 
-async def gate(candidate: App, main: App, seed: str, stored=None, rounds: int = ROUNDS) -> Result:
+async def gate(
+    candidate: App, main: App, seed: str, stored=None, rounds: int = ROUNDS, app=SimulatedApp
+) -> Result:
     rows = [Row(str(at), "?") for at in range(len(main))]
     rules = Rules({"score": Threshold(tolerance=TOLERANCE)}, gate=True, rounds=rounds, outage_wait=0)
     sides = [
-        Side(name, SimulatedApp(app, f"{seed} {name}"), 1)
-        for name, app in (("candidate", candidate), ("main", main))
+        Side(name, app(build, f"{seed} {name}"), 1)
+        for name, build in (("candidate", candidate), ("main", main))
     ]
     sink = _Reusing(defaultdict(list) if stored is None else stored)
     result = await evaluate(Plan(rows, await build_panel([_StatedScore()]), rules), sides, sink)
@@ -147,11 +152,11 @@ def _apps() -> Iterator[tuple[str, Callable[[Random], App]]]:
             yield model, lambda random, questions=questions: random.sample(questions, ROWS)
 
 
-async def _report(gates: int, seed: int, only: str) -> None:
+async def _report(gates: int, seed: int, only: str, rounds: int) -> None:
     print(f"| App | Wrong | Unchanged blocked | Broken missed | Weakened missed | Passes |\n{'|---' * 6}|")
     for name, next_main in _apps():
         if any(part in name for part in only.split(",")):
-            found = await replay(next_main, gates, f"{seed} {name}")
+            found = await replay(next_main, gates, f"{seed} {name}", rounds)
             shares = " | ".join(f"{share:.1%}" for share in (found.wrong, *found.wrong_by_build))
             print(f"| {name} | {shares} | {found.passes:.2f} |", flush=True)
     named, false_alarms, cost = await name_broken_rows(gates // 2, str(seed))
@@ -164,10 +169,11 @@ async def _report(gates: int, seed: int, only: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.verdicts.commits", description=__doc__)
     parser.add_argument("--gates", type=int, default=3000, help="for each app")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="the suite's limit")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", default="", help="parts of the names of the apps to replay, with commas")
     args = parser.parse_args()
-    asyncio.run(_report(args.gates, args.seed, args.only))
+    asyncio.run(_report(args.gates, args.seed, args.only, args.rounds))
 
 
 if __name__ == "__main__":

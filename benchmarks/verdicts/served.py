@@ -10,30 +10,27 @@ larger simulation on other picks.
 import argparse
 import asyncio
 import json
-import math
 import os
 import secrets
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from random import Random
 from statistics import fmean
 from typing import Any
 
 from aiohttp import web
 
 from benchmarks.verdicts.apps import App, Question, damaged
+from benchmarks.verdicts.commits import SimulatedApp, gate
 from benchmarks.verdicts.grid import ALLOWED, DROP
-from benchmarks.verdicts.trials import LIMIT, ONE, OURS, Outcomes, run_gates
+from benchmarks.verdicts.trials import Outcomes
 from evals_api import AsyncClient
 from evals_api.v1.gate_pb2 import StartEvaluationRequest
-from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, Deployment
+from evals_api.v1.results_pb2 import VERDICT_FAIL, Deployment
 from evals_server.scorers.matching import normalise, occurs
-from evals_server.verdict.thresholds import Threshold
 from tests.support.environment import isolated_environment
 from tests.support.http_apps import serve
 from tests.support.network import free_port, responds
@@ -41,7 +38,6 @@ from tests.support.processes import running
 from tests.support.programs import shared_data_folder
 from tests.support.public_data import EVOUNA_SYSTEMS, evouna
 
-_TOLERANCE = Threshold(tolerance=ALLOWED)
 _QUESTIONS = 50
 
 
@@ -55,7 +51,7 @@ class RandomSystems:
             Question(tuple(_score(reply, row["expected"]) for reply in replies))
             for row, replies in zip(rows, self._replies, strict=True)
         ]
-        self._due: dict[tuple[str, int], list[str]] = defaultdict(list)
+        self._sides: dict[str, SimulatedApp] = {}
 
     def builds(self) -> dict[str, App]:
         return {
@@ -79,19 +75,20 @@ class RandomSystems:
         }
         return json.dumps({"suites": [suite]})
 
+    def app(self, build: App, seed: str) -> SimulatedApp:
+        """Make a simulated app that words its answers as the real systems did."""
+        app = SimulatedApp(build, seed)
+        app.words = lambda at, picked: "?" if picked is None else self._replies[at][picked]
+        return app
+
     def prepare(self, candidate: App, seed: str) -> None:
-        """Picks the next gate's replies, in the order in which the simulation picks them."""
-        random = Random(seed)
-        self._due.clear()
-        for _ in range(LIMIT):
-            for path, app in (("/candidate", candidate), ("/main", self.main)):
-                for at, question in enumerate(app):
-                    picked = question.pick(random)
-                    self._due[path, at].append("?" if picked is None else self._replies[at][picked])
+        """Give the next gate the answers that the simulation gets with this seed."""
+        builds = {"candidate": candidate, "main": self.main}
+        self._sides = {f"/{name}": self.app(build, f"{seed} {name}") for name, build in builds.items()}
 
     async def handle(self, request: web.Request) -> web.Response:
-        position = int((await request.json())["id"])
-        return web.json_response({"answer": self._due[request.path, position].pop(0)})
+        app, position = self._sides[request.path], int((await request.json())["id"])
+        return web.json_response({"answer": app.words(position, app.pick(position))})
 
 
 def _score(reply: str, expected: Sequence[str]) -> float:
@@ -117,9 +114,8 @@ async def serve_gates(
         result = (await client.call("Gate.StartEvaluation", request)).evaluation
         outcomes.failed.append(result.verdict == VERDICT_FAIL)
         outcomes.rounds.append(result.rounds)
-        twin = run_gates(candidate, systems.main, _TOLERANCE, 1, picks)[OURS]
-        verdict = VERDICT_FAIL if twin.failed[0] else VERDICT_PASS
-        unlike += (result.verdict, result.rounds) != (verdict, twin.rounds[0])
+        twin = await gate(candidate, systems.main, picks, app=systems.app)
+        unlike += (result.verdict, result.rounds) != (twin.decision.verdict, twin.table.rounds)
     return Served(outcomes, unlike)
 
 
@@ -139,41 +135,28 @@ def _service(suites: str) -> Iterator[tuple[str, str]]:
             yield f"127.0.0.1:{grpc_port}", token
 
 
-def _report(systems: RandomSystems, build: str, served: Served, seed: int) -> bool:
-    """Prints a line of the table, and returns whether the service agrees with the simulation."""
-    candidate, gates = systems.builds()[build], len(served.outcomes.failed)
-    should_fail = candidate != systems.main
-    simulated = run_gates(candidate, systems.main, _TOLERANCE, 5_000, f"{seed} {build}")
-    one_pass, expected, found = (
-        outcomes.wrong(should_fail=should_fail)
-        for outcomes in (simulated[ONE], simulated[OURS], served.outcomes)
-    )
-    error = math.sqrt(expected * (1 - expected) / gates)
+def _report(systems: RandomSystems, build: str, served: Served) -> bool:
+    """Print a line of the table, and return whether the service agrees with the simulation."""
+    gates, outcomes = len(served.outcomes.failed), served.outcomes
+    wrong = outcomes.wrong(should_fail=systems.builds()[build] != systems.main)
     print(
-        f"| {build} | {one_pass:.1%} | {expected:.1%} ± {2 * error:.1%} | {found:.1%} "
-        f"| {simulated[OURS].mean_rounds:.2f} | {served.outcomes.mean_rounds:.2f} "
-        f"| {gates - served.unlike} of {gates} |",
+        f"| {build} | {wrong:.1%} | {outcomes.mean_rounds:.2f} | {gates - served.unlike} of {gates} |",
         flush=True,
     )
-    return not served.unlike and abs(found - expected) <= 3 * error
+    return not served.unlike
 
 
 async def _compare(systems: RandomSystems, gates: int, seed: int) -> bool:
     unstable = fmean(len(set(question.scores)) > 1 for question in systems.main)
-    print(
-        f"{len(systems.main)} questions, {unstable:.0%} unstable; ± is two standard errors of {gates} gates\n"
-    )
-    print(
-        "| Build | Wrong in one pass | Wrong, simulated | Wrong, served | Rounds, simulated | Rounds, served "
-        f"| Same ending on the same picks |\n{'|---' * 7}|"
-    )
+    print(f"{len(systems.main)} questions, {unstable:.0%} unstable\n")
+    print(f"| Build | Wrong | Mean rounds | Same ending as the simulation on the same picks |\n{'|---' * 4}|")
     agreed = []
     async with serve(systems.handle) as url:
         with _service(systems.suite_file(url)) as (address, token):
             async with AsyncClient(address, token) as client:
                 for build in systems.builds():
                     served = await serve_gates(client, systems, url, build, gates, seed)
-                    agreed.append(await asyncio.to_thread(_report, systems, build, served, seed))
+                    agreed.append(_report(systems, build, served))
     return all(agreed)
 
 

@@ -56,6 +56,8 @@ async def follow(
             elif kind == "recheck":
                 display.end_round()
                 say(event.recheck.why)
+            elif kind == "certain_fail":
+                say(f"The gate will fail: {event.certain_fail.message}")
             elif kind == "started":
                 on_start(subject := subject_of(event.started))
                 say(_start_line(subject))

@@ -46,7 +46,8 @@ class _Once(argparse.Action):
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: object, _: object = None
     ) -> None:
         given = vars(args).setdefault("options_given", set())
-        if self.option_strings and self.dest in given:
+        # A wrapper script may well set a number, such as --rounds, that its caller overrides.
+        if self.option_strings and self.dest in given and not isinstance(value, int):
             parser.error(
                 f"{self.option_strings[0]} is given twice, and takes one value. Run the command once for each"
             )

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, RowResult, Turn
+from evals_server.core.errors import FailedPrecondition
 from evals_server.core.limits import ROW_RESULT_BYTES
 from evals_server.core.rows import Answer, Row
 from evals_server.core.secrets import MASK, redact
@@ -147,6 +148,12 @@ class Asker:
         table.add(self.number, result)
         merge_usage(table.usage[self.number], result.usage)
         await self._sink.add(self.number, result, ahead=ahead)
+        cap = table.rules.caps.cost_usd
+        if cap and result.round == table.rounds == 1 and table.spent()[1] > cap:
+            raise FailedPrecondition(
+                f"The cap of ${cap:g} ran out within the first round, so it is too low for this suite. "
+                "Raise it. `--dry-run` shows what a round costs."
+            )
 
 
 def _is_masked(result: RowResult) -> bool:

@@ -1,21 +1,25 @@
-"""Compares two stored runs row by row."""
+"""Compares stored runs row by row: two of them side by side, and a gate with the app's earlier builds."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 from typing import Any
 
-from evals_api.v1.results_pb2 import TREND_UNCLEAR, Comparison
+from evals_api.v1.results_pb2 import LOSS_BROKEN, TREND_UNCLEAR, BuildScore, Comparison, QuestionChange
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.errors import FailedPrecondition, NotFound
 from evals_server.core.metric import Metric
+from evals_server.core.names import build_key
 from evals_server.core.rows import Row
 from evals_server.core.wire import has_ended, runs_of
 from evals_server.engine.plan import AnswerKey
 from evals_server.engine.result import FetchAnswers, explain
 from evals_server.jobs.context import Services
 from evals_server.jobs.job import read_metrics, read_thresholds
-from evals_server.store import answers, jobs, row_sets
+from evals_server.store import answers, history, jobs, row_sets
+from evals_server.verdict.broken import LostRows
 from evals_server.verdict.changes import Change, ranked_changes
 from evals_server.verdict.decision import decide
 from evals_server.verdict.scoreboard import Scoreboard
@@ -70,6 +74,30 @@ async def pair(svc: Services, candidate_id: str, baseline_id: str) -> Pairing:
     return pairing
 
 
+async def add_history(svc: Services, job: jobs.Job, changes: Sequence[QuestionChange]) -> None:
+    """Give each of a gate's questions its scores in the app's earlier builds."""
+    if not (wanted := {change.row_id: change for change in changes if change.metric}):
+        return
+    own = runs_of(job.subject)[0].deployment.commit
+    builds = {build_key(own)} if own else set()
+    for gate in await history.latest_gates(svc.db, job.subject.suite, job.instance, job.seq):
+        commit = gate.candidate.deployment.commit
+        if build_key(commit) in builds:
+            continue
+        builds.add(build_key(commit) or gate.id)
+        scores: dict[str, list[float]] = {}
+        for result in await answers.of_rows(svc.db, gate.candidate.id, list(wanted)):
+            change = wanted[result.row_id]
+            score = result.scores.get(change.metric)
+            # An id may have been given to another question since.
+            if score and score.HasField("value") and result.input.startswith(change.input.removesuffix("…")):
+                scores.setdefault(result.row_id, []).append(score.value)
+        for row_id, values in scores.items():
+            wanted[row_id].history.insert(
+                0, BuildScore(evaluation_id=gate.id, commit=commit, score=fmean(values))
+            )
+
+
 async def _scores(
     svc: Services, run: StoredRun, rows: Sequence[Row], metrics: Mapping[str, Metric]
 ) -> Scoreboard:
@@ -108,6 +136,13 @@ async def _pair(svc: Services, candidate_id: str, baseline_id: str) -> Pairing:
     for figures in comparison.metrics:
         for name in ("min", "max", "tolerance", "verdict", "close"):
             figures.ClearField(name)
-    changes = await asyncio.to_thread(ranked_changes, *sides, include_unchanged=True)
+    lost = await asyncio.to_thread(LostRows, *sides)
+    places = {rows[at].id: at for at in lost.rows}
+    for side, run_id in enumerate((candidate_id, baseline_id)):
+        for result in await answers.of_rows(svc.db, run_id, list(places), checks=True):
+            result.position = places[result.row_id]
+            lost.add(side, result)
+    ranked = partial(ranked_changes, *sides, include_unchanged=True, broken=lost.with_loss(LOSS_BROKEN))
+    changes = lost.label(await asyncio.to_thread(ranked))
     await explain(comparison, changes, fetch)
     return Pairing(comparison, changes, fetch)

@@ -12,7 +12,13 @@ from typing import Any
 
 from evals_api.v1.results_pb2 import STATE_RUNNING
 from evals_server.config.app_files import AppSettings, merge_app
-from evals_server.config.plans import check_rows, limits_latency, refuse_same_call, thresholds_for
+from evals_server.config.plans import (
+    check_rows,
+    choose_caps,
+    limits_latency,
+    refuse_same_call,
+    thresholds_for,
+)
 from evals_server.config.sides import SideSettings, resolve_side
 from evals_server.config.suite_rows import dataset_sha256
 from evals_server.config.suites import Role, Suite
@@ -30,17 +36,22 @@ from evals_server.jobs.rows import JobRows, rows_of_gate, rows_of_run
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import parse_scorer
 from evals_server.scorers.panel import metrics_of
-from evals_server.store import jobs, row_sets
+from evals_server.store import history, jobs, row_sets
 from evals_server.targets.base import open_target
-from evals_server.verdict.table import Rules
+from evals_server.verdict.table import Caps, Rules
 
 
 @asynccontextmanager
-async def open_plan(svc: Services, job: jobs.Job) -> AsyncIterator[tuple[Plan, list[Side]]]:
+async def open_plan(
+    svc: Services, job: jobs.Job, *, store: bool = True
+) -> AsyncIterator[tuple[Plan, list[Side]]]:
     """Yield what the engine needs, and mark the job's `Evaluation` or `Run` as running."""
     suite, order = svc.config.suite(job.subject.suite), Order(**job.order)
     if job.plan is None:
         frozen, rows = await _freeze(svc, job, suite, order)
+        if store:
+            row_set = await row_sets.save(svc.db, rows)
+            await jobs.freeze(svc.db, job, frozen, row_set, personal=any(row.personal for row in rows))
     else:
         frozen, rows = job.plan, await row_sets.load(svc.db, job.row_set)
     scorers = [parse_scorer(entry, folder=suite.folder) for entry in frozen["scorers"]]
@@ -78,7 +89,7 @@ async def open_plan(svc: Services, job: jobs.Job) -> AsyncIterator[tuple[Plan, l
 async def _freeze(
     svc: Services, job: jobs.Job, suite: Suite, order: Order
 ) -> tuple[dict[str, Any], list[Row]]:
-    """Work out and store a new job's plan. What cannot be asked or checked is refused here."""
+    """Work out a new job's plan, in its stored form. What cannot be asked or checked is refused here."""
     if own := order.brief:
         scorers = tuple(parse_scorer(entry, folder=suite.folder) for entry in own["scorers"])
         thresholds = read_thresholds(own["thresholds"])
@@ -118,7 +129,8 @@ async def _freeze(
 
     rounds = suite.rounds if job.is_gate else order.rounds
     floor = {name: threshold for name, threshold in suite.thresholds.items() if name in thresholds}
-    rules = Rules(thresholds, job.is_gate, rounds, floor, found.changes)
+    caps = await _caps(svc, job, suite, order, len(rows), calls, merged.scorers)
+    rules = Rules(thresholds, job.is_gate, rounds, floor, found.changes, caps=caps, fail_fast=order.fail_fast)
     frozen = write_rules(rules, metrics_of(merged.scorers, profile=suite.profile)) | {
         "scorers": [scorer.to_entry() for scorer in merged.scorers],
         "profile": suite.profile,
@@ -127,9 +139,33 @@ async def _freeze(
         "apps": [app.model_dump(mode="json") if app else None for app in found.apps],
         "calls": _fingerprint(svc, calls, merged.scorers),
     }
-    row_set = await row_sets.save(svc.db, rows)
-    await jobs.freeze(svc.db, job, frozen, row_set, personal=any(row.personal for row in rows))
     return frozen, rows
+
+
+async def _caps(
+    svc: Services,
+    job: jobs.Job,
+    suite: Suite,
+    order: Order,
+    rows: int,
+    sides: Sequence[SideSettings],
+    scorers: Sequence[Scorer],
+) -> Caps:
+    suites, callers = (
+        Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
+        Caps(order.max_calls, order.max_cost_usd),
+    )
+    judged = sum(scorer.judged for scorer in scorers) if svc.config.judge else 0
+    prices = [
+        *(side.settings.price for side in sides),
+        judged and svc.config.judge and svc.config.judge.price,
+    ]
+    cost_of_a_call = 0.0
+    if suites.cost_usd or callers.cost_usd:
+        used = [gate.usage for gate in await history.latest_gates(svc.db, suite.name, job.instance)]
+        if calls := sum(usage.target.calls for usage in used) * (1 + judged):
+            cost_of_a_call = sum(usage.target.cost_usd + usage.judge.cost_usd for usage in used) / calls
+    return choose_caps(suites, callers, rows * len(sides) * (1 + judged), prices, cost_of_a_call)
 
 
 def _roles(job: jobs.Job) -> Sequence[Role]:

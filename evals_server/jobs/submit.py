@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from evals_api.v1.results_pb2 import STATE_QUEUED, Deployment, Role, Run
+from evals_api.v1.results_pb2 import STATE_QUEUED, Deployment, Estimate, Role, Run
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
 from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput, NotFound, PermissionDenied
@@ -63,33 +63,11 @@ def new_run(role: Role.ValueType, deployment: Deployment) -> Run:
 async def start(
     svc: Services, caller: Caller, suite: Suite, subject: Subject, order: Order, request_id: str
 ) -> Job:
-    """Once this returns, the job is in the store. A repeated `request_id` returns the first job."""
+    """Store the job and hand it to a worker. A repeated `request_id` returns the first job."""
     check_name("request_id", request_id)
-    if order.concurrency > CONCURRENCY:
-        raise InvalidInput(f"concurrency is {order.concurrency:,}. The limit is {CONCURRENCY:,}.")
     builds = [(run.deployment.SerializeToString(deterministic=True).hex()) for run in runs_of(subject)]
     request_digest = fingerprint([suite.name, builds, order.rounds, order.row_ids]) if request_id else ""
-    # A key is known to redaction only once it has been read. One that cannot be read is reported later.
-    with suppress(InvalidInput):
-        suite.target.read_key()
-    for run in runs_of(subject):
-        run.deployment.url = redact(public_url(run.deployment.url))
-    for part in (subject, *runs_of(subject)):
-        part.state, part.suite, part.started_by = STATE_QUEUED, suite.name, caller.name
-        part.created_at.GetCurrentTime()
-    instance = runs_of(subject)[0].deployment.instance
-    for run in runs_of(subject):
-        caller.require_repository(run.deployment.repository, instance, svc.config.gate.repositories)
-    vouched_for = "platform" in caller.scopes and bool(instance) and svc.config.watches(instance)
-    order = replace(
-        order,
-        url=seal(order.url, svc.secret),
-        main_url=seal(order.main_url, svc.secret),
-        local=caller.local,
-        trusted=caller.local or vouched_for,
-        app_dir=str(svc.app_dir.absolute()) if svc.app_dir else "",
-        suite_file=str(svc.config.path.absolute()) if svc.config.path else "",
-    )
+    order = _admit(svc, caller, suite, subject, order)
 
     async def accept() -> Job:
         job = await jobs.create(
@@ -116,8 +94,41 @@ async def start(
     return job
 
 
+async def dry_run(svc: Services, caller: Caller, suite: Suite, subject: Subject, order: Order) -> Estimate:
+    from evals_server.jobs.estimate import estimate
+
+    return await estimate(svc, subject, _admit(svc, caller, suite, subject, order))
+
+
+def _admit(svc: Services, caller: Caller, suite: Suite, subject: Subject, order: Order) -> Order:
+    """Check what the caller may ask for, mark the job as queued, and return its order as it is stored."""
+    if order.concurrency > CONCURRENCY:
+        raise InvalidInput(f"concurrency is {order.concurrency:,}. The limit is {CONCURRENCY:,}.")
+    # A key is known to redaction only once it has been read. One that cannot be read is reported later.
+    with suppress(InvalidInput):
+        suite.target.read_key()
+    for run in runs_of(subject):
+        run.deployment.url = redact(public_url(run.deployment.url))
+    for part in (subject, *runs_of(subject)):
+        part.state, part.suite, part.started_by = STATE_QUEUED, suite.name, caller.name
+        part.created_at.GetCurrentTime()
+    instance = runs_of(subject)[0].deployment.instance
+    for run in runs_of(subject):
+        caller.require_repository(run.deployment.repository, instance, svc.config.gate.repositories)
+    vouched_for = "platform" in caller.scopes and bool(instance) and svc.config.watches(instance)
+    return replace(
+        order,
+        url=seal(order.url, svc.secret),
+        main_url=seal(order.main_url, svc.secret),
+        local=caller.local,
+        trusted=caller.local or vouched_for,
+        app_dir=str(svc.app_dir.absolute()) if svc.app_dir else "",
+        suite_file=str(svc.config.path.absolute()) if svc.config.path else "",
+    )
+
+
 async def find(svc: Services, caller: Caller, job_id: str) -> Job:
-    """The job with this id, or the gate that has a run with it."""
+    """Return the job with this id, or the gate that has a run with it."""
     check_name("id", job_id, required=True)
     job = await (jobs.of_run if job_id.startswith("run_") else jobs.get)(svc.db, job_id)
     if job is None:
@@ -128,13 +139,13 @@ async def find(svc: Services, caller: Caller, job_id: str) -> Job:
 
 
 async def suite_file_of(svc: Services, job_id: str) -> Path | None:
-    """The file that an unfinished job was started from."""
+    """Return the file that an unfinished job was started from."""
     job = await jobs.get(svc.db, job_id) or await jobs.of_run(svc.db, job_id)
     return Path(path) if job and (path := Order(**job.order).suite_file) else None
 
 
 async def resume(svc: Services, job_id: str) -> None:
-    """Takes over an interrupted job, with a new deadline."""
+    """Take over an interrupted job, with a new deadline."""
     job = await jobs.get(svc.db, job_id) or await jobs.of_run(svc.db, job_id)
     if job is None:
         raise NotFound(f"No evaluation or run has the id {job_id!r}. List them with `evals runs list`.")

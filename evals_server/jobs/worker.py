@@ -21,6 +21,7 @@ from evals_server.core.text import shorten, well_formed
 from evals_server.core.wire import Subject
 from evals_server.engine.evaluate import evaluate
 from evals_server.engine.result import Result, close
+from evals_server.jobs.compare import add_history
 from evals_server.jobs.context import Services
 from evals_server.jobs.planning import open_plan
 from evals_server.jobs.reporting import announce, is_reported
@@ -55,6 +56,7 @@ async def _execute(svc: Services, job_id: str) -> None:
     try:
         async with svc.heartbeat.keep(job):
             result = await _evaluate(svc, job)
+            await add_history(svc, job, result.decision.comparison.lost)
             await asyncio.to_thread(result.write_into, job.subject)
     except Exception as raised:
         error = _first(raised)

@@ -29,6 +29,7 @@ _UNITS = ((86_400, "day"), (3_600, "hour"), (60, "minute"))
 _CALL_FAILED = "the call failed"
 _SHARED_CHARS = 30
 _STANDINGS = {pb.TREND_BETTER: "gained", pb.TREND_WORSE: "lost"}
+_LOSSES = {pb.LOSS_BROKEN: "broken", pb.LOSS_FLAKY: "flaky"}
 _TRENDS = {pb.TREND_BETTER: "better", pb.TREND_WORSE: "worse", pb.TREND_UNCLEAR: "unclear"}
 CAUSES = {
     pb.CAUSE_CALL_FAILED: _CALL_FAILED,
@@ -62,10 +63,57 @@ class Section:
 def sections(subject: Subject, most_rows: int | None = _BREAKDOWN_ROWS) -> list[Section]:
     """List the parts that follow the metrics. `most_rows` cuts long tables, and None keeps them whole."""
     found = [
+        _losses(subject.comparison),
         Section("By group", table=breakdown_table(subject.comparison, most_rows)),
         Section("Why questions were lost", cause_counts(subject.comparison)),
     ]
     return [section for section in found if section.lines or section.table.rows]
+
+
+def _losses(comparison: pb.Comparison) -> Section:
+    """Name the broken questions and the flaky ones apart."""
+    lines = []
+    for loss, total in ((pb.LOSS_BROKEN, comparison.broken_count), (pb.LOSS_FLAKY, comparison.flaky_count)):
+        names = [change.row_id for change in comparison.lost if change.loss == loss]
+        more = (
+            [f"and {total - len(names):,} more" if names else count(total, "question")]
+            if total > len(names)
+            else []
+        )
+        if total:
+            lines.append((_LOSSES[loss].capitalize(), ", ".join(names + more)))
+    return Section("Broken or flaky", lines)
+
+
+def estimate_section(estimate: pb.Estimate) -> Section:
+    """Word what a dry run found."""
+    cases = [
+        (name, getattr(estimate, name)) for name in ("fewest", "usual", "most") if estimate.HasField(name)
+    ]
+    rows = []
+    for name, usage in cases:
+        parts = (usage.target, usage.judge)
+        tokens, cost = sum(p.input_tokens + p.output_tokens for p in parts), sum(p.cost_usd for p in parts)
+        judge = f"{usage.judge.calls:,}" if usage.judge.calls else ""
+        rows.append(
+            [
+                name,
+                f"{usage.target.calls:,}",
+                judge,
+                f"{tokens:,}" if tokens else "",
+                f"${figure(cost)}" if cost else "",
+            ]
+        )
+    notes = (
+        [f"Main has already answered {count(estimate.reusable, 'question')}."] if estimate.reusable else []
+    )
+    if estimate.earlier_gates:
+        notes.append(f"The figures draw on {count(estimate.earlier_gates, 'earlier gate')} of this app.")
+    else:
+        notes.append("This app has no earlier gate, so nothing is known of its noise, tokens or cost.")
+    title = f"Nothing was called. {count(estimate.rows, 'question')} would take:"
+    table = _table(["", "App calls", "Judge calls", "Tokens", "Cost"], rows)
+    return Section(title, [("", note) for note in notes], table)
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -98,6 +146,15 @@ def status_word(subject: Subject) -> str:
 
 def headline(subject: Subject) -> str:
     """Say what the verdict means, in words that follow `status_word`."""
+    words, broken = _meaning(subject), subject.comparison.broken_count
+    if broken and subject.verdict in (pb.VERDICT_PASS, pb.VERDICT_WARN):
+        words += f", but {count(broken, 'question')} {'is' if broken == 1 else 'are'} broken"
+    if isinstance(subject, pb.Evaluation) and subject.advisory and has_ended(subject):
+        words += " (this does not count for promotion)"
+    return words
+
+
+def _meaning(subject: Subject) -> str:
     if not has_ended(subject):
         return "there is no verdict yet"
     if subject.state == pb.STATE_CANCELLED:
@@ -286,7 +343,16 @@ def change_details(change: pb.QuestionChange, *, answers: bool = True) -> list[F
 def change_remarks(change: pb.QuestionChange) -> list[Fact]:
     """List what there is to say of a question on two sides besides its answers and its scores."""
     if change.metric:
-        return [("cause", CAUSES[change.cause])] if change.cause in _TELLING_CAUSES else []
+        scores = " ".join(f"{build.score:.2g}" for build in change.history)
+        lines = [
+            ("cause", CAUSES[change.cause] if change.cause in _TELLING_CAUSES else ""),
+            (_LOSSES.get(change.loss, ""), change.loss_counts and f"right answers: {change.loss_counts}"),
+            (
+                "before",
+                scores and f"{scores} ({count(len(change.history), 'earlier build')}, the oldest first)",
+            ),
+        ]
+        return [(label, text) for label, text in lines if text]
     return [("note", "No metric has a score on both sides, so the sides were not compared on it.")]
 
 
@@ -308,7 +374,10 @@ def change_score(change: pb.QuestionChange) -> str:
 
 
 def change_counts(comparison: pb.Comparison) -> str:
-    return f"{count(comparison.lost_count, 'question')} lost, {comparison.gained_count:,} gained"
+    kinds = zip((comparison.broken_count, comparison.flaky_count), _LOSSES.values(), strict=True)
+    told = ", ".join(f"{number:,} {word}" for number, word in kinds if number)
+    lost = f"{count(comparison.lost_count, 'question')} lost{f' ({told})' if told else ''}"
+    return f"{lost}, {comparison.gained_count:,} gained"
 
 
 def cause_counts(comparison: pb.Comparison) -> list[Fact]:
@@ -335,6 +404,8 @@ def facts(subject: Subject, failures: Mapping[str, str]) -> list[Fact]:
     used = {"app": _usage(subject.usage.target), "judge": _usage(subject.usage.judge)}
     if usage := "; ".join(f"{who}: {text}" for who, text in used.items() if text):
         lines.append(("Usage", usage))
+    if isinstance(subject, pb.Evaluation) and subject.advisory:
+        lines.append(("Promotion", f"It does not count. {subject.advisory}"))
     lines += [("Note", note) for note in subject.notes]
     return lines + [report_fact(report, subject.id) for report in subject.reports]
 

@@ -27,7 +27,8 @@ NO_EXPECTED = "the row has no expected answer"
 _NAME = r"\w[\w-]*(\.[\w-]+)*"
 _NAME_CHARS = 100
 _RESERVED = frozenset(
-    {"rows", "errors", "latency_ms", "first_token_ms", "tokens", "cost_usd", "pass_rate", "profile", "assert"}
+    {"rows", "errors", "broken", "pass_rate", "profile", "assert"}
+    | {"latency_ms", "first_token_ms", "tokens", "cost_usd"}
 )
 
 

@@ -134,7 +134,8 @@ class Panel:
         self, scorers: Sequence[Scorer], profile: Profile | None, judge: Judge | None, expects_passages: bool
     ) -> None:
         self.metrics = metrics_of(scorers, profile=profile)
-        self.judged = judge is not None and any(scorer.judged for scorer in scorers)
+        self.judged_scorers = sum(scorer.judged for scorer in scorers) if judge else 0
+        self.judged = self.judged_scorers > 0
         self.checks_assertions = any(scorer.name == ASSERT.name for scorer in scorers)
         self.instant = all(scorer.instant for scorer in scorers)
         models = [getattr(s, "model", None) or judge.model for s in scorers if s.judged and judge]

@@ -30,6 +30,10 @@ async def evaluate(svc: Services, caller: Caller, request: pb.EvaluateRequest) -
 async def start_evaluation(
     svc: Services, caller: Caller, request: pb.StartEvaluationRequest
 ) -> pb.StartEvaluationResponse:
+    if request.dry_run:
+        return pb.StartEvaluationResponse(
+            estimate=await submit.dry_run(svc, caller, *_read(svc, caller, request))
+        )
     if request.wait:
         admit_watcher(svc)
     job = await _start(svc, caller, request)
@@ -78,6 +82,12 @@ async def list_evaluations(
 async def _start(
     svc: Services, caller: Caller, request: pb.EvaluateRequest | pb.StartEvaluationRequest
 ) -> Job:
+    return await submit.start(svc, caller, *_read(svc, caller, request), request.request_id)
+
+
+def _read(
+    svc: Services, caller: Caller, request: pb.EvaluateRequest | pb.StartEvaluationRequest
+) -> tuple[Suite, Evaluation, Order]:
     candidate, main = request.candidate, request.main
     check_deployment("candidate", candidate)
     check_deployment("main", main)
@@ -101,8 +111,11 @@ async def _start(
         fresh_main=request.fresh_main,
         ready_timeout=request.ready_timeout_seconds,
         concurrency=request.concurrency,
+        max_calls=request.max_calls,
+        max_cost_usd=request.max_cost_usd,
+        fail_fast=request.fail_fast,
     )
-    return await submit.start(svc, caller, suite, gate, order, request.request_id)
+    return suite, gate, order
 
 
 def _require_own_call(suite: Suite, candidate: Deployment) -> None:

@@ -5,8 +5,8 @@ from functools import partial
 
 from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event
-from evals_api.v1.results_pb2 import ROLE_ADHOC, Run
-from evals_server.config.suites import own_instances, own_suites
+from evals_api.v1.results_pb2 import ROLE_ADHOC, TREND_WORSE, Run
+from evals_server.config.suites import Suite, own_instances, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
@@ -34,6 +34,8 @@ async def run_suite(
 
 
 async def start_run(svc: Services, caller: Caller, request: pb.StartRunRequest) -> pb.StartRunResponse:
+    if request.dry_run:
+        return pb.StartRunResponse(estimate=await submit.dry_run(svc, caller, *_read(svc, caller, request)))
     if request.wait:
         admit_watcher(svc)
     job = await _start(svc, caller, request)
@@ -90,7 +92,8 @@ async def compare_runs(
 ) -> pb.CompareRunsResponse:
     for name in ("candidate_id", "baseline_id"):
         check_name(name, getattr(request, name), required=True)
-        await _find(svc, caller, getattr(request, name))
+    job, _ = await _find(svc, caller, request.candidate_id)
+    await _find(svc, caller, request.baseline_id)
     page = Page(request)
     pairing = await compare.pair(svc, request.candidate_id, request.baseline_id)
     response = pb.CompareRunsResponse(comparison=None if page.after else pairing.comparison)
@@ -102,6 +105,7 @@ async def compare_runs(
     while len(rows) < len(wanted) and (size <= limits.PAGE_BYTES or len(rows) < 2):
         part = wanted[len(rows) : len(rows) + _COMPARED_AT_ONCE]
         more = await side_by_side(part, pairing.fetch)
+        await compare.add_history(svc, job, [row.change for row in more if row.trend == TREND_WORSE])
         if request.with_wording:
             for row in more:
                 word_question(row)
@@ -128,6 +132,12 @@ async def list_suites(svc: Services, caller: Caller, request: pb.ListSuitesReque
 
 
 async def _start(svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb.StartRunRequest) -> Job:
+    return await submit.start(svc, caller, *_read(svc, caller, request), request.request_id)
+
+
+def _read(
+    svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb.StartRunRequest
+) -> tuple[Suite, Run, Order]:
     check_deployment("deployment", request.deployment)
     suite = submit.choose_suite(svc, caller, request.suite, request.deployment.instance)
     if request.rounds > limits.ROUNDS:
@@ -137,10 +147,10 @@ async def _start(svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb
         concurrency=request.concurrency,
         rounds=request.rounds or 1,
         row_ids=list(request.row_ids),
+        max_calls=request.max_calls,
+        max_cost_usd=request.max_cost_usd,
     )
-    return await submit.start(
-        svc, caller, suite, submit.new_run(ROLE_ADHOC, request.deployment), order, request.request_id
-    )
+    return suite, submit.new_run(ROLE_ADHOC, request.deployment), order
 
 
 async def _find(svc: Services, caller: Caller, run_id: str) -> tuple[Job, Run]:

@@ -71,6 +71,20 @@ async def pick(db: Database, wanted: Sequence[tuple[int, int, int, int]]) -> lis
     return await db.read(lambda tx: [_result(tx.all(sql, *key)[0][0]) for key in wanted], patience=30)
 
 
+async def of_rows(
+    db: Database, run_id: str, row_ids: Sequence[str], *, checks: bool = False
+) -> list[RowResult]:
+    """Return a run's answers to these rows: those that count, or those that only checked others."""
+    sql = f"""SELECT payload FROM runs JOIN answers ON answers.job = runs.job AND side = role
+        WHERE runs.id = ? AND {"round = 0" if checks else "counts = 1"} AND row_id IN ({{}})"""
+
+    def read(tx: Tx) -> list[RowResult]:
+        parts = (row_ids[at : at + _REUSED_AT_ONCE] for at in range(0, len(row_ids), _REUSED_AT_ONCE))
+        return [_result(data) for part in parts for (data,) in tx.all(sql.format(marks(part)), run_id, *part)]
+
+    return await db.read(read, patience=30)
+
+
 async def times_asked(db: Database, job: int, side: int) -> list[tuple[int, int]]:
     """Return each position that has answers, with the number of its last attempt."""
     sql = "SELECT position, MAX(attempt) FROM answers WHERE job = ? AND side = ? GROUP BY position"

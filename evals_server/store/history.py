@@ -87,6 +87,14 @@ async def has_compared(db: Database, suite: str, instance: str) -> bool:
     return await db.read(lambda tx: tx.one(sql, suite, instance) is not None)
 
 
+async def latest_gates(db: Database, suite: str, instance: str, before: int = 2**62) -> list[Evaluation]:
+    """Return the app's last ten gates that have a verdict and count, among the jobs before that one."""
+    sql = f"""SELECT snapshot FROM jobs WHERE kind = 'gate' AND suite = ? AND instance = ? AND seq < ?
+        AND verdict IN ({VERDICT_PASS}, {VERDICT_WARN}, {VERDICT_FAIL}) ORDER BY seq DESC LIMIT 30"""
+    rows = await db.read(lambda tx: tx.all(sql, suite, instance, before))
+    return [gate for (data,) in rows if not (gate := Evaluation.FromString(data)).advisory][:10]
+
+
 async def gates_of_commit(db: Database, deployment: Deployment) -> list[Evaluation]:
     """Every gate of this commit in this repository, whatever its suite and instance."""
     where, repository = Where().add("kind = 'gate'"), deployment.repository.lower()

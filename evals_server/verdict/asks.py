@@ -58,6 +58,15 @@ T = TypeVar("T")
 Steps = Generator[Step, None, T]
 
 
+def most_checks(rows: int) -> int:
+    """Return the most calls that a calm gate makes beside its rounds, to check main and the lost rows."""
+    return evidence.most_spot_checks(rows) + _most_confirming(rows)
+
+
+def _most_confirming(rows: int) -> int:
+    return max(_FEWEST_CONFIRMING, int(_CONFIRMING_PER_ROW * rows))
+
+
 def next_asks(table: Table) -> Iterator[Step]:
     """Yield steps until nothing more is worth asking. It goes on from whatever the table already holds."""
     if table.main:
@@ -85,7 +94,7 @@ def _confirm_broken_rows(table: Table, main: Scoreboard) -> Iterator[Step]:
     # After a clear fail of a steady app, nobody doubts that the lost rows are broken.
     verdict = table.assess().verdict
     in_doubt = verdict in ALLOWING or (verdict == VERDICT_FAIL and lost.looks_noisy)
-    budget = math.inf if limited else max(_FEWEST_CONFIRMING, _CONFIRMING_PER_ROW * len(main.rows))
+    budget = math.inf if limited else _most_confirming(len(main.rows))
     why = f"Asking {count(len(lost.undecided()), 'lost question')} again, to tell broken from flaky."
     while (in_doubt or limited) and (calls := sum(map(len, rows := lost.to_ask()))):
         if calls > budget or cap_in_the_way(table, calls):

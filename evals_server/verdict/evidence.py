@@ -46,6 +46,10 @@ def _comparisons(assessment: Assessment, *, lower: bool = False) -> list[_Compar
     ]
 
 
+def most_spot_checks(rows: int) -> int:
+    return max(_FEWEST_CHECKS, rows // _ROWS_PER_CHECK)
+
+
 class SpotCheck:
     """A sample of the rows on which a mistake about main would change the verdict, to be asked again.
 
@@ -72,7 +76,7 @@ class SpotCheck:
                 self._suspects.append((each, best))
                 groups += self._group(each, [at for at in best if at not in self.suspects])
                 self.suspects.update(best)
-        budget = max(_FEWEST_CHECKS, len(main.rows) // _ROWS_PER_CHECK)
+        budget = most_spot_checks(len(main.rows))
         # A main that seems worse is checked twice, so each check gets half.
         self._weights = _sample(groups, budget // 2 if lower else budget, Random(seed).random())
         self.rows = sorted(self._weights)

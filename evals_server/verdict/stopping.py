@@ -13,14 +13,15 @@ from evals_server.verdict.scoreboard import Scoreboard
 from evals_server.verdict.table import Table
 from evals_server.verdict.thresholds import Threshold, resolve
 
-_CERTAINTY = 1.85
-"""In standard deviations of what the remaining rounds could still move. About 1 in 30 would reverse."""
+_CERTAINTY = 1.7
+"""In standard deviations of what the remaining rounds could still move. About 1 in 22 would reverse."""
 _ROUNDS_AFTER_A_FAIL = 5
 
 
 def clear_at(done: int, limit: int) -> float:
     """Return how many standard errors from a threshold settle it. The bar falls as the rounds run out."""
-    return _CERTAINTY * math.sqrt(1 - done / limit)
+    # A higher limit gives more chances to stop on a lucky round, so each must be a little surer.
+    return _CERTAINTY * max(1.0, math.pow(limit / 5, 0.15)) * math.sqrt(1 - done / limit)
 
 
 def open_checks(assessment: Assessment, errors: float) -> list[Check] | None:
@@ -66,9 +67,7 @@ def why_again(assessment: Assessment, done: int, limit: int, failed_before: bool
 
 def cap_in_the_way(table: Table, answers: int) -> str:
     """Name the cap that this many more answers would pass, at what an answer has cost so far, if any."""
-    caps, used = table.rules.caps, [part for usage in table.usage for part in (usage.target, usage.judge)]
-    share = answers / max(1, table.fresh_answers)
-    calls, cost = sum(part.calls for part in used), sum(part.cost_usd for part in used)
+    caps, (calls, cost), share = table.rules.caps, table.spent(), answers / max(1, table.fresh_answers)
     if caps.calls and calls + max(answers, calls * share) > caps.calls + 1e-6:
         return f"the cap of {count(caps.calls, 'call')}"
     if caps.cost_usd and cost * (1 + share) > caps.cost_usd * (1 + 1e-9):

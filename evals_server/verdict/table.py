@@ -100,6 +100,11 @@ class Table:
     def stopped(self) -> bool:
         return self.rules.fail_fast and self.certain_fail is not None
 
+    def spent(self) -> tuple[int, float]:
+        """Return the calls and the dollars that the apps and the judge have taken so far."""
+        used = [part for usage in self.usage for part in (usage.target, usage.judge)]
+        return sum(part.calls for part in used), sum(part.cost_usd for part in used)
+
     def add(self, side: int, result: RowResult) -> None:
         """Take an answer. It replaces any earlier one to that row in that round, and round 0 is a check."""
         (self.sides if result.round else self.checks)[side].add(result, replace=True)

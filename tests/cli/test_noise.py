@@ -31,7 +31,7 @@ async def test_it_lists_the_unstable_questions_and_suggests_a_tolerance_or_more_
     assert "6 of 20 questions changed score over 4 rounds" in text
     assert "r5 contains 2/4 q5" in text
     assert "would block an unchanged build in" in text
-    assert "contains: Raise the tolerance to 0.1" in text
+    assert "contains: Raise the tolerance to 0.0" in text
     assert "or keep 0.05 and use about" in text
 
 

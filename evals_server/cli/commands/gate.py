@@ -7,6 +7,7 @@ from evals_api.v1.gate_pb2 import EvaluateRequest
 from evals_api.v1.results_pb2 import Deployment
 from evals_server.cli import arguments
 from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
+from evals_server.cli.cost import add_cost_arguments, show_estimate
 from evals_server.cli.jobs import drive
 from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
 
@@ -43,6 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="wait this long for a deployment that is still starting",
     )
     arguments.add_job_arguments(parser)
+    add_cost_arguments(parser)
+    parser.add_argument("--fail-fast", action="store_true", help="stop as soon as a fail is certain")
     add_backend_arguments(parser, suites="required")
     add_output_arguments(parser)
 
@@ -55,10 +58,15 @@ async def run(args: argparse.Namespace) -> int:
         fresh_main=args.fresh_main,
         ready_timeout_seconds=args.wait,
         concurrency=args.concurrency,
+        max_calls=args.max_calls,
+        max_cost_usd=args.max_cost,
+        fail_fast=args.fail_fast,
     )
     request.candidate.MergeFrom(Deployment(url=args.candidate, repository=args.repo))
     async with open_backend(args) as backend:
         say_what_is_left_out(backend.services, args)
+        if args.dry_run:
+            return await show_estimate(backend, request, args)
         result = await drive(backend, "Gate.Evaluate", request)
         await deliver(backend, result, args)
     return exit_code(result, args.fail_on)

@@ -6,6 +6,7 @@ from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
 from evals_server.cli.arguments import add_job_arguments, add_row_arguments, address
 from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
+from evals_server.cli.cost import add_cost_arguments, show_estimate
 from evals_server.cli.jobs import drive
 from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
 
@@ -24,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--commit", metavar="SHA", help="the commit that the deployment runs")
     parser.add_argument("--instance", metavar="NAME", help="the app that it is a copy of")
     add_job_arguments(parser)
+    add_cost_arguments(parser)
     add_backend_arguments(parser, suites="required")
     add_output_arguments(parser)
 
@@ -35,9 +37,13 @@ async def run(args: argparse.Namespace) -> int:
         row_ids=args.rows,
         rounds=args.rounds,
         concurrency=args.concurrency,
+        max_calls=args.max_calls,
+        max_cost_usd=args.max_cost,
     )
     async with open_backend(args) as backend:
         say_what_is_left_out(backend.services, args)
+        if args.dry_run:
+            return await show_estimate(backend, request, args)
         result = await drive(backend, "Runs.RunSuite", request)
         await deliver(backend, result, args)
     return exit_code(result, args.fail_on)

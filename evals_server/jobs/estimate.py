@@ -1,0 +1,72 @@
+"""Works out what a job would consume, from its plan and from the app's earlier gates."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from evals_api.v1.results_pb2 import Estimate
+from evals_api.v1.rows_pb2 import Usage
+from evals_server.core.secrets import secret_scope
+from evals_server.core.wire import Subject, add_usage, merge_usage, runs_of
+from evals_server.jobs.context import Services
+from evals_server.jobs.job import Order
+from evals_server.jobs.planning import open_plan
+from evals_server.jobs.sink import StoredSink
+from evals_server.store import history
+from evals_server.store.jobs import Job
+from evals_server.verdict.asks import most_checks
+
+
+async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
+    """Plan a job as if it were started, but store nothing, and call neither an app nor the judge."""
+    job = Job(0, 0, 0, time.time(), False, "", asdict(order), None, subject)
+    with secret_scope():
+        async with open_plan(svc, job, store=False) as (plan, sides):
+            reusable = await StoredSink(svc, job, plan, sides).count_reusable()
+    rules, rows = plan.rules, len(plan.rows)
+    fewest = most = rows * len(sides) * rules.rounds
+    if rules.gate:
+        fewest = rows * len(sides) - reusable
+        most += most_checks(rows) - reusable if len(sides) > 1 else 0
+
+    earlier = await history.latest_gates(svc.db, subject.suite, job.instance)
+    spent, answers = _totals(earlier)
+    judge_calls = spent.judge.calls / spent.target.calls if spent.target.calls else plan.panel.judged_scorers
+    if rules.caps.calls:
+        most = min(most, math.floor(rules.caps.calls / (1 + judge_calls)))
+    if rules.caps.cost_usd and (cost := spent.target.cost_usd + spent.judge.cost_usd):
+        most = min(most, math.floor(rules.caps.cost_usd / cost * spent.target.calls))
+    most = max(most, fewest)
+
+    def usage(calls: int) -> Usage:
+        """Scale what the earlier gates consumed to this many calls of the apps."""
+        scaled, share = Usage(), calls / max(1, spent.target.calls)
+        for total, part, made in (
+            (scaled.target, spent.target, calls),
+            (scaled.judge, spent.judge, calls * judge_calls),
+        ):
+            add_usage(
+                total,
+                calls=round(made),
+                input_tokens=round(part.input_tokens * share),
+                output_tokens=round(part.output_tokens * share),
+                cost_usd=part.cost_usd * share,
+            )
+        return scaled
+
+    found = Estimate(
+        rows=rows, reusable=reusable, fewest=usage(fewest), most=usage(most), earlier_gates=len(earlier)
+    )
+    if answers or fewest == most:
+        usual = round(spent.target.calls / max(1, answers) * rows * len(sides))
+        found.usual.CopyFrom(usage(min(most, max(fewest, usual))))
+    return found
+
+
+def _totals(gates: Sequence[Subject]) -> tuple[Usage, int]:
+    """Return what the gates consumed, and how many answers one round of each of them has."""
+    spent = Usage()
+    for gate in gates:
+        merge_usage(spent, gate.usage)
+    return spent, sum(run.rows for gate in gates for run in runs_of(gate))

@@ -1,0 +1,65 @@
+"""Lost questions are asked again until each is known to be broken or flaky."""
+
+import pytest
+
+from evals_api.v1.results_pb2 import LOSS_BROKEN, LOSS_FLAKY, VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from tests.support.gates import QuizApp, call, gate, quiz_suite
+
+LOOSE = {"contains": {"tolerance": 0.3}}
+
+
+class Slipping(QuizApp):
+    """Also gets question 5 wrong, the first time only."""
+
+    def reply(self, number):
+        return "no idea" if number == 5 and self.asked[5] == 1 else super().reply(number)
+
+
+async def test_a_pass_names_its_broken_question_and_the_checks_move_no_figure(services, http_app):
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), 40, thresholds=LOOSE))
+
+    result = await gate(svc, await http_app(Slipping(wrong={7}).handler))
+
+    assert (result.verdict, result.rounds, result.candidate.metrics["contains"].mean) == (
+        VERDICT_PASS,
+        1,
+        0.95,
+    )
+    assert [(lost.row_id, lost.loss) for lost in result.comparison.lost] == [
+        ("r7", LOSS_BROKEN),
+        ("r5", LOSS_FLAKY),
+    ]
+    assert "1 question is broken" in result.wording.headline
+    assert result.usage.target.calls <= 80 + 0.3 * 80
+    runs = {"candidate_id": result.candidate.id, "baseline_id": result.baseline.id}
+    listed = (await call(svc, "Runs.CompareRuns", **runs)).rows
+    assert [row.change.loss for row in listed] == [LOSS_BROKEN, LOSS_FLAKY]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "limit", "fields", "verdict"),
+    [
+        pytest.param((), {"broken": {"max": 0}}, {}, VERDICT_PASS, id="flaky-is-not-broken"),
+        pytest.param({7}, {"broken": {"max": 0}}, {}, VERDICT_FAIL, id="one-too-many"),
+        pytest.param({7}, {"broken": {"max": 1}}, {}, VERDICT_PASS, id="at-the-limit"),
+        pytest.param({7}, {"broken[id=r8]": {"max": 0}}, {}, VERDICT_PASS, id="another-row"),
+        pytest.param({7}, {"broken": {"max": 0}}, {"max_calls": 80}, VERDICT_ERROR, id="a-cap-hides-none"),
+    ],
+)
+async def test_broken_takes_a_threshold(services, http_app, wrong, limit, fields, verdict):
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), 40, thresholds=LOOSE | limit))
+
+    assert (await gate(svc, await http_app(Slipping(wrong=wrong).handler), **fields)).verdict == verdict
+
+
+async def test_a_lost_question_shows_its_record_in_earlier_builds(evals, http_app, tmp_path):
+    (tmp_path / "suites.yaml").write_text(quiz_suite(await http_app(QuizApp().handler), 20, thresholds=LOOSE))
+    app = QuizApp()
+    url = await http_app(app.handler)
+    for commit, wrong in (("aaaaaaa", set()), ("bbbbbbb", {3}), ("ccccccc", set()), ("ddddddd", {3})):
+        app.wrong = wrong
+        outcome = await evals("gate", "suites.yaml", "--candidate", url, "--commit", commit)
+
+    text = " ".join(outcome.out.split())
+    assert "1 question lost (1 broken), 0 gained" in text
+    assert "before 1 0 1 (3 earlier builds, the oldest first)" in text
