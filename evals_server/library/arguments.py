@@ -13,7 +13,7 @@ from uuid import UUID
 
 from evals_server.config.blocks import judge_gap, merge_target, read_scorers, read_target, read_thresholds
 from evals_server.config.document import Document
-from evals_server.config.plans import check_rows, refuse_same_call, thresholds_for
+from evals_server.config.plans import check_rows, choose_caps, refuse_same_call, thresholds_for
 from evals_server.config.sides import resolve_side
 from evals_server.config.suites import Dataset, Role, Suite, SuiteOptions
 from evals_server.core import environment
@@ -117,9 +117,13 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     for gap in filter(None, (judge_gap(scorer, judge) for scorer in scorers)):
         raise InvalidInput(f"{gap} In Python, you can also pass `judge`.")
     rounds = plain.rounds if "rounds" in given else suite.rounds if gate else 1
-    caps = Caps(plain.max_calls or suite.max_calls or 0, plain.max_cost_usd or suite.max_cost_usd or 0)
-    if 0 < caps.calls < (needed := len(rows) * len(sides)):
-        raise InvalidInput(f"max_calls is {caps.calls:,}, but one round takes {needed:,} calls. Raise it.")
+    judged = sum(scorer.judged for scorer in scorers) if judge else 0
+    caps = choose_caps(
+        Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
+        Caps(plain.max_calls or 0, plain.max_cost_usd or 0),
+        len(rows) * len(sides) * (1 + judged),
+        [*(call.price for call in calls), judge.price if judge and judged else None],
+    )
     rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait, caps=caps)
     return Request(suite, rows, sides, rules, judge, given.get("store", False))
 

@@ -99,7 +99,7 @@ def _read(
             "compared with another's production: name the same instance, or only the candidate's."
         )
     if instance and (candidate.commit or candidate.id) and not candidate.url:
-        _require_own_call(suite, candidate)
+        _require_own_call(suite, caller, candidate)
     gate = Evaluation(id=new_id("ev"), candidate=submit.new_run(ROLE_CANDIDATE, candidate))
     if main.url or not instance:
         gate.baseline.CopyFrom(submit.new_run(ROLE_BASELINE, main))
@@ -118,11 +118,16 @@ def _read(
     return suite, gate, order
 
 
-def _require_own_call(suite: Suite, candidate: Deployment) -> None:
+def _require_own_call(suite: Suite, caller: Caller, candidate: Deployment) -> None:
     """Refuse to grade the suite's own target, which is production, in the name of another build."""
     ours, usual = (
         resolve_side(suite, role, trusted=lambda _: True).settings for role in ("candidate", "run")
     )
+    if ours.type == "python" and not caller.local:
+        raise InvalidInput(
+            f"Suite {suite.name!r} calls a function, so the server's copy would be graded as this build. "
+            "Gate a build with `evals gate` in its own checkout."
+        )
     if ours.url and is_same_call(ours, usual) and not (ours.version_path and candidate.commit):
         raise InvalidInput(
             "The candidate has no address, so the suite's own target would be graded in its place. Give it "

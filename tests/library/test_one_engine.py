@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from evals_api import EvalsApiError
 from evals_api.v1.gate_pb2 import StartEvaluationRequest
 from evals_api.v1.runs_pb2 import ListRowsRequest
 from evals_server import EvalsError, agate
@@ -131,5 +132,8 @@ async def test_a_request_cannot_put_an_address_or_a_build_in_a_functions_place(
 
     moved = StartEvaluationRequest(candidate={"url": await quiz_url()}, wait=True)
     [reason] = (await client.call("Gate.StartEvaluation", moved)).evaluation.reasons
+    build = StartEvaluationRequest(candidate={"instance": "shop", "commit": "c0ffee1"}, wait=True)
 
     assert "calls a function, which takes no address" in reason.message
+    with pytest.raises(EvalsApiError, match="graded as this build"):
+        await client.call("Gate.StartEvaluation", build)
