@@ -62,6 +62,8 @@ def comparison_of(
         title="Variants", headers=table.headers, rows=[TableRow(cells=row) for row in table.rows]
     )
     words.facts.extend(_facts(result, scores.describe_asked_again()))
+    if scores.cut_short:
+        words.facts.add(label="Cap", text=scores.cut_short)
     return result
 
 

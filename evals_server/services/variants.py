@@ -9,7 +9,7 @@ from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event, Heartbeat
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.variants_pb2 import Variant, VariantAnswer, VariantComparison
-from evals_server.config.plans import thresholds_for
+from evals_server.config.plans import choose_caps, thresholds_for
 from evals_server.config.suites import Suite, own_suite, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
@@ -24,7 +24,7 @@ from evals_server.jobs.rows import rows_of_run
 from evals_server.reporters.variants import comparison_of
 from evals_server.targets.base import open_target
 from evals_server.targets.settings import TargetSettings
-from evals_server.verdict.table import Rules
+from evals_server.verdict.table import Caps, Rules
 
 _UNREAD_EVENTS = 64
 """When a caller is this far behind, the asking waits for it."""
@@ -132,7 +132,14 @@ async def _compare(
                 Side(name, stack.enter_context(open_target(settings, svc.pool)), settings.concurrency)
                 for name, settings in variants.items()
             ]
-            rules = Rules(thresholds, rounds=request.rounds or 1)
+            judge = svc.config.judge if (judged := sum(scorer.judged for scorer in scorers)) else None
+            caps = choose_caps(
+                Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
+                Caps(),
+                len(rows) * len(sides) * (1 + judged),
+                [*(settings.price for settings in variants.values()), judge and judge.price],
+            )
+            rules = Rules(thresholds, rounds=request.rounds or 1, caps=caps)
             started = VariantComparison(suite=suite.name, rows=len(rows), rounds=rules.rounds)
             started.variants.extend(Variant(name=name) for name in variants)
             await stream.events.put(Event(variants=started))

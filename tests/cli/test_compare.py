@@ -76,6 +76,20 @@ async def test_check_tries_every_variant_once(evals, http_app):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("cap", "calls", "message"), [(23, 0, "is too low"), (30, 24, "cut short by the cap")]
+)
+async def test_the_suites_cap_holds_for_all_variants_together(evals, http_app, cap, calls, message):
+    app = App()
+    [block] = json.loads(suite(await http_app(app.handle), MODELS))["suites"]
+    Path("suites.yaml").write_text(json.dumps({"suites": [block | {"max_calls": cap}]}))
+
+    outcome = await evals("compare", "suites.yaml", "--rounds", 3)
+
+    assert (app.calls.total(), message in outcome.out + outcome.err) == (calls, True)
+
+
+@pytest.mark.slow
 async def test_production_questions_stay_out_of_the_grid(evals, http_app):
     rows = [{"id": "r", "input": "My card is 4111", "expected": "right", "trace_id": "t"}]
     Path("suites.yaml").write_text(suite(await http_app(App().handle), rows=rows))
