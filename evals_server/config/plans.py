@@ -48,6 +48,11 @@ def limits_latency(thresholds: Mapping[str, Threshold]) -> bool:
     return any(metric_of(name) == LATENCY.name for name in thresholds)
 
 
+def calls_in_a_round(rows: Sequence[Row], sides: int, judged_scorers: int) -> int:
+    """Return the most calls to the apps and the judge that asking every row once can take."""
+    return sides * (sum(row.most_calls for row in rows) + len(rows) * judged_scorers)
+
+
 def choose_caps(
     suites: Caps, callers: Caps, first_round: int, prices: Sequence[object], cost_of_a_call: float = 0.0
 ) -> Caps:

@@ -71,6 +71,11 @@ class Row:
         return self.messages or (Message("user", self.input),)
 
     @property
+    def most_calls(self) -> int:
+        """The most calls to an app that one answer to this row can take."""
+        return max(1, len(self.turns), self.user.max_turns if self.user else 0)
+
+    @property
     def recorded_answer(self) -> "Answer":
         retrieved = self.contexts if self.output_contexts is None else self.output_contexts
         return Answer(self.output or "", retrieved, self.tool_calls)

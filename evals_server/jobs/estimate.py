@@ -30,6 +30,10 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
         fewest = rows * len(sides) - reusable
         most += most_checks(rows) - reusable if len(sides) > 1 else 0
 
+    # A conversation takes a call for each turn, and a simulated user may stop after the first.
+    fewest = round(fewest * sum(max(1, len(row.turns)) for row in plan.rows) / rows)
+    most = math.ceil(most * sum(row.most_calls for row in plan.rows) / rows)
+
     earlier = await history.latest_gates(svc.db, subject.suite, job.instance)
     spent, answers = _totals(earlier)
     judge_calls = spent.judge.calls / spent.target.calls if spent.target.calls else plan.panel.judged_scorers

@@ -13,6 +13,7 @@ from typing import Any
 from evals_api.v1.results_pb2 import STATE_RUNNING
 from evals_server.config.app_files import AppSettings, merge_app
 from evals_server.config.plans import (
+    calls_in_a_round,
     check_rows,
     choose_caps,
     limits_latency,
@@ -129,7 +130,7 @@ async def _freeze(
 
     rounds = suite.rounds if job.is_gate else order.rounds
     floor = {name: threshold for name, threshold in suite.thresholds.items() if name in thresholds}
-    caps = await _caps(svc, job, suite, order, len(rows), calls, merged.scorers)
+    caps = await _caps(svc, job, suite, order, rows, calls, merged.scorers)
     rules = Rules(thresholds, job.is_gate, rounds, floor, found.changes, caps=caps, fail_fast=order.fail_fast)
     frozen = write_rules(rules, metrics_of(merged.scorers, profile=suite.profile)) | {
         "scorers": [scorer.to_entry() for scorer in merged.scorers],
@@ -147,7 +148,7 @@ async def _caps(
     job: jobs.Job,
     suite: Suite,
     order: Order,
-    rows: int,
+    rows: Sequence[Row],
     sides: Sequence[SideSettings],
     scorers: Sequence[Scorer],
 ) -> Caps:
@@ -165,7 +166,7 @@ async def _caps(
         used = [gate.usage for gate in await history.latest_gates(svc.db, suite.name, job.instance)]
         if calls := sum(usage.target.calls for usage in used) * (1 + judged):
             cost_of_a_call = sum(usage.target.cost_usd + usage.judge.cost_usd for usage in used) / calls
-    return choose_caps(suites, callers, rows * len(sides) * (1 + judged), prices, cost_of_a_call)
+    return choose_caps(suites, callers, calls_in_a_round(rows, len(sides), judged), prices, cost_of_a_call)
 
 
 def _roles(job: jobs.Job) -> Sequence[Role]:

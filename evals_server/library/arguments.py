@@ -13,7 +13,13 @@ from uuid import UUID
 
 from evals_server.config.blocks import judge_gap, merge_target, read_scorers, read_target, read_thresholds
 from evals_server.config.document import Document
-from evals_server.config.plans import check_rows, choose_caps, refuse_same_call, thresholds_for
+from evals_server.config.plans import (
+    calls_in_a_round,
+    check_rows,
+    choose_caps,
+    refuse_same_call,
+    thresholds_for,
+)
 from evals_server.config.sides import resolve_side
 from evals_server.config.suites import Dataset, Role, Suite, SuiteOptions
 from evals_server.core import environment
@@ -121,7 +127,7 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     caps = choose_caps(
         Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
         Caps(plain.max_calls or 0, plain.max_cost_usd or 0),
-        len(rows) * len(sides) * (1 + judged),
+        calls_in_a_round(rows, len(sides), judged),
         [*(call.price for call in calls), judge.price if judge and judged else None],
     )
     rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait, caps=caps)

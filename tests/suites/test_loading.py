@@ -52,7 +52,7 @@ def test_text_stays_as_typed_and_json_blocks_keep_their_types(load_suites):
         ("${HOME}", ("no",)),
         ("b", ("1.10", "007")),
     ]
-    assert (suite.rounds, suite.deadline, suite.online.sample) == (5, 3600, 0.1)
+    assert (suite.rounds, suite.deadline, suite.online.sample) == (9, 3600, 0.1)
 
 
 def test_every_problem_is_shown_with_its_line_and_the_nearest_name(load_suites, tmp_path):
