@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
-from evals_server.core.errors import InvalidInput, Unavailable
+from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
 from evals_server.core.user_code import overdue_call
 
 T = TypeVar("T")
@@ -61,6 +61,9 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
             # An async function is blocking the loop, so later calls need another.
             _loops.pop(os.getpid(), None)
         raise
+    if isinstance(refusal := future.exception(), EvalsError):
+        # Its message says all, and our frames would only bury it.
+        raise refusal.with_traceback(None)
     return future.result()
 
 

@@ -297,13 +297,13 @@ def test_any_function_is_a_scorer():
         len,
         functools.partial(within, 3),
         {"has_dot": lambda text: "." in text},
-        {"broken": {"function": lambda answer: 1 / 0, "range": [0, 1]}},
+        {"faulty": {"function": lambda answer: 1 / 0, "range": [0, 1]}},
     ]
 
     first = run(right, rows=ROWS, scorers=scorers).answers[0]
 
-    assert first.scores == {"is_right": 1, "len": 3, "within": 1, "has_dot": 1, "broken": None}
-    assert (first.reasons["is_right"], "ZeroDivisionError" in first.reasons["broken"]) == ("compared", True)
+    assert first.scores == {"is_right": 1, "len": 3, "within": 1, "has_dot": 1, "faulty": None}
+    assert (first.reasons["is_right"], "ZeroDivisionError" in first.reasons["faulty"]) == ("compared", True)
 
 
 async def test_the_plain_functions_work_inside_a_running_loop():
