@@ -1,7 +1,4 @@
-"""The connection through which DBOS reaches its own tables.
-
-DBOS's queues, which decide the replica that does each piece of work. Only names and ids pass through.
-"""
+"""The DBOS queues, which decide the replica that does each piece of work. Only names and ids pass through."""
 
 import asyncio
 import logging

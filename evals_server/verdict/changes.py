@@ -1,7 +1,4 @@
-"""The questions that the candidate lost and gained.
-
-Scores by source of question and by tag.
-"""
+"""Finds where two sides differ: the rows that the candidate lost and gained, and each group's scores."""
 
 import re
 from collections import defaultdict

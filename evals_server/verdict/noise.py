@@ -1,7 +1,4 @@
-"""Gates of a build against itself, played from its own repeated answers through the real rule.
-
-What a threshold can and cannot catch, given an app's noise, and what to change.
-"""
+"""Forecasts how a noisy app fares under its thresholds, by playing gates of a build against itself."""
 
 import math
 from collections import Counter
