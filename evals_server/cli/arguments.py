@@ -3,9 +3,12 @@
 import argparse
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 
 from evals_api.v1.results_pb2 import Deployment
+from evals_api.v1.rows_pb2 import RecordedAnswers
 from evals_server.core.limits import CONCURRENCY, ROUNDS
+from evals_server.core.names import is_result_id
 from evals_server.http.addresses import check_url
 
 
@@ -29,6 +32,27 @@ def address(text: str) -> str:
     return text.strip()
 
 
+def side(text: str) -> str | Path:
+    """Read an address, a result's id, or the path of a file of recorded answers."""
+    if is_result_id(text):
+        return text
+    if "://" not in text:
+        from evals_server.datasets.files import ENDINGS
+
+        if text.lower().endswith(ENDINGS):
+            return Path(text)
+    return address(text)
+
+
+def read_side(given: str | Path | None) -> tuple[str, RecordedAnswers | None]:
+    """Return the address that `side` read, or else the recorded answers."""
+    if isinstance(given, Path):
+        from evals_server.datasets.answers import read_answers
+
+        return "", read_answers(given)
+    return ("", RecordedAnswers(run_id=given)) if given and is_result_id(given) else (given or "", None)
+
+
 def moment(text: str) -> datetime:
     try:
         parsed = datetime.fromisoformat(text)
@@ -43,11 +67,18 @@ def _row_ids(text: str) -> list[str]:
     raise argparse.ArgumentTypeError("it names no row; leave it out to ask them all")
 
 
-def add_row_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rows", metavar="ID,ID", type=_row_ids, help="ask only these rows")
-    parser.add_argument(
-        "--rounds", metavar="N", type=whole_number(1, ROUNDS), help="ask each row N times (default: 1)"
-    )
+def add_row_arguments(parser: argparse.ArgumentParser, *, tags: bool = False, rounds: bool = True) -> None:
+    add = parser.add_argument
+    add("--rows", metavar="ID,ID", type=_row_ids, action="extend", help="ask only these rows")
+    if tags:
+        add(
+            "--tag",
+            metavar="KEY=VALUE",
+            action="append",
+            help="ask only the rows with this tag; may be repeated",
+        )
+    if rounds:
+        add("--rounds", metavar="N", type=whole_number(1, ROUNDS), help="ask each row N times (default: 1)")
 
 
 def add_job_arguments(

@@ -22,7 +22,7 @@ from evals_server.cli.terminal import is_live, safe, say
 from evals_server.core.errors import EvalsError, NotFound, Unavailable
 from evals_server.core.text import count
 from evals_server.core.wire import Subject, runs_of, subject_of
-from evals_server.reporters.wording import deployment_name, duration, figure
+from evals_server.reporters.wording import duration, figure, side_name
 
 LATEST = "latest"
 PAGE_SIZE = 1000
@@ -52,7 +52,8 @@ async def follow(
             elif kind == "round" and subject is not None:
                 display.end_round()
                 say(_round_line(event.round, gated=isinstance(subject, Evaluation)))
-                display.begin([run.role for run in runs_of(subject)][: event.round.sides], event.round.rows)
+                asked = [run for run in runs_of(subject) if not run.recorded_from] or runs_of(subject)
+                display.begin([run.role for run in asked][: event.round.sides], event.round.rows)
             elif kind == "recheck":
                 display.end_round()
                 say(event.recheck.why)
@@ -72,10 +73,9 @@ async def follow(
 
 def _start_line(subject: Subject) -> str:
     line = f"{'Gate' if isinstance(subject, Evaluation) else 'Run'} {subject.id} on {subject.suite}"
-    deployments = [run.deployment for run in runs_of(subject)]
-    if not any(deployment.url for deployment in deployments):
+    if not any(run.deployment.url or run.recorded_from for run in runs_of(subject)):
         return line
-    return f"{line}: {' against '.join(map(deployment_name, deployments))}"
+    return f"{line}: {' against '.join(map(side_name, runs_of(subject)))}"
 
 
 def _round_line(progress: RoundProgress, *, gated: bool) -> str:

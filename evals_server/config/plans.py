@@ -1,16 +1,17 @@
 """The checks that a plan must pass before anything is asked. Stored jobs and the Python API share them."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 
 from evals_server.config.sides import is_same_call
-from evals_server.core.errors import InvalidAppFile, InvalidInput
+from evals_server.core.errors import InvalidAppFile, InvalidInput, suggest
 from evals_server.core.metric import LATENCY
 from evals_server.core.rows import Row
 from evals_server.core.text import count
 from evals_server.targets.settings import TargetSettings
+from evals_server.verdict.scoreboard import rows_with
 from evals_server.verdict.table import Caps
-from evals_server.verdict.thresholds import Threshold, empty_filter, metric_of
+from evals_server.verdict.thresholds import ROWS, Threshold, empty_filter, metric_of
 
 
 def refuse_same_call(candidate: TargetSettings, main: TargetSettings, advice: str) -> None:
@@ -31,12 +32,51 @@ def check_rows(rows: Sequence[Row], sides: Sequence[TargetSettings]) -> None:
                 raise refusal(f"Row {row.id!r} cannot be asked: {error}") from None
 
 
+def choose_rows(rows: Sequence[Row], ids: Sequence[str], tags: Sequence[str]) -> list[int]:
+    """Return the positions of the rows with one of these ids and, for each tag's key, one of its values."""
+    chosen = set(range(len(rows)))
+    if ids:
+        positions = {row.id: at for at, row in enumerate(rows)}
+        if missing := sorted(set(ids) - positions.keys()):
+            problem = f"The suite has no row with the id {missing[0]!r:.220}."
+            raise InvalidInput(no_such(problem, missing[0], positions))
+        chosen = {positions[name] for name in ids}
+    by_key: dict[str, set[int]] = {}
+    for written in tags:
+        key, value = read_tag(written)
+        if not (picked := rows_with((key, value), rows)):
+            known = {"=".join(tag) for row in rows[:1000] for tag in row.tags.items()}
+            raise InvalidInput(no_such(f"No row has the tag {written!r:.220}.", written, known))
+        by_key.setdefault(key, set()).update(picked)
+    if not (chosen := chosen.intersection(*by_key.values())):
+        raise InvalidInput("No row has all that was asked for. Name fewer tags, or other rows.")
+    return sorted(chosen)
+
+
+def no_such(problem: str, name: str, known: Collection[str]) -> str:
+    """Add a hint at the nearest known name, unless there are too many to search or to list."""
+    hint = suggest(name[:200], known) if 0 < len(known) <= 1000 else ""
+    return f"{problem} {hint}" if 0 < len(hint) < 300 else problem
+
+
+def read_tag(written: str) -> tuple[str, str]:
+    key, _, value = (part.strip() for part in written.partition("="))
+    if not (key and value):
+        raise InvalidInput(f"{written!r:.80} is not a tag. Write KEY=VALUE, as in area=billing.")
+    return key, value
+
+
 def thresholds_for(
     rows: Sequence[Row], thresholds: Mapping[str, Threshold], suites_own: Container[str], *, some_rows: bool
 ) -> dict[str, Threshold]:
-    """Refuse a threshold whose filter picks no row. If only `some_rows` were chosen, leave it out instead."""
+    """Refuse a threshold whose filter picks no row. If only `some_rows` were chosen, leave it out instead.
+
+    A threshold on the number of rows is then left out too.
+    """
     kept = {}
     for name, threshold in thresholds.items():
+        if some_rows and metric_of(name) == ROWS.name:
+            continue
         if not (problem := empty_filter(name, rows)):
             kept[name] = threshold
         elif not some_rows:

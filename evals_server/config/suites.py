@@ -50,6 +50,9 @@ class SuiteOptions(Settings):
     deadline: float = Field(default=3600, gt=0, description="Seconds for a whole run or gate.")
     instances: Names = Field(default=(), description="Patterns of the apps that this suite gates.")
     mode: Mode | None = Field(default=None, description="Overrides `gate.mode` for those apps.")
+    allow_recorded: tuple[Literal["candidate", "main"], ...] = Field(
+        default=(), description="The sides whose recorded answers count for promotion on a server."
+    )
     apps_may_skip_shared: bool = Field(
         default=False, description="Lets an app's `include_shared: false` drop the suite's rows unchecked."
     )
@@ -104,6 +107,7 @@ class Suite:
     deadline: float
     instances: tuple[str, ...]
     mode: Mode | None
+    allow_recorded: tuple[str, ...]
     apps_may_skip_shared: bool
     online: OnlineSettings | None
     variants: Mapping[str, TargetSettings] = field(default_factory=dict)

@@ -15,6 +15,10 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(8)}"
 
 
+def is_result_id(text: str) -> bool:
+    return re.fullmatch(r"(run|ev)_[0-9a-f]+", text) is not None
+
+
 def check_name(field: str, value: str, *, required: bool = False, limit: int = NAME_CHARS) -> None:
     if required and not value.strip():
         raise InvalidInput(f"{field} is required.")

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, Score
+from evals_api.v1.gate_pb2 import Correction
+from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED, RowResult, Score
 from evals_server.config.suites import Suite
 from evals_server.core.errors import InvalidInput, NotFound, suggest
 from evals_server.core.metric import Metric
+from evals_server.core.rows import Answer, Row
 from evals_server.core.secrets import redact
 from evals_server.core.text import one_line
+from evals_server.core.wire import answer_of
 from evals_server.datasets.files import Labelled
+from evals_server.datasets.rows import row_from_message
 from evals_server.engine.evaluate import score_answers
 from evals_server.engine.plan import with_assertions
 from evals_server.jobs.context import Services
@@ -151,16 +155,8 @@ async def calibrate_scorers(
     answered = [labelled.row for labelled in rows if labelled.row.output is not None]
     if not answered:
         raise InvalidInput("No labelled row has an `output` to score. Name its column: --column output=NAME.")
-    pairs = [(row, row.recorded_answer) for row in answered]
-    if ASSERT.name in (scorer.name for scorer in scorers):
-        scorers = list(with_assertions(scorers, {}, answered)[0])
-    else:
-        pairs = [(replace(row, assertions=()), answer) for row, answer in pairs]
-    async with svc.open_panel(scorers) as panel:
-        results = {
-            row.id: result
-            for row, result in zip(answered, (await score_answers(panel, pairs))[0], strict=True)
-        }
+    scored = await _score(svc, scorers, [(row, row.recorded_answer) for row in answered])
+    results = {row.id: result for row, result in zip(answered, scored, strict=True)}
     unanswered = Score(reason="the row has no output")
     calibrations = []
     for metric in (metric for scorer in scorers for metric in _quality_metrics(scorer)):
@@ -170,6 +166,52 @@ async def calibrate_scorers(
         lower = lower_is_better(metric, directing_threshold(metric.name, suite.thresholds))
         calibrations.append(await asyncio.to_thread(_compare, metric.name, rows, scores, rules, lower=lower))
     return calibrations
+
+
+async def calibrate_on_corrections(
+    svc: Services, suite: Suite, corrections: Sequence[Correction], names: Sequence[str], rules: Rules
+) -> list[Calibration]:
+    """Take each corrected score as the label of its answer, for its own metric. The newest comes first."""
+    calibrations = []
+    for scorer in _named_scorers(suite, names):
+        for metric in _quality_metrics(scorer):
+            newest = {_about(one): one for one in reversed(corrections) if one.metric == metric.name}
+            if not newest:
+                continue
+            lower = lower_is_better(metric, directing_threshold(metric.name, suite.thresholds))
+            labelled, pairs = [], []
+            for number, entry in enumerate(newest.values(), 1):
+                row = replace(row_from_message(entry.row), personal=entry.answer.personal)
+                passes = (entry.value >= rules.cutoff - rounding(rules.cutoff)) != lower
+                labelled.append(
+                    Labelled(number, replace(row, output=entry.answer.answer), {rules.label: passes})
+                )
+                pairs.append((row, answer_of(entry.answer)))
+            scores = [
+                result.scores.get(metric.name, Score()) for result in await _score(svc, [scorer], pairs)
+            ]
+            calibrations.append(_compare(metric.name, labelled, scores, rules, lower=lower))
+    if not calibrations:
+        raise InvalidInput(
+            f"No score of {', '.join(names) or f'suite {suite.name!r}'} has been corrected. "
+            "Correct some with `evals runs correct`."
+        )
+    return calibrations
+
+
+def _about(entry: Correction) -> tuple[object, ...]:
+    return entry.instance, entry.row.input, *entry.row.expected, entry.answer.answer, *entry.answer.contexts
+
+
+async def _score(
+    svc: Services, scorers: Sequence[Scorer], pairs: Sequence[tuple[Row, Answer]]
+) -> list[RowResult]:
+    if ASSERT.name in (scorer.name for scorer in scorers):
+        scorers = with_assertions(scorers, {}, [row for row, _ in pairs])[0]
+    else:
+        pairs = [(replace(row, assertions=()), answer) for row, answer in pairs]
+    async with svc.open_panel(scorers) as panel:
+        return (await score_answers(panel, pairs))[0]
 
 
 def _quality_metrics(scorer: Scorer) -> list[Metric]:

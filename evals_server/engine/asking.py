@@ -17,6 +17,7 @@ from evals_server.core.wire import add_usage, answer_of, chat_messages, merge_us
 from evals_server.engine.conversation import ask_row
 from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
+from evals_server.engine.recorded import Recording
 from evals_server.scorers.panel import Panel
 from evals_server.verdict.asks import Asks
 from evals_server.verdict.table import Table
@@ -45,11 +46,32 @@ class Asker:
             if earlier:
                 await self._reuse(earlier, asks.round)
                 positions = [at for at in positions if not board.has(asks.round, at)]
-            if positions:
+            if self._side.recording:
+                await self._replay(self._side.recording, asks)
+            elif positions:
                 await self._call(deque(positions), asks)
                 # A side that answered nothing has no answers that could be another build's.
                 if not (asks.again and self._failures):
                     await self._side.target.check_version(self._side.commit)
+
+    async def _replay(self, recording: Recording, asks: Asks) -> None:
+        """Score recorded answers. What they cost was spent in another job."""
+
+        async def finish(position: int, answer: Answer) -> None:
+            result = await scored(
+                panel, self._plan.rows[position], answer, position=position, round=asks.round
+            )
+            result.usage.ClearField("target")
+            await self._add(result)
+
+        panel, checks_left = self._plan.panel, self._table.recorded[self.number]
+        async with asyncio.TaskGroup() as tasks:
+            for position in asks.rows:
+                scoring = partial(
+                    finish, position, recording.answer(position, asks.round, checks_left[position])
+                )
+                await (scoring() if panel.instant else self._start(tasks, scoring))
+                await asyncio.sleep(0)
 
     async def _call(self, waiting: deque[int], asks: Asks) -> None:
         rows, target, instant = self._plan.rows, self._side.target, self._plan.panel.instant
@@ -143,6 +165,8 @@ class Asker:
     async def _add(self, result: RowResult, *, ahead: bool = False) -> None:
         if self._pairing:
             await self._pairing.score(self.number, result)
+        if self._plan.corrections:
+            self._plan.corrections.apply(self._plan.rows[result.position], result)
         table, times_asked = self._table, self._table.times_asked[self.number]
         times_asked[result.position] = result.attempt = times_asked[result.position] + 1
         table.add(self.number, result)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from evals_api.v1.rows_pb2 import RowResult
@@ -11,10 +12,11 @@ from evals_server.core.rows import Answer, Row
 from evals_server.engine.asking import Asker
 from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
-from evals_server.engine.result import Result, changes_of, explain
+from evals_server.engine.recorded import Recording, recorded_steps
+from evals_server.engine.result import FetchAnswers, Result, changes_of, explain
 from evals_server.scorers.panel import Panel
-from evals_server.targets.base import RecordedTarget
 from evals_server.verdict.asks import Asks, next_asks
+from evals_server.verdict.decision import Decision
 from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
 from evals_server.verdict.thresholds import Threshold
@@ -36,7 +38,8 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
         for side in sides if plan.rows else ():
             tasks.create_task(side.target.wait_ready(side.commit, plan.rows[0]))
 
-    steps = next_asks(table)
+    recordings = {number: side.recording for number, side in enumerate(sides) if side.recording}
+    steps = chain(recorded_steps(table, recordings), next_asks(table))
     while step := await _compute(table, partial(next, steps, None)):
         table.rounds = step.round or table.rounds
         for round in step.discard:
@@ -58,10 +61,14 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     if pairing:
         # The last thing that the verdict did may have been to doubt some of main's answers.
         await pairing.update()
-    decision = await _compute(table, table.decide)
+    return await conclude(table, await _compute(table, table.decide), sink.answers)
+
+
+async def conclude(table: Table, decision: Decision, fetch: FetchAnswers) -> Result:
+    """Add the questions that were lost and gained to a decision."""
     if table.main:
         changes = await _compute(table, partial(changes_of, table, decision.reasons))
-        await explain(decision.comparison, changes, sink.answers)
+        await explain(decision.comparison, changes, fetch)
     return Result(table, decision)
 
 
@@ -70,17 +77,9 @@ async def score_answers(
 ) -> tuple[list[RowResult], Result]:
     """Evaluate answers that are already at hand. The rows' results come back in the same order."""
     rows, sink = [row for row, _ in pairs], Sink()
-    side = Side("given", _GivenAnswers([answer for _, answer in pairs]), concurrency=1)
+    side = Side.recorded("given", Recording([[answer] for _, answer in pairs]))
     result = await evaluate(Plan(rows, panel, Rules(thresholds or {}, outage_wait=0)), [side], sink)
     return sink.results(0), result
-
-
-class _GivenAnswers(RecordedTarget):
-    def __init__(self, answers: Sequence[Answer]) -> None:
-        self._answers = iter(answers)
-
-    async def ask(self, row: Row, session: object = None) -> Answer:
-        return next(self._answers)
 
 
 async def _ask_in_turn(asker: Asker, all_asks: Sequence[Asks], pairing: Pairing | None) -> None:

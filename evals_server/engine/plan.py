@@ -8,13 +8,15 @@ from evals_api.v1.results_pb2 import Reason
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core import limits
 from evals_server.core.rows import Row
+from evals_server.engine.corrections import Corrections
+from evals_server.engine.recorded import Recording
 from evals_server.http.pool import Pool
 from evals_server.judges.base import JudgeCache
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import Profile
 from evals_server.scorers.panel import ASSERT, Panel, SimulatedTurns, build_panel
-from evals_server.targets.base import Target
+from evals_server.targets.base import RecordedTarget, Target
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.asks import Asks, Step
 from evals_server.verdict.table import Attempt, Rules, Table
@@ -30,6 +32,8 @@ class Plan:
     panel: Panel
     """The scorers, ready to run."""
     rules: Rules = field(default_factory=Rules)
+    corrections: Corrections | None = None
+    """Scores that people gave, which replace the scorers' own."""
 
     def __post_init__(self) -> None:
         if not self.panel.checks_assertions and any(row.assertions for row in self.rows):
@@ -47,6 +51,12 @@ class Side:
     """The commit that it must be running, if its target can tell."""
     identity: str = ""
     """A fingerprint of all that shapes its answers, by which a sink finds those that it may reuse."""
+    recording: Recording | None = None
+    """Its answers, if it is not to be called."""
+
+    @classmethod
+    def recorded(cls, name: str, recording: Recording) -> "Side":
+        return cls(name, RecordedTarget(), concurrency=1, recording=recording)
 
 
 class Sink:

@@ -1,5 +1,7 @@
 """What the engine returns, and the messages that show it to users: `Evaluation` and `Run`."""
 
+import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -29,6 +31,7 @@ from evals_server.verdict.thresholds import best_at_zero
 FetchAnswers = Callable[[Sequence[AnswerKey]], Awaitable[list[RowResult]]]
 
 _LISTED = 20
+_EXPLAINED_AT_ONCE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,21 @@ class Result:
             if self.table.rules.caps.by_caller and self.decision.verdict in ALLOWING:
                 subject.advisory = "The caller's own cap cut it short."
         close(subject, STATE_FINISHED, self.decision.verdict, self.decision.reasons)
+
+    def write_over(self, subject: Subject) -> None:
+        """Replace the figures and the verdict of a job that has ended, and keep what it spent and when."""
+        runs, finished_at = runs_of(subject), subject.finished_at.ToNanoseconds()
+        self.table.rounds = subject.rounds
+        for usage, run in zip(self.table.usage, runs, strict=True):
+            usage.CopyFrom(run.usage)
+        # The candidate's earlier builds are the same as before.
+        histories = {(lost.row_id, lost.metric): list(lost.history) for lost in subject.comparison.lost}
+        for lost in self.decision.comparison.lost:
+            lost.history.extend(histories.get((lost.row_id, lost.metric), ()))
+        del subject.reasons[:]
+        self.write_into(subject)
+        for part in (subject, *runs):
+            part.finished_at.FromNanoseconds(finished_at)
 
 
 def write_progress(table: Table, subject: Subject, *, final: bool = False) -> None:
@@ -103,14 +121,17 @@ async def side_by_side(changes: Sequence[Change], fetch: FetchAnswers) -> list[R
         for side, round in ((CANDIDATE, change.candidate_round), (MAIN, change.baseline_round))
     ]
     results = await fetch(keys) if keys else []
-    return [
+    pairs = zip(changes, results[::2], results[1::2], strict=True)
+    rows = (
         RowComparison(change=describe(change, new, old), trend=change.trend, candidate=new, baseline=old)
-        for change, new, old in zip(changes, results[::2], results[1::2], strict=True)
-    ]
+        for change, new, old in pairs
+    )
+    # Finding a cause reads every passage.
+    return await asyncio.to_thread(list, rows) if results else []
 
 
 async def explain(comparison: Comparison, changes: Sequence[Change], fetch: FetchAnswers) -> None:
-    """Add the questions that were lost and gained to a comparison."""
+    """Add the questions that were lost and gained to a comparison, and count the causes of all lost ones."""
     lost = [change for change in changes if change.trend == TREND_WORSE]
     gained = [change for change in changes if change.trend == TREND_BETTER]
     comparison.lost_count, comparison.gained_count = len(lost), len(gained)
@@ -118,3 +139,9 @@ async def explain(comparison: Comparison, changes: Sequence[Change], fetch: Fetc
     comparison.flaky_count = sum(change.loss == LOSS_FLAKY for change in lost)
     for row in await side_by_side(lost[:_LISTED] + gained[:_LISTED], fetch):
         (comparison.lost if row.trend == TREND_WORSE else comparison.gained).append(row.change)
+    causes = Counter(change.cause for change in comparison.lost)
+    for start in range(_LISTED, len(lost), _EXPLAINED_AT_ONCE):
+        rows = await side_by_side(lost[start : start + _EXPLAINED_AT_ONCE], fetch)
+        causes.update(row.change.cause for row in rows)
+    for cause, number in sorted(causes.items(), key=lambda item: (-item[1], item[0])):
+        comparison.causes.add(cause=cause, count=number)

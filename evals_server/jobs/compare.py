@@ -18,7 +18,7 @@ from evals_server.engine.plan import AnswerKey
 from evals_server.engine.result import FetchAnswers, explain
 from evals_server.jobs.context import Services
 from evals_server.jobs.job import read_metrics, read_thresholds
-from evals_server.store import answers, history, jobs, row_sets
+from evals_server.store import answers, corrections, history, jobs, row_sets
 from evals_server.verdict.broken import LostRows
 from evals_server.verdict.changes import Change, ranked_changes
 from evals_server.verdict.decision import decide
@@ -48,13 +48,20 @@ class StoredRun:
     rows: list[Row]
 
 
-async def open_run(svc: Services, run_id: str) -> StoredRun:
-    if (job := await jobs.of_run(svc.db, run_id)) is None:
-        raise NotFound(f"No run has the id {run_id!r}. List them with `evals runs list`.")
+def require_rows(job: jobs.Job | None, name: str) -> jobs.Job:
+    """Return the job if it has ended and its rows are stored. `name` is the id that the caller gave."""
+    if job is None:
+        raise NotFound(f"No run has the id {name!r}. List them with `evals runs list`.")
     if not has_ended(job.subject):
-        raise FailedPrecondition(f"{run_id} has not ended. Wait for it, then try again.")
+        raise FailedPrecondition(f"{name} has not ended. Wait for it, then try again.")
     if job.plan is None:
-        raise FailedPrecondition(f"{run_id} has no rows. `evals runs show {job.id}` says why.")
+        raise FailedPrecondition(f"{name} has no rows. `evals runs show {job.id}` says why.")
+    return job
+
+
+async def open_run(svc: Services, run_id: str) -> StoredRun:
+    job = require_rows(await jobs.of_run(svc.db, run_id), run_id)
+    assert job.plan is not None
     role = next(run.role for run in runs_of(job.subject) if run.id == run_id)
     return StoredRun(job, role, job.plan, await row_sets.load(svc.db, job.row_set))
 
@@ -66,8 +73,9 @@ async def load_scoreboard(svc: Services, run_id: str) -> tuple[list[Row], Scoreb
 
 async def pair(svc: Services, candidate_id: str, baseline_id: str) -> Pairing:
     """Compare two runs. The last few pairings are kept for their next pages."""
-    key = (candidate_id, baseline_id)
-    pairing: Pairing = svc.comparisons.pop(key, None) or await _pair(svc, *key)
+    # Any replica may have corrected a score since.
+    key = (candidate_id, baseline_id, await corrections.newest(svc.db))
+    pairing: Pairing = svc.comparisons.pop(key, None) or await _pair(svc, candidate_id, baseline_id)
     svc.comparisons[key] = pairing
     if len(svc.comparisons) > _REMEMBERED:
         del svc.comparisons[next(iter(svc.comparisons))]

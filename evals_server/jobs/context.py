@@ -63,7 +63,7 @@ class Services:
         """Results that are being stored."""
         self.deliveries: dict[str, asyncio.Task[None]] = {}
         """For each job, the last of its reports that are under way."""
-        self.comparisons: dict[tuple[str, str], Any] = {}
+        self.comparisons: dict[tuple[str, str, int], Any] = {}
         """The last few pairs of runs that were compared, for their next pages."""
 
     def open_panel(

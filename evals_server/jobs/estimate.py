@@ -25,9 +25,11 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
         async with open_plan(svc, job, store=False) as (plan, sides):
             reusable = await StoredSink(svc, job, plan, sides).count_reusable()
     rules, rows = plan.rules, len(plan.rows)
-    fewest = most = rows * len(sides) * rules.rounds
-    if rules.gate:
-        fewest = rows * len(sides) - reusable
+    called = sum(side.recording is None for side in sides)
+    recorded = sum(len(given) for side in sides if side.recording for given in side.recording.answers)
+    fewest = most = rows * called * rules.rounds
+    if rules.gate and called:
+        fewest = rows * called - reusable
         most += most_checks(rows) - reusable if len(sides) > 1 else 0
 
     # A conversation takes a call for each turn, and a simulated user may stop after the first.
@@ -48,7 +50,7 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
         scaled, share = Usage(), calls / max(1, spent.target.calls)
         for total, part, made in (
             (scaled.target, spent.target, calls),
-            (scaled.judge, spent.judge, calls * judge_calls),
+            (scaled.judge, spent.judge, (calls + recorded) * judge_calls),
         ):
             add_usage(
                 total,
@@ -63,7 +65,7 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
         rows=rows, reusable=reusable, fewest=usage(fewest), most=usage(most), earlier_gates=len(earlier)
     )
     if answers or fewest == most:
-        usual = round(spent.target.calls / max(1, answers) * rows * len(sides))
+        usual = round(spent.target.calls / max(1, answers) * rows * called)
         found.usual.CopyFrom(usage(min(most, max(fewest, usual))))
     return found
 

@@ -7,6 +7,7 @@ import base64
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evals_server.core import environment
@@ -16,7 +17,7 @@ from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
 from evals_server.core.wire import runs_of
 from evals_server.scorers.base import Scorer
-from evals_server.scorers.catalog import Profile
+from evals_server.scorers.catalog import Profile, parse_scorer
 from evals_server.store import row_sets
 from evals_server.store.database import Database
 from evals_server.store.jobs import Job
@@ -45,6 +46,12 @@ class Order:
     concurrency: int = 0
     rounds: int = 1
     row_ids: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    recorded: list[str] = field(default_factory=list)
+    """For each side, the answers that stand in for it, or "" if it is called."""
+    rescored: bool = False
+    answered_only: bool = False
+    """Only the rows that have a recorded answer are wanted."""
     max_calls: int = 0
     max_cost_usd: float = 0.0
     fail_fast: bool = False
@@ -52,6 +59,10 @@ class Order:
     suite_file: str = ""
     brief: dict[str, Any] | None = None
     """The rows, scorers and thresholds that the caller brought, in place of the suite's."""
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.row_ids or self.tags or self.answered_only)
 
 
 async def order_with_own_rows(
@@ -98,6 +109,11 @@ def read_rules(job: Job, plan: Mapping[str, Any]) -> Rules:
         caps=Caps(**plan.get("caps", {})),
         fail_fast=plan.get("fail_fast", False),
     )
+
+
+def read_scorers(plan: Mapping[str, Any], folder: Path | None = None) -> list[Scorer]:
+    """Return a frozen plan's scorers. They need their `folder` only if they are to run."""
+    return [parse_scorer(entry, folder=folder) for entry in plan["scorers"]]
 
 
 def read_metrics(plan: Mapping[str, Any]) -> dict[str, Metric]:

@@ -16,6 +16,7 @@ from evals_server.config.plans import (
     calls_in_a_round,
     check_rows,
     choose_caps,
+    choose_rows,
     limits_latency,
     refuse_same_call,
     thresholds_for,
@@ -32,7 +33,9 @@ from evals_server.core.wire import runs_of
 from evals_server.engine.plan import Plan, Side, may_return_passages, with_assertions
 from evals_server.http.addresses import host_allowed, origin
 from evals_server.jobs.context import Services
-from evals_server.jobs.job import Order, read_rules, read_thresholds, unseal, write_rules
+from evals_server.jobs.correcting import load_corrections
+from evals_server.jobs.job import Order, read_rules, read_scorers, read_thresholds, unseal, write_rules
+from evals_server.jobs.recorded import answered_rows, load_recordings
 from evals_server.jobs.rows import JobRows, rows_of_gate, rows_of_run
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import parse_scorer
@@ -55,7 +58,7 @@ async def open_plan(
             await jobs.freeze(svc.db, job, frozen, row_set, personal=any(row.personal for row in rows))
     else:
         frozen, rows = job.plan, await row_sets.load(svc.db, job.row_set)
-    scorers = [parse_scorer(entry, folder=suite.folder) for entry in frozen["scorers"]]
+    scorers = read_scorers(frozen, suite.folder)
     scorers = list((await asyncio.to_thread(with_assertions, scorers, {}, rows))[0])
     apps = [None if app is None else AppSettings.model_validate(app) for app in frozen["apps"]]
     calls, rules = _resolve_sides(svc, job, suite, order, apps), read_rules(job, frozen)
@@ -65,42 +68,53 @@ async def open_plan(
             "answers would not be comparable. Start it again."
         )
 
+    recordings = await load_recordings(svc, order, runs_of(job.subject), rows)
+
     async with AsyncExitStack() as stack:
         timed = limits_latency(rules.thresholds)
         passages = may_return_passages((call.settings for call in calls), rows)
+        passages |= any(recording.has_passages for recording in recordings if recording)
         panel = await stack.enter_async_context(
             svc.open_panel(
                 scorers, profile=frozen["profile"], always_latency=timed, expects_passages=passages
             )
         )
         job.subject.state, job.subject.notes[:] = STATE_RUNNING, frozen["notes"]
+        job.subject.notes.extend(note for each in recordings if each for note in each.remarks())
         sides = []
-        for name, run, call in zip(_roles(job), runs_of(job.subject), calls, strict=True):
+        for name, run, call, recording in zip(
+            _roles(job), runs_of(job.subject), calls, recordings, strict=True
+        ):
             settings, build = call.settings, run.deployment
             run.state, run.dataset_sha256 = STATE_RUNNING, frozen["dataset_sha256"]
             run.judge_model, run.judge_rubric_ref = panel.judge_model, panel.rubric_ref
+            if recording:
+                sides.append(Side.recorded(name, recording))
+                continue
             build.url = redact(public_url(settings.url))
             identity = [canonical(build.commit), build.deployed_at.ToNanoseconds(), settings.version_path]
             target = stack.enter_context(open_target(settings, svc.pool, withheld=call.withheld))
             identity += [settings.call_fingerprint()]
             sides.append(Side(name, target, settings.concurrency, build.commit, fingerprint(identity)))
-        yield Plan(rows, panel, rules), sides
+        known = await load_corrections(svc.db, suite.name, job.instance, scorers, frozen["profile"])
+        yield Plan(rows, panel, rules, known), sides
 
 
 async def _freeze(
     svc: Services, job: jobs.Job, suite: Suite, order: Order
 ) -> tuple[dict[str, Any], list[Row]]:
     """Work out a new job's plan, in its stored form. What cannot be asked or checked is refused here."""
+    runs = runs_of(job.subject)
     if own := order.brief:
         scorers = tuple(parse_scorer(entry, folder=suite.folder) for entry in own["scorers"])
         thresholds = read_thresholds(own["thresholds"])
         suite = replace(suite, scorers=scorers, thresholds=thresholds, profile=own["profile"])
         found = JobRows(await row_sets.load(svc.db, own["row_set"]))
     elif job.is_gate:
-        found = await rows_of_gate(svc, suite, order.app_dir, runs_of(job.subject))
+        found = await rows_of_gate(svc, suite, order.app_dir, runs)
         if (
             job.instance
-            and not order.url
+            and not (order.url or runs[0].recorded_from)
             and suite.target.url
             and suite.calls["candidate"] == suite.calls["run"]
         ):
@@ -108,7 +122,11 @@ async def _freeze(
                 f"No address was given for {job.instance}, so the suite's own target was asked."
             )
     else:
-        found = await rows_of_run(svc, suite, order.row_ids, job.instance)
+        found = await rows_of_run(svc, suite, job.instance, with_reviewed=order.is_partial)
+    if order.answered_only:
+        found = found.only(await answered_rows(svc, order, runs, found.rows))
+    elif order.is_partial:
+        found = found.only(await asyncio.to_thread(choose_rows, found.rows, order.row_ids, order.tags))
     # The operator's assertions get their minimum first, so that an app's file cannot loosen it.
     operators_rows = [row for row in found.rows if row.source != "app"]
     _, thresholds = await asyncio.to_thread(with_assertions, suite.scorers, suite.thresholds, operators_rows)
@@ -119,14 +137,17 @@ async def _freeze(
     )
     merged = replace(merged, scorers=scorers, thresholds=thresholds)
     calls = _resolve_sides(svc, job, suite, order, found.apps)
-    if len(calls) == 2:
+    live = [call for call, run in zip(calls, runs, strict=True) if not run.recorded_from]
+    if len(live) == 2:
         # Keys are withheld from some addresses, which must not make one app look like two.
         candidate, main = _resolve_sides(svc, job, suite, replace(order, trusted=True), found.apps)
         advice = "Give one its own address, as with --candidate URL, or set `candidate:` in the suite."
         refuse_same_call(candidate.settings, main.settings, advice)
     rows = found.rows
-    await asyncio.to_thread(check_rows, rows, [call.settings for call in calls])
-    thresholds = thresholds_for(rows, merged.thresholds, suite.thresholds, some_rows=bool(order.row_ids))
+    await asyncio.to_thread(check_rows, rows, [call.settings for call in live])
+    thresholds = thresholds_for(rows, merged.thresholds, suite.thresholds, some_rows=order.is_partial)
+    if left_out := [name for name in merged.thresholds if name not in thresholds]:
+        found.notes.append(f"These thresholds do not apply to the chosen rows: {', '.join(left_out)}.")
 
     rounds = suite.rounds if job.is_gate else order.rounds
     floor = {name: threshold for name, threshold in suite.thresholds.items() if name in thresholds}
@@ -136,7 +157,8 @@ async def _freeze(
         "scorers": [scorer.to_entry() for scorer in merged.scorers],
         "profile": suite.profile,
         "dataset_sha256": await asyncio.to_thread(dataset_sha256, rows),
-        "notes": [*_withheld(calls), *found.notes, *merged.notes],
+        "partial": order.is_partial,
+        "notes": [*_withheld(live), *found.notes, *merged.notes],
         "apps": [app.model_dump(mode="json") if app else None for app in found.apps],
         "calls": _fingerprint(svc, calls, merged.scorers),
     }
@@ -166,7 +188,8 @@ async def _caps(
         used = [gate.usage for gate in await history.latest_gates(svc.db, suite.name, job.instance)]
         if calls := sum(usage.target.calls for usage in used) * (1 + judged):
             cost_of_a_call = sum(usage.target.cost_usd + usage.judge.cost_usd for usage in used) / calls
-    return choose_caps(suites, callers, calls_in_a_round(rows, len(sides), judged), prices, cost_of_a_call)
+    called = sum(not run.recorded_from for run in runs_of(job.subject))
+    return choose_caps(suites, callers, calls_in_a_round(rows, called, judged), prices, cost_of_a_call)
 
 
 def _roles(job: jobs.Job) -> Sequence[Role]:

@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evals_api.v1.results_pb2 import Deployment, Run
@@ -20,7 +20,7 @@ from evals_server.config.sides import resolve_side
 from evals_server.config.suite_rows import combine_rows, load_reviewed, load_rows
 from evals_server.config.suites import GitHubSettings, Suite
 from evals_server.core import limits
-from evals_server.core.errors import EvalsError, InvalidAppFile, InvalidInput, Unavailable, suggest
+from evals_server.core.errors import EvalsError, InvalidAppFile, Unavailable
 from evals_server.core.names import is_sha
 from evals_server.core.rows import Row
 from evals_server.jobs.context import Services
@@ -37,19 +37,20 @@ class JobRows:
     changes: RowChanges = field(default_factory=RowChanges)
     notes: list[str] = field(default_factory=list)
 
+    def only(self, positions: Sequence[int]) -> "JobRows":
+        added, dropped = (
+            frozenset(new for new, old in enumerate(positions) if old in among)
+            for among in (self.changes.added, self.changes.dropped)
+        )
+        return replace(self, rows=[self.rows[at] for at in positions], changes=RowChanges(added, dropped))
 
-async def rows_of_run(svc: Services, suite: Suite, row_ids: Sequence[str], instance: str) -> JobRows:
+
+async def rows_of_run(svc: Services, suite: Suite, instance: str, *, with_reviewed: bool) -> JobRows:
+    """A question that a gate lost may be a reviewed one, so a run on chosen rows looks among those too."""
     rows = await load_rows(suite, svc.folder)
-    if wanted := set(row_ids):
-        # A question that a gate lost may be a reviewed one.
-        rows = combine_rows(rows, await load_reviewed(suite, svc.folder, instance))
-        known = {row.id for row in rows}
-        if missing := sorted(wanted - known):
-            hint = suggest(missing[0], known) if len(known) <= 1000 else ""
-            hint = hint if len(hint) < 300 else ""
-            raise InvalidInput(f"Suite {suite.name!r} has no row with the id {missing[0]!r}. {hint}".strip())
-        rows = [row for row in rows if row.id in wanted]
-    return JobRows(rows)
+    return JobRows(
+        combine_rows(rows, await load_reviewed(suite, svc.folder, instance)) if with_reviewed else rows
+    )
 
 
 async def rows_of_gate(svc: Services, suite: Suite, app_dir: str, runs: Sequence[Run]) -> JobRows:

@@ -7,27 +7,23 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from evals_api.v1.events_pb2 import Event, Recheck, RoundProgress
-from evals_api.v1.results_pb2 import ROLE_CANDIDATE, VERDICT_FAIL, Evaluation, Reason
+from evals_api.v1.results_pb2 import Evaluation, Reason
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.metric import TIMES
-from evals_server.core.rows import Row
 from evals_server.core.text import fingerprint
-from evals_server.core.wire import Subject, has_ended, runs_of
-from evals_server.datasets.rows import row_to_json
+from evals_server.core.wire import Subject, runs_of
 from evals_server.engine.plan import AnswerKey, Plan, Side, Sink
 from evals_server.engine.result import log_round, write_progress
+from evals_server.jobs.attempts import EarlierAttempts, digests_of
 from evals_server.jobs.context import Services
 from evals_server.jobs.job import Order
-from evals_server.store import answers, history, jobs, row_sets
+from evals_server.store import answers, jobs
 from evals_server.store.events import Journal
 from evals_server.verdict.asks import Asks, Step
-from evals_server.verdict.promotion import clears
-from evals_server.verdict.scoreboard import Scoreboard
 from evals_server.verdict.table import MAIN, Attempt, Table
 from evals_server.verdict.thresholds import metric_of
 
 _LONGEST_POLL = 0.5
-_POOLED_ATTEMPTS = 12
 
 
 class StoredSink(Sink):
@@ -37,7 +33,11 @@ class StoredSink(Sink):
         self.journal = Journal(svc.db, svc.feeds, job, self._progress)
         self._retrying = False
         self._digests: list[str] = []
-        self._attempts: dict[str, Scoreboard] = {}
+        self._attempts = None
+        if isinstance(job.subject, Evaluation):
+            self._attempts = EarlierAttempts(
+                svc.db, job.subject, plan.rows, plan.panel.metrics, plan.corrections
+            )
 
         # Without its commit, nothing shows that main is the build that answered before.
         self._reuse_key = ""
@@ -65,7 +65,7 @@ class StoredSink(Sink):
         self._table, table.rounds = table, self._subject.rounds
         if self._fresh_main and self._reuse_key:
             await answers.forget(self._db, self._reuse_key, self._job)
-        for side, run in enumerate(runs_of(self._subject)) if table.rounds else ():
+        for side, run in enumerate(runs_of(self._subject)) if self._job.last_sequence > 1 else ():
             table.usage[side].CopyFrom(run.usage)
             for position, attempt in await answers.times_asked(self._db, self._job.seq, run.role):
                 table.times_asked[side][position] = attempt
@@ -137,17 +137,7 @@ class StoredSink(Sink):
         await self.journal.flush()
 
     async def earlier_attempts(self) -> Sequence[Attempt]:
-        if not isinstance(self._subject, Evaluation):
-            return ()
-        gates = await history.attempts(self._db, self._subject.suite, self._subject.candidate.deployment)
-        # A gate that was cancelled, was cut short or ended in an error may have been on its way to a fail.
-        blocked = [g for g in gates if has_ended(g) and (g.cut_short or not (g.advisory or clears(g)))]
-        blocked.sort(key=lambda gate: gate.verdict != VERDICT_FAIL)
-        for gate in blocked[:_POOLED_ATTEMPTS]:
-            if gate.id not in self._attempts:
-                self._attempts[gate.id] = await self._load_attempt(gate.id)
-        empty = Scoreboard(self._plan.rows, self._plan.panel.metrics)
-        return [Attempt(gate.verdict == VERDICT_FAIL, self._attempts.get(gate.id, empty)) for gate in blocked]
+        return await self._attempts.load() if self._attempts else ()
 
     async def answers(self, keys: Sequence[AnswerKey]) -> list[RowResult]:
         await self.journal.flush()
@@ -167,7 +157,7 @@ class StoredSink(Sink):
         return self._subject
 
     async def _row_digests(self) -> list[str]:
-        self._digests = self._digests or await asyncio.to_thread(_digests_of, self._plan.rows)
+        self._digests = self._digests or await asyncio.to_thread(digests_of, self._plan.rows)
         return self._digests
 
     async def _stored_answers(self, wanted: Sequence[int]) -> AsyncIterator[RowResult]:
@@ -188,18 +178,3 @@ class StoredSink(Sink):
                 self._subject.baseline_asked_at.FromMilliseconds(int(asked_at * 1000))
             yield result
         self._offered |= seen
-
-    async def _load_attempt(self, gate_id: str) -> Scoreboard:
-        """Load the candidate's scores in an earlier gate, on the rows that this one has too."""
-        board, job = Scoreboard(self._plan.rows, self._plan.panel.metrics), await jobs.get(self._db, gate_id)
-        if job and job.row_set:
-            ours = {digest: at for at, digest in enumerate(await self._row_digests())}
-            theirs = await asyncio.to_thread(_digests_of, await row_sets.load(self._db, job.row_set))
-            async for result in answers.results(self._db, job.seq, ROLE_CANDIDATE):
-                if (at := ours.get(theirs[result.position])) is not None and not result.cached:
-                    board.add(result, at)
-        return board
-
-
-def _digests_of(rows: Sequence[Row]) -> list[str]:
-    return [fingerprint([row.id, row.source, row.personal, row_to_json(row)])[:32] for row in rows]

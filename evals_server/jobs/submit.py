@@ -66,7 +66,8 @@ async def start(
     """Store the job and hand it to a worker. A repeated `request_id` returns the first job."""
     check_name("request_id", request_id)
     builds = [(run.deployment.SerializeToString(deterministic=True).hex()) for run in runs_of(subject)]
-    request_digest = fingerprint([suite.name, builds, order.rounds, order.row_ids]) if request_id else ""
+    asked = [suite.name, builds, order.rounds, order.row_ids, order.tags, order.recorded]
+    request_digest = fingerprint(asked) if request_id else ""
     order = _admit(svc, caller, suite, subject, order)
 
     async def accept() -> Job:

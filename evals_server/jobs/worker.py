@@ -23,6 +23,7 @@ from evals_server.engine.evaluate import evaluate
 from evals_server.engine.result import Result, close
 from evals_server.jobs.compare import add_history
 from evals_server.jobs.context import Services
+from evals_server.jobs.correcting import keep_findings
 from evals_server.jobs.planning import open_plan
 from evals_server.jobs.reporting import announce, is_reported
 from evals_server.jobs.sink import StoredSink
@@ -78,6 +79,7 @@ async def _evaluate(svc: Services, job: jobs.Job) -> Result:
         flushing = tasks.create_task(sink.journal.keep_flushing())
         result = await evaluate(plan, sides, sink)
         flushing.cancel()
+    await keep_findings(svc.db, job, plan, result.table)
     return result
 
 

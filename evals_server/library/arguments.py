@@ -17,6 +17,7 @@ from evals_server.config.plans import (
     calls_in_a_round,
     check_rows,
     choose_caps,
+    choose_rows,
     refuse_same_call,
     thresholds_for,
 )
@@ -26,11 +27,14 @@ from evals_server.core import environment
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.rows import Row
 from evals_server.core.user_code import GivenFunction
-from evals_server.datasets.fields import check_columns
+from evals_server.datasets.fields import check_columns, tag
 from evals_server.datasets.files import build_rows
 from evals_server.engine.plan import with_assertions
+from evals_server.engine.recorded import Recording, fit_recordings
 from evals_server.http.access import Access
 from evals_server.judges.settings import JudgeSettings, parse_judge
+from evals_server.library.recorded import is_recorded, read_recording
+from evals_server.library.results import Result
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES
 from evals_server.scorers.panel import metrics_of
@@ -38,8 +42,8 @@ from evals_server.targets.settings import OF_ANY_CALL, TargetSettings
 from evals_server.verdict.table import Caps, Rules
 from evals_server.verdict.thresholds import Threshold, merge_thresholds
 
-App = Callable[..., Any] | str | Mapping[str, Any]
-"""A side: a function, an address, or a target's settings."""
+App = Callable[..., Any] | str | Mapping[str, Any] | os.PathLike[str] | Result
+"""A side: a function, an address, a target's settings, or answers that were given earlier."""
 ScorerEntry = str | Callable[..., Any] | Mapping[str, Any]
 
 
@@ -52,6 +56,8 @@ class Options(TypedDict, total=False):
 
     rows: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame
     columns: Mapping[str, str]
+    row_ids: Sequence[str]
+    tags: Mapping[str, str | Sequence[str]]
     scorers: Sequence[ScorerEntry]
     thresholds: Mapping[str, Mapping[str, Any]]
     suites: str | os.PathLike[str]
@@ -76,6 +82,9 @@ class Request:
     rules: Rules
     judge: JudgeSettings | None
     store: bool
+    recordings: Mapping[str, Recording]
+    """The answers of the sides that are not called."""
+    is_partial: bool
 
 
 async def read_request(apps: Mapping[str, App | None], options: Options, *, gate: bool = False) -> Request:
@@ -95,6 +104,12 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
             judge = parse_judge({"type": "openai-chat", **document.mapping(("judge",), given["judge"])})
     named = {"name": given.get("suite", "python")} | _picked(given, "rounds", "max_calls", "max_cost_usd")
     plain = document.validate((), SuiteOptions, named)
+    recorded = {name: app for name, app in apps.items() if is_recorded(app)}
+    if recorded and len(apps) > 1 and not gate:
+        raise InvalidInput("`compare` calls every side. To compare with recorded answers, use `gate`.")
+    if len(recorded) == len(apps) > 0 and "rounds" in given:
+        raise InvalidInput("Recorded answers have their own rounds. Leave out `rounds`.")
+    apps = {name: {"type": "recorded"} if name in recorded else app for name, app in apps.items()}
     found = _read_sides(document, apps, suite, _picked(given, "concurrency", "timeout"), gate=gate)
     scorers, thresholds = _read_scoring(document, given, suite)
     with document.at(("columns",)):
@@ -105,14 +120,21 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     document.finish()
     assert plain is not None
     sides = {name: settings for name, settings in found.items() if settings}
-    calls = list(sides.values())
-    if gate:
+    calls = [settings for name, settings in sides.items() if name not in recorded]
+    if gate and not recorded:
         refuse_same_call(calls[0], calls[1], "Give each its own function, address or settings.")
 
-    suite = replace(suite or _bare_suite(plain, calls[0]), scorers=scorers, thresholds=thresholds)
-    rows = await _read_rows(given, replace(suite, target=calls[0]), gate=gate)
+    first = calls[0] if calls else TargetSettings.model_construct(type="recorded")
+    suite = replace(suite or _bare_suite(plain, first), scorers=scorers, thresholds=thresholds)
+    rows = await _read_rows(given, replace(suite, target=first), gate=gate)
+    ids, tags = _read_choice(given)
+    rows = [rows[at] for at in choose_rows(rows, ids, tags)]
+    is_partial = bool(ids or tags)
+    matched = [await read_recording(recorded[name], rows) if name in recorded else None for name in sides]
+    fitted = zip(sides, fit_recordings(matched, some_rows=is_partial), strict=True)
+    recordings = {name: recording for name, recording in fitted if recording}
     check_rows(rows, calls)
-    thresholds = thresholds_for(rows, thresholds, thresholds, some_rows=False)
+    thresholds = thresholds_for(rows, thresholds, thresholds, some_rows=is_partial)
     scorers, thresholds = with_assertions(scorers, thresholds, rows)
     suite = replace(suite, scorers=scorers)
     uses_judge = any(scorer.judged for scorer in scorers) or any(row.user for row in rows)
@@ -127,11 +149,11 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     caps = choose_caps(
         Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
         Caps(plain.max_calls or 0, plain.max_cost_usd or 0),
-        calls_in_a_round(rows, len(sides), judged),
+        calls_in_a_round(rows, len(calls), judged),
         [*(call.price for call in calls), judge.price if judge and judged else None],
     )
     rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait, caps=caps)
-    return Request(suite, rows, sides, rules, judge, given.get("store", False))
+    return Request(suite, rows, sides, rules, judge, given.get("store", False), recordings, is_partial)
 
 
 def _known(given: dict[str, Any]) -> dict[str, Any]:
@@ -140,6 +162,20 @@ def _known(given: dict[str, Any]) -> dict[str, Any]:
     if "columns" in given and "rows" not in given:
         raise InvalidInput("`columns` describes `rows`. For a suite's own rows, write `dataset.columns`.")
     return given
+
+
+def _read_choice(given: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """Return `row_ids`, and `tags` as the command line writes them."""
+
+    def listed(value: object) -> list[str]:
+        return [tag(one) for one in (value if isinstance(value, list | tuple | set) else [value])]
+
+    if not isinstance(tags := given.get("tags", {}), Mapping):
+        raise InvalidInput('tags: give a mapping, such as {"area": "billing"}.')
+    ids = listed(given.get("row_ids", ()))
+    if ("row_ids" in given and not ids) or not all(map(listed, tags.values())):
+        raise InvalidInput("An empty list in `row_ids` or `tags` picks no row. Leave it out to ask them all.")
+    return ids, [f"{key}={value}" for key, values in tags.items() for value in listed(values)]
 
 
 def _picked(given: Mapping[str, Any], *keys: str) -> dict[str, Any]:

@@ -148,12 +148,18 @@ async def _evaluate(request: Request, subjects: Sequence[Subject]) -> tuple[Tabl
     async with AsyncExitStack() as stack:
         cache: JudgeCache = _MemoryCache()
         if request.store:
-            from evals_server.library.storing import open_store, save
+            from evals_server.library.storing import open_store, save, with_corrections
 
             # It is opened first, so that a store that cannot be written costs no calls.
             services = await stack.enter_async_context(open_store())
             cache = services.cache
         plan, sides = await stack.enter_async_context(_open_plan(request, cache))
+        if request.store:
+            plan = await with_corrections(services, request, plan)
+        for run, side in zip(runs_of(subjects[0]), sides, strict=False):
+            if side.recording:
+                run.recorded_from = side.recording.name
+                subjects[0].notes.extend(side.recording.remarks())
         for subject in subjects:
             for part in (subject, *runs_of(subject)):
                 part.suite, part.started_by = request.suite.name, "python"
@@ -181,7 +187,7 @@ async def _evaluate(request: Request, subjects: Sequence[Subject]) -> tuple[Tabl
             if holds_up_a_loop.get() and any(one.error for side in answers for one in side.results):
                 subject.notes.append(_OTHER_LOOP)
             if request.store:
-                await save(services, request, plan, subject, [side.results for side in answers])
+                await save(services, request, plan, table, subject, [side.results for side in answers])
             results.append(Result(subject, table, answers))
         return sink.table, results
 
@@ -194,6 +200,7 @@ async def _open_plan(request: Request, cache: JudgeCache) -> AsyncIterator[tuple
         compared = len(request.sides) > 1 and not request.rules.gate
         timed = compared or limits_latency(request.rules.thresholds)
         passages = may_return_passages(request.sides.values(), request.rows)
+        passages |= any(recording.has_passages for recording in request.recordings.values())
         panel = await stack.enter_async_context(
             open_panel(
                 suite.scorers,
@@ -206,6 +213,9 @@ async def _open_plan(request: Request, cache: JudgeCache) -> AsyncIterator[tuple
             )
         )
         for name, settings in request.sides.items():
+            if recording := request.recordings.get(name):
+                sides.append(Side.recorded(name, recording))
+                continue
             target = stack.enter_context(open_target(settings, pool))
             sides.append(Side(name, target, settings.concurrency))
         yield Plan(request.rows, panel, request.rules), sides

@@ -13,7 +13,7 @@ from evals_api.v1.variants_pb2 import VariantComparison
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.wire import Subject, runs_of
 from evals_server.engine.result import changes_of
-from evals_server.verdict.changes import Change
+from evals_server.verdict.changes import Change, cause_of_change
 from evals_server.verdict.table import Table
 
 if TYPE_CHECKING:
@@ -70,6 +70,8 @@ class ChangedRow:
     metric: str
     candidate_score: float
     main_score: float
+    cause: str = ""
+    """Why it was lost, such as "passage_missed". It is "" for a row that was gained."""
 
 
 class Answers(NamedTuple):
@@ -126,6 +128,11 @@ class Result:
     def lost(self) -> list[ChangedRow]:
         """Every row on which the candidate did worse than main, the worst first."""
         return self._changed(pb.TREND_WORSE)
+
+    @property
+    def causes(self) -> dict[str, int]:
+        """How many rows were lost to each cause, the most common first."""
+        return {_cause_name(found.cause): found.count for found in self._subject.comparison.causes}
 
     @cached_property
     def gained(self) -> list[ChangedRow]:
@@ -185,6 +192,7 @@ class Result:
             ChangedRow(
                 *(new.row_id, new.input, list(new.expected), new.answer, old.answer),
                 *(change.metric, change.candidate_score, change.baseline_score),
+                cause=_cause_name(cause_of_change(change, new, old)),
             )
             for change, new, old in self._changes(unchanged=False)
             if change.trend == trend
@@ -283,3 +291,12 @@ def _frame(answers: Sequence[Answer]) -> DataFrame:
             for answer in answers
         ]
     )
+
+
+def tested_answers(result: Result) -> Sequence[RowResult]:
+    """Return the answers of a run, or of a gate's candidate."""
+    return result._sides[0].results
+
+
+def _cause_name(cause: pb.Cause.ValueType) -> str:
+    return pb.Cause.Name(cause).removeprefix("CAUSE_").lower() if cause else ""

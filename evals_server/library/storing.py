@@ -6,6 +6,7 @@ It is saved once it is whole, since no other process could finish a job whose si
 import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
 from evals_api.v1.events_pb2 import Event, RowProgress
 from evals_api.v1.results_pb2 import STATE_QUEUED
@@ -15,10 +16,12 @@ from evals_server.config.suite_rows import dataset_sha256
 from evals_server.core.wire import Subject, runs_of
 from evals_server.engine.plan import Plan
 from evals_server.jobs.context import Services, open_services
+from evals_server.jobs.correcting import keep_findings, load_corrections
 from evals_server.jobs.job import write_rules
 from evals_server.library.arguments import Request
 from evals_server.store import jobs, row_sets
 from evals_server.store.events import Journal
+from evals_server.verdict.table import Table
 
 _SAVING_SECONDS = 3600
 
@@ -27,8 +30,20 @@ def open_store() -> AbstractAsyncContextManager[Services]:
     return open_services(empty_config({}))
 
 
+async def with_corrections(svc: Services, request: Request, plan: Plan) -> Plan:
+    suite = request.suite
+    return replace(
+        plan, corrections=await load_corrections(svc.db, suite.name, "", suite.scorers, suite.profile)
+    )
+
+
 async def save(
-    svc: Services, request: Request, plan: Plan, subject: Subject, answers: Sequence[Sequence[RowResult]]
+    svc: Services,
+    request: Request,
+    plan: Plan,
+    table: Table,
+    subject: Subject,
+    answers: Sequence[Sequence[RowResult]],
 ) -> None:
     digest = await asyncio.to_thread(dataset_sha256, plan.rows)
     for run in runs_of(subject):
@@ -44,6 +59,7 @@ async def save(
         "scorers": [scorer.to_entry() for scorer in request.suite.scorers],
         "profile": request.suite.profile,
         "dataset_sha256": digest,
+        "partial": request.is_partial,
     }
     row_set = await row_sets.save(svc.db, plan.rows)
     await jobs.freeze(svc.db, job, frozen, row_set, personal=any(row.personal for row in plan.rows))
@@ -54,6 +70,7 @@ async def save(
             row = RowProgress(role=run.role, total=run.rows, done=result.position + 1, result=result)
             await journal.add_answer(Event(row=row), streamed=True, replaces=False)
     await journal.flush()
+    await keep_findings(svc.db, replace(job, subject=subject), plan, table)
 
     def conclude(stored: Subject) -> None:
         stored.CopyFrom(subject)  # type: ignore[arg-type]

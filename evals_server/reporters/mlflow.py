@@ -63,7 +63,10 @@ class MlflowReporter:
                         status=_status(subject),
                         metrics=_metrics(run),
                         tags=tags,
-                        end_ms=subject.finished_at.ToMilliseconds(),
+                        # MLflow shows a metric's latest point.
+                        end_ms=max(
+                            subject.finished_at.ToMilliseconds(), subject.corrected_at.ToMilliseconds()
+                        ),
                     )
             # Tables go last: an artifact store that is down must not leave a run open.
             for run, record in records if has_ended(subject) else ():

@@ -1,6 +1,7 @@
 """The Gate service's evaluations."""
 
 from collections.abc import AsyncGenerator
+from typing import Literal
 
 from evals_api.v1 import gate_pb2 as pb
 from evals_api.v1.events_pb2 import Event
@@ -18,8 +19,12 @@ from evals_server.jobs.job import Order
 from evals_server.jobs.submit import check_deployment
 from evals_server.jobs.watching import admit_watcher, outcome, watch
 from evals_server.reporters.wire_wording import word_subject
+from evals_server.services.rescoring import admit_answers, why_recorded_does_not_count
 from evals_server.store import history
 from evals_server.store.jobs import Job
+
+_RECORDED: tuple[Literal["candidate_answers", "main_answers"], ...] = ("candidate_answers", "main_answers")
+_PARTIAL = "It asked only some of the questions."
 
 
 async def evaluate(svc: Services, caller: Caller, request: pb.EvaluateRequest) -> AsyncGenerator[Event, None]:
@@ -32,7 +37,7 @@ async def start_evaluation(
 ) -> pb.StartEvaluationResponse:
     if request.dry_run:
         return pb.StartEvaluationResponse(
-            estimate=await submit.dry_run(svc, caller, *_read(svc, caller, request))
+            estimate=await submit.dry_run(svc, caller, *await _read(svc, caller, request))
         )
     if request.wait:
         admit_watcher(svc)
@@ -82,10 +87,10 @@ async def list_evaluations(
 async def _start(
     svc: Services, caller: Caller, request: pb.EvaluateRequest | pb.StartEvaluationRequest
 ) -> Job:
-    return await submit.start(svc, caller, *_read(svc, caller, request), request.request_id)
+    return await submit.start(svc, caller, *await _read(svc, caller, request), request.request_id)
 
 
-def _read(
+async def _read(
     svc: Services, caller: Caller, request: pb.EvaluateRequest | pb.StartEvaluationRequest
 ) -> tuple[Suite, Evaluation, Order]:
     candidate, main = request.candidate, request.main
@@ -98,14 +103,26 @@ def _read(
             f"candidate.instance is {instance!r} but main.instance is {main.instance!r}. One app is never "
             "compared with another's production: name the same instance, or only the candidate's."
         )
-    if instance and (candidate.commit or candidate.id) and not candidate.url:
+    has_own_answers = candidate.url or request.HasField("candidate_answers")
+    if instance and (candidate.commit or candidate.id) and not has_own_answers:
         _require_own_call(suite, caller, candidate)
     gate = Evaluation(id=new_id("ev"), candidate=submit.new_run(ROLE_CANDIDATE, candidate))
-    if main.url or not instance:
+    if main.url or request.HasField("main_answers") or not instance:
         gate.baseline.CopyFrom(submit.new_run(ROLE_BASELINE, main))
     for run in runs_of(gate):
         run.evaluation_id, run.deployment.instance = gate.id, instance
+    recorded = [
+        await admit_answers(svc, caller, field, getattr(request, field), run)
+        if request.HasField(field)
+        else ""
+        for field, run in zip(_RECORDED, runs_of(gate), strict=False)
+    ]
+    is_partial = request.row_ids or request.tags
+    gate.advisory = _PARTIAL if is_partial else why_recorded_does_not_count(suite, caller, gate)
     order = Order(
+        row_ids=list(request.row_ids),
+        tags=list(request.tags),
+        recorded=recorded,
         url=candidate.url,
         main_url=main.url,
         fresh_main=request.fresh_main,

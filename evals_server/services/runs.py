@@ -20,6 +20,7 @@ from evals_server.jobs.job import Order
 from evals_server.jobs.submit import check_deployment
 from evals_server.jobs.watching import admit_watcher, outcome, watch
 from evals_server.reporters.wire_wording import word_answer, word_question, word_subject
+from evals_server.services.rescoring import admit_answers
 from evals_server.store import answers, history
 from evals_server.store.jobs import Job
 
@@ -35,7 +36,9 @@ async def run_suite(
 
 async def start_run(svc: Services, caller: Caller, request: pb.StartRunRequest) -> pb.StartRunResponse:
     if request.dry_run:
-        return pb.StartRunResponse(estimate=await submit.dry_run(svc, caller, *_read(svc, caller, request)))
+        return pb.StartRunResponse(
+            estimate=await submit.dry_run(svc, caller, *await _read(svc, caller, request))
+        )
     if request.wait:
         admit_watcher(svc)
     job = await _start(svc, caller, request)
@@ -132,17 +135,24 @@ async def list_suites(svc: Services, caller: Caller, request: pb.ListSuitesReque
 
 
 async def _start(svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb.StartRunRequest) -> Job:
-    return await submit.start(svc, caller, *_read(svc, caller, request), request.request_id)
+    return await submit.start(svc, caller, *await _read(svc, caller, request), request.request_id)
 
 
-def _read(
+async def _read(
     svc: Services, caller: Caller, request: pb.RunSuiteRequest | pb.StartRunRequest
 ) -> tuple[Suite, Run, Order]:
     check_deployment("deployment", request.deployment)
     suite = submit.choose_suite(svc, caller, request.suite, request.deployment.instance)
     if request.rounds > limits.ROUNDS:
         raise InvalidInput(f"rounds is {request.rounds:,}. The limit is {limits.ROUNDS}.")
+    run, recorded = submit.new_run(ROLE_ADHOC, request.deployment), []
+    if request.HasField("answers"):
+        if request.rounds:
+            raise InvalidInput("Recorded answers have their own rounds. Leave out `rounds`.")
+        recorded = [await admit_answers(svc, caller, "answers", request.answers, run)]
     order = Order(
+        tags=list(request.tags),
+        recorded=recorded,
         url=request.deployment.url,
         concurrency=request.concurrency,
         rounds=request.rounds or 1,
@@ -150,7 +160,7 @@ def _read(
         max_calls=request.max_calls,
         max_cost_usd=request.max_cost_usd,
     )
-    return suite, submit.new_run(ROLE_ADHOC, request.deployment), order
+    return suite, run, order
 
 
 async def _find(svc: Services, caller: Caller, run_id: str) -> tuple[Job, Run]:

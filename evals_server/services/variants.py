@@ -9,7 +9,7 @@ from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event, Heartbeat
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.variants_pb2 import Variant, VariantAnswer, VariantComparison
-from evals_server.config.plans import choose_caps, thresholds_for
+from evals_server.config.plans import choose_caps, choose_rows, thresholds_for
 from evals_server.config.suites import Suite, own_suite, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
@@ -115,7 +115,8 @@ async def _compare(
     try:
         async with asyncio.timeout(suite.deadline), AsyncExitStack() as stack:
             stack.enter_context(secret_scope())
-            rows = (await rows_of_run(svc, suite, request.row_ids, "")).rows
+            rows = (await rows_of_run(svc, suite, "", with_reviewed=bool(request.row_ids))).rows
+            rows = [rows[at] for at in choose_rows(rows, request.row_ids, ())]
             await asyncio.to_thread(_check_rows, rows, variants)
             thresholds = thresholds_for(
                 rows, suite.thresholds, suite.thresholds, some_rows=bool(request.row_ids)

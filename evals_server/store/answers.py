@@ -54,13 +54,20 @@ async def page(
     return await db.read(read, patience=30)
 
 
-async def results(db: Database, job: int, side: int) -> AsyncIterator[RowResult]:
-    """Yield all of a side's answers that count."""
+async def results(db: Database, job: int, side: int, *, uncounted: bool = False) -> AsyncIterator[RowResult]:
+    """Yield all of a side's answers that count, and the `uncounted` ones too if they are wanted."""
     cursor = None
-    while found := await page(db, job, side, cursor, _PAGE_ROWS):
+    while found := await page(db, job, side, cursor, _PAGE_ROWS, uncounted=uncounted):
         cursor = found[-1][0]
         for _, result in found:
             yield result
+
+
+async def of_row(db: Database, job: int, side: int, position: int) -> list[RowResult]:
+    """Return one row's answers that count, by round."""
+    sql = """SELECT payload FROM answers WHERE job = ? AND side = ? AND position = ? AND counts = 1
+        ORDER BY round"""
+    return await db.read(lambda tx: [_result(payload) for (payload,) in tx.all(sql, job, side, position)])
 
 
 async def pick(db: Database, wanted: Sequence[tuple[int, int, int, int]]) -> list[RowResult]:

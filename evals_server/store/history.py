@@ -83,6 +83,7 @@ async def attempts(db: Database, suite: str, deployment: Deployment) -> list[Eva
 async def has_compared(db: Database, suite: str, instance: str) -> bool:
     """Say whether any gate of this app has reached a verdict against a main."""
     sql = f"""SELECT 1 FROM jobs JOIN runs ON runs.job = jobs.seq WHERE suite = ? AND instance = ?
+        AND advisory = 0
         AND role = {ROLE_BASELINE} AND verdict IN ({VERDICT_PASS}, {VERDICT_WARN}, {VERDICT_FAIL}) LIMIT 1"""
     return await db.read(lambda tx: tx.one(sql, suite, instance) is not None)
 

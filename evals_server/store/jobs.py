@@ -114,6 +114,7 @@ async def create(
         "created_at": now,
         "deadline_at": now + deadline,
         "alive_at": now,
+        "advisory": int(isinstance(subject, Evaluation) and bool(subject.advisory)),
         "served": int(capacity is not None),
         "last_sequence": 1,
         "job_order": json.dumps(order).encode(),

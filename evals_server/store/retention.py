@@ -12,12 +12,13 @@ _JOBS_PER_TRANSACTION = 20
 
 _EXPIRED = f"created_at < ? AND NOT {ACTIVE} AND id NOT IN (SELECT evaluation_id FROM overrides)"
 # Promotion counts every gate of a build, and which one decides depends on the main that a check names.
-_OF_A_BUILD = "kind = 'gate' AND (build <> '' OR deployment_id <> '')"
+_OF_A_BUILD = "kind = 'gate' AND advisory = 0 AND (build <> '' OR deployment_id <> '')"
 _NEWER = """SELECT 1 FROM jobs newer WHERE newer.seq > jobs.seq AND newer.kind = 'gate'
-    AND newer.suite = jobs.suite AND newer.instance = jobs.instance"""
+    AND newer.suite = jobs.suite AND newer.instance = jobs.instance AND newer.advisory = 0"""
 _PERSONAL_FAILS = f"""SELECT 1 FROM jobs failed WHERE failed.verdict = {VERDICT_FAIL} AND failed.kind = 'gate'
     AND failed.build = jobs.build AND failed.instance = jobs.instance AND failed.suite = jobs.suite
-    AND (jobs.build <> '' OR failed.deployment_id = jobs.deployment_id) AND failed.personal = 1"""
+    AND (jobs.build <> '' OR failed.deployment_id = jobs.deployment_id) AND failed.personal = 1
+    AND failed.advisory = 0"""
 
 
 def remove_expired_jobs(tx: Tx, before: float, after: int) -> int | None:
@@ -48,13 +49,15 @@ def remove_expired_rows(tx: Tx, before: float, after: int) -> int | None:
         tx.execute("DELETE FROM answers WHERE job = ?", seq)
         tx.execute("DELETE FROM events WHERE job = ? AND sequence > 1", seq)
         tx.insert("events", "job, sequence, payload", [(seq, 2, last.SerializeToString())])
-        sql = "UPDATE jobs SET row_set = '', plan = NULL, last_sequence = 2, snapshot = ? WHERE seq = ?"
+        sql = """UPDATE jobs SET row_set = '', plan = NULL, findings = NULL, last_sequence = 2, snapshot = ?
+            WHERE seq = ?"""
         tx.execute(sql, gate.SerializeToString(), seq)
     return int(found[-1][0]) if found else None
 
 
 def remove_leftovers(tx: Tx, before: float) -> None:
     tx.execute("DELETE FROM judge_cache WHERE created_at < ?", before)
+    tx.execute("DELETE FROM corrections WHERE used_at < ?", before)
     tx.execute("DELETE FROM leases WHERE expires_at < ?", before)
     _remove_unused_row_sets(tx, before)
 
@@ -71,6 +74,7 @@ def remove_personal(tx: Tx, now: float) -> int:
         AND {_OF_A_BUILD} AND EXISTS ({_PERSONAL_FAILS})""",
     )
     removed = _remove_jobs(tx, f"personal = 1 AND NOT {ACTIVE}")
+    tx.execute("DELETE FROM corrections WHERE personal = 1")
     if removed or tx.one("SELECT 1 FROM trace_scans LIMIT 1"):
         # A judge's reasons can quote a question or a scored trace, and the cache does not know which.
         tx.execute("DELETE FROM judge_cache")

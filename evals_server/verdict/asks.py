@@ -72,6 +72,8 @@ def next_asks(table: Table) -> Iterator[Step]:
     if table.main:
         table.candidate.broken = set()
     steps = _Gate(table).steps() if table.rules.gate else _every_round(table)
+    if len(table.recorded) == len(table.sides):
+        steps = iter(())
     # The first round is always asked: a cap that is too low for it was refused.
     for index, step in enumerate(steps):
         if index and (cap := cap_in_the_way(table, sum(len(asks.rows) for asks in step.asks))):
@@ -96,7 +98,11 @@ def _confirm_broken_rows(table: Table, main: Scoreboard) -> Iterator[Step]:
     in_doubt = verdict in ALLOWING or (verdict == VERDICT_FAIL and lost.looks_noisy)
     budget = math.inf if limited else _most_confirming(len(main.rows))
     why = f"Asking {count(len(lost.undecided()), 'lost question')} again, to tell broken from flaky."
-    while (in_doubt or limited) and (calls := sum(map(len, rows := lost.to_ask()))):
+
+    def to_ask() -> list[list[int]]:
+        return [[at for at in rows if table.can_check(side, at)] for side, rows in enumerate(lost.to_ask())]
+
+    while (in_doubt or limited) and (calls := sum(map(len, rows := to_ask()))):
         if calls > budget or cap_in_the_way(table, calls):
             break
         budget -= calls
@@ -148,6 +154,8 @@ class _Gate:
 
     def __init__(self, table: Table) -> None:
         self._table, self._wait = table, table.rules.outage_wait
+        self._main = None if MAIN in table.recorded else table.main
+        """Main, if there is one that can be asked."""
         self._main_is_down = False
         self._has_new_failures = False
         self._upheld: set[bool] = set()
@@ -163,19 +171,21 @@ class _Gate:
         while True:
             asks = [self._next_asks(side) for side in self._live() if table.sides[side].whole_rounds < wanted]
             yield Step(asks, why, wanted if wanted > table.rounds else 0)
-            if table.main:
-                yield from self._ask_failed_again(table.main)
-                yield from self._discard_bad_rounds(table.main)
+            if self._main:
+                yield from self._ask_failed_again(self._main)
+                yield from self._discard_bad_rounds(self._main)
             while not (why := self._why_another_affordable_round()):
-                if not table.main or not (yield from self._make_sure_of(table.main)):
+                if not self._main or not (yield from self._make_sure_of(self._main)):
                     return
             wanted = self._rounds_done() + 1
 
-    def _live(self) -> range:
-        return range(1 if self._main_is_down else len(self._table.sides))
+    def _live(self) -> list[int]:
+        sides = range(1 if self._main_is_down else len(self._table.sides))
+        return [side for side in sides if side not in self._table.recorded]
 
     def _rounds_done(self) -> int:
-        return min(self._table.sides[side].whole_rounds for side in self._live())
+        table = self._table
+        return min((table.sides[side].whole_rounds for side in self._live()), default=table.rules.rounds)
 
     def _next_asks(self, side: int) -> Asks:
         board = self._table.sides[side]
@@ -207,7 +217,7 @@ class _Gate:
             return ""
         if why := why_again(assessment, done, limit, table.failed_before):
             return why
-        if table.main and not self._main_is_down and self._rests_on_weak_round(table.main, assessment):
+        if self._main and not self._main_is_down and self._rests_on_weak_round(self._main, assessment):
             return "A pass would rest on one round in which main did worse than in its others."
         return ""
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from evals_api.v1.results_pb2 import (
+    CAUSE_UNSPECIFIED,
     LOSS_UNSPECIFIED,
     TREND_BETTER,
     TREND_UNCLEAR,
     TREND_WORSE,
     Breakdown,
+    Cause,
     Loss,
     QuestionChange,
     Trend,
@@ -42,6 +44,7 @@ class Change:
     counts: str = ""
     loss: Loss.ValueType = LOSS_UNSPECIFIED
     loss_counts: str = ""
+    row: Row | None = None
 
 
 class _Sides:
@@ -140,7 +143,7 @@ def _change(sides: _Sides, position: int, name: str, trend: Trend.ValueType) -> 
         over = f", over {count(len(own), 'round')}" if len(own) == len(others) > 1 else ""
         counts = f"main {other:.3g}, candidate {one:.3g}{over}"
     rounds = _typical(own, one, one > other), _typical(others, other, one < other)
-    return Change(position, trend, *rounds, name, one, other, counts)
+    return Change(position, trend, *rounds, name, one, other, counts, row=sides.candidate.rows[position])
 
 
 def _typical(history: dict[int, float], mean: float, higher: bool) -> int:
@@ -176,8 +179,17 @@ def describe(change: Change, candidate: RowResult, baseline: RowResult) -> Quest
         counts=change.counts,
         loss=change.loss,
         loss_counts=change.loss_counts,
+        cause=cause_of_change(change, candidate, baseline),
         personal=candidate.personal or baseline.personal,
     )
+
+
+def cause_of_change(change: Change, candidate: RowResult, baseline: RowResult) -> Cause.ValueType:
+    if change.trend != TREND_WORSE or change.row is None:
+        return CAUSE_UNSPECIFIED
+    from evals_server.verdict.causes import cause_of
+
+    return cause_of(change.row, candidate, baseline)
 
 
 def _answer(result: RowResult) -> str:

@@ -17,7 +17,7 @@ from evals_api.v1.results_pb2 import (
     Verdict,
 )
 from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, SCORE_STATE_SCORED
-from evals_server.core.metric import TIMES
+from evals_server.core.metric import LATENCY, TIMES
 from evals_server.verdict.changes import breakdowns, moves
 from evals_server.verdict.checks import CLOSE, Check, Finding, describe_check, examine, limit_margin
 from evals_server.verdict.estimates import Figure, rounding
@@ -311,7 +311,8 @@ def _unmeasured(finding: Finding) -> str:
 def _skipped_by_candidate(figure: Figure, candidate: Scoreboard, main: Scoreboard) -> tuple[int, int]:
     """Count the candidate's unscored answers, and all of its answers, on the rows that main scored."""
     ours = candidate.column(figure.metric.name)
-    if min(ours.counts, default=0) == len(ours.rounds):
+    # Only a recorded answer lacks a latency, and that is no fault of the candidate's.
+    if min(ours.counts, default=0) == len(ours.rounds) or figure.metric.name == LATENCY.name:
         return 0, 0
     theirs = main.column(figure.metric.name, answered_only=True)
     skipped = scored = 0

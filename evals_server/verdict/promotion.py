@@ -16,7 +16,7 @@ from evals_api.v1.results_pb2 import (
     Evaluation,
 )
 from evals_server.core.names import same_commit
-from evals_server.core.wire import has_ended
+from evals_server.core.wire import has_ended, is_for_release
 
 
 def clears(evaluation: Evaluation) -> bool:
@@ -103,7 +103,8 @@ def covers(
 ) -> bool:
     given_at = override.created_at.ToNanoseconds()
     attempts = [attempt for attempt in attempts if not attempt.advisory]
-    if result is None and any(attempt.created_at.ToNanoseconds() > given_at for attempt in attempts):
+    later = (each for each in attempts if is_for_release(each) and each.created_at.ToNanoseconds() > given_at)
+    if result is None and any(later):
         # It covered having no result, and not one that came later and has since stopped counting.
         return False
     allowed, result = override.deployment, result or Evaluation()

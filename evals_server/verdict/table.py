@@ -70,6 +70,8 @@ class Table:
         self.times_asked = [array("I", bytes(4 * len(rows))) for _ in range(sides)]
         """How many answers each side has given to each row, whether or not they count."""
         self.usage = [Usage() for _ in range(sides)]
+        self.recorded: dict[int, list[int]] = {}
+        """For each side that cannot be called, how many recorded checks of each row are still unused."""
         self.fresh_answers = 0
         """How many answers were asked for rather than reused."""
         self.lost: LostRows | None = None
@@ -108,12 +110,18 @@ class Table:
     def add(self, side: int, result: RowResult) -> None:
         """Take an answer. It replaces any earlier one to that row in that round, and round 0 is a check."""
         (self.sides if result.round else self.checks)[side].add(result, replace=True)
-        self.fresh_answers += not result.reused
+        if side not in self.recorded:
+            self.fresh_answers += not result.reused
+        elif not result.round:
+            self.recorded[side][result.position] -= 1
         if self.lost:
             self.lost.add(side, result)
         if result.cached and result.round and self.rules.gate and side == CANDIDATE:
             scores = self.candidate.by_round[result.round]
             scores.doubted |= scores.cached & {result.position}
+
+    def can_check(self, side: int, position: int) -> bool:
+        return side not in self.recorded or self.recorded[side][position] > 0
 
     def assess(self, main: Scoreboard | None = None) -> Assessment:
         """Apply the rules to this job's own answers, with `main` in place of main's if it is given."""
@@ -144,7 +152,8 @@ class Table:
             and (check.verdict == VERDICT_FAIL or (check.verdict == VERDICT_PASS and check.within(bar)))
         ]
 
-    def decide(self) -> Decision:
+    def decide(self, *others: Reason) -> Decision:
+        """Give the verdict. `others` are findings from outside the table, which count with its own."""
         reasons = [Reason(verdict=VERDICT_WARN, message=self.cut_short)] if self.cut_short else []
         if self.stopped and self.certain_fail:
             reasons.append(self.certain_fail)
@@ -155,7 +164,7 @@ class Table:
             floor=rules.floor,
             changes=rules.changes,
             objections=self.objections(),
-            reasons=reasons,
+            reasons=[*reasons, *others],
         )
 
     def describe_asked_again(self) -> str:

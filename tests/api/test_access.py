@@ -19,6 +19,7 @@ RULE_OF = {rule.method.name: rule for rule in RULES}
 LISTS = {
     "Gate.ListEvaluations": {},
     "Gate.ListOverrides": {},
+    "Gate.ListCorrections": {},
     "Runs.ListRuns": {},
     "Runs.ListSuites": {},
     "Runs.ListNames": {},
@@ -67,6 +68,8 @@ async def aimed_at(app, client):
     run = (await client.start_run(deployment=deployment, wait=True)).run
     override = {"deployment": deployment, "actor": "Ada", "reason": "It is urgent."}
     await client.override_promotion(**override)
+    correction = {"run_id": run.id, "row_id": "r0", "value": 1, "actor": "Ada", "reason": "It is right."}
+    await client.correct_score(**correction)
     rating = {"value": 0, "instance": instance, "input": "q0"}
     for number in (1, 2):
         await client.submit_feedback(trace_id=f"{app}-{number}", **rating)
@@ -83,6 +86,9 @@ async def aimed_at(app, client):
         "Gate.CheckPromotion": {"deployment": deployment},
         "Gate.OverridePromotion": override,
         "Gate.ListOverrides": {"instance": instance},
+        "Gate.Rescore": {"id": run.id, "wait": True},
+        "Gate.CorrectScore": correction,
+        "Gate.ListCorrections": {"instance": instance},
         "Runs.RunSuite": {"deployment": deployment},
         "Runs.StartRun": {"deployment": deployment},
         "Runs.GetRun": {"id": gate.candidate.id},

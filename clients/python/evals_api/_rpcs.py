@@ -84,6 +84,9 @@ class Rpcs:
     cancel_evaluation = Unary(gate.CancelEvaluationRequest, gate.CancelEvaluationResponse)
     check_promotion = Unary(gate.CheckPromotionRequest, gate.CheckPromotionResponse)
     override_promotion = Unary(gate.OverridePromotionRequest, gate.OverridePromotionResponse)
+    rescore = Unary(gate.RescoreRequest, gate.RescoreResponse)
+    correct_score = Unary(gate.CorrectScoreRequest, gate.CorrectScoreResponse)
+    list_corrections = Unary(gate.ListCorrectionsRequest, gate.ListCorrectionsResponse)
     list_overrides = Unary(gate.ListOverridesRequest, gate.ListOverridesResponse)
 
     run_suite = Stream(runs.RunSuiteRequest)

@@ -2,12 +2,16 @@
 
 import argparse
 import math
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
+from evals_server.cli.backend import LocalBackend, connect
+from evals_server.cli.corrections import read_corrections
 from evals_server.cli.terminal import paint, print_json, print_table, safe, say
 from evals_server.config.loading import load_config
-from evals_server.core import limits
+from evals_server.config.suites import Config
+from evals_server.core import environment, limits
 from evals_server.core.errors import InvalidInput
 from evals_server.core.text import count
 from evals_server.datasets.fields import check_columns
@@ -16,6 +20,7 @@ from evals_server.diagnostics.calibrate import (
     Calibration,
     Rules,
     calibrate_column,
+    calibrate_on_corrections,
     calibrate_scorers,
     with_labels,
 )
@@ -25,7 +30,10 @@ from evals_server.jobs.context import open_services
 def configure(parser: argparse.ArgumentParser) -> None:
     add, defaults = parser.add_argument, Rules()
     add("suites", nargs="?", type=Path, metavar="SUITES.yaml", help="not needed with only --verdicts")
-    add("--labels", type=Path, required=True, metavar="FILE", help="rows with an `output` and its `label`")
+    labels = parser.add_mutually_exclusive_group(required=True).add_argument
+    labels("--labels", type=Path, metavar="FILE", help="rows with an `output` and its `label`")
+    labels("--corrections", action="store_true", help="use the scores that people corrected as the labels")
+    add("--server", metavar="ADDR", help="read the corrections from the service at this gRPC address")
     add("--suite", default="", metavar="NAME", help="default: the first")
     add("--scorer", action="append", default=[], metavar="NAME", help="only this scorer; may be repeated")
     add(
@@ -55,24 +63,45 @@ async def run(args: argparse.Namespace) -> int:
         raise InvalidInput("--cutoff takes a number, such as 0.5, and --worst one from 0 up.")
     if args.label.lower() in map(str.lower, args.verdicts):
         raise InvalidInput(f"{args.label!r} cannot be both the labels and the verdicts. Name another column.")
+    if args.corrections and (args.verdicts or args.column):
+        raise InvalidInput("--verdicts and --column describe a file of labels. Leave them out.")
+    if args.server and not args.corrections:
+        raise InvalidInput("--server is where corrections are read from. Add --corrections, or leave it out.")
     rules, config = Rules(args.label, args.cutoff, args.worst), load_config(args.suites) if scoring else None
-    everything = _read(args)
-    rows = with_labels(everything, rules)
-    results = [calibrate_column(rows, column, rules) for column in args.verdicts]
-    if config:
-        async with open_services(config) as svc:
-            say(f"Scoring {count(len(rows), 'labelled answer')}")
-            results += await calibrate_scorers(svc, config.suite(args.suite), rows, args.scorer, rules)
+    if config and args.corrections:
+        results = await _on_corrections(config, args, rules)
+        labelled, unlabelled = sum(result.rows + result.skipped + result.errored for result in results), 0
+    else:
+        everything = _read(args)
+        rows = with_labels(everything, rules)
+        labelled, unlabelled = len(rows), len(everything) - len(rows)
+        results = [calibrate_column(rows, column, rules) for column in args.verdicts]
+        if config:
+            async with open_services(config) as svc:
+                say(f"Scoring {count(len(rows), 'labelled answer')}")
+                results += await calibrate_scorers(svc, config.suite(args.suite), rows, args.scorer, rules)
 
-    unlabelled = len(everything) - len(rows)
     if args.json:
         scorers = [asdict(result) for result in results]
         print_json(
-            {"labelled": len(rows), "unlabelled": unlabelled, "cutoff": rules.cutoff, "scorers": scorers}
+            {"labelled": labelled, "unlabelled": unlabelled, "cutoff": rules.cutoff, "scorers": scorers}
         )
     else:
-        _show(results, len(rows), unlabelled, rules)
+        _show(results, labelled, unlabelled, rules)
     return 0 if any(result.rows for result in results) else 2
+
+
+async def _on_corrections(config: Config, args: argparse.Namespace, rules: Rules) -> list[Calibration]:
+    suite = config.suite(args.suite)
+    async with open_services(config) as svc:
+        source = (
+            connect(args.server, environment.api_token()) if args.server else nullcontext(LocalBackend(svc))
+        )
+        async with source as backend:
+            corrections = await read_corrections(backend, suite.name, "", limits.DATASET_ROWS)
+        results = await calibrate_on_corrections(svc, suite, corrections, args.scorer, rules)
+    say("These answers were picked because a scorer got them wrong, so its agreement on others is higher.")
+    return results
 
 
 def _read(args: argparse.Namespace) -> list[Labelled]:

@@ -16,6 +16,7 @@ _EXAMPLES = """\
 examples:
   evals gate suites.yaml --candidate http://preview:8000
   evals gate suites.yaml --candidate $URL --commit $SHA --main-commit $LIVE --wait 300
+  evals gate suites.yaml --candidate $URL --main baseline.jsonl --tag area=billing
   evals gate --server evals:50051 --candidate $URL --instance shop --commit $SHA
 
 exit codes: 0 pass or warn, 1 fail, 2 could not evaluate"""
@@ -23,9 +24,17 @@ exit codes: 0 pass or warn, 1 fail, 2 could not evaluate"""
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    parser.add_argument("--candidate", metavar="URL", type=arguments.address, help="the build under test")
     parser.add_argument(
-        "--main", metavar="URL", type=arguments.address, help="production (default: the suite's target)"
+        "--candidate",
+        metavar="URL",
+        type=arguments.side,
+        help="the build under test; or a run's id, or a file of answers",
+    )
+    parser.add_argument(
+        "--main",
+        metavar="URL",
+        type=arguments.side,
+        help="production, named in the same ways (default: the suite's target)",
     )
     arguments.add_deployment_arguments(parser)
     parser.add_argument(
@@ -43,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=arguments.whole_number(0, _LONGEST_WAIT),
         help="wait this long for a deployment that is still starting",
     )
+    arguments.add_row_arguments(parser, tags=True, rounds=False)
     arguments.add_job_arguments(parser)
     add_cost_arguments(parser)
     parser.add_argument("--fail-fast", action="store_true", help="stop as soon as a fail is certain")
@@ -51,10 +61,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
+    (url, answers), (main_url, main_answers) = map(arguments.read_side, (args.candidate, args.main))
     request = EvaluateRequest(
+        candidate_answers=answers,
+        main_answers=main_answers,
+        row_ids=args.rows,
+        tags=args.tag,
         suite=args.suite,
         candidate=arguments.deployment(args),
-        main=Deployment(url=args.main, commit=args.main_commit),
+        main=Deployment(url=main_url, commit=args.main_commit),
         fresh_main=args.fresh_main,
         ready_timeout_seconds=args.wait,
         concurrency=args.concurrency,
@@ -62,7 +77,7 @@ async def run(args: argparse.Namespace) -> int:
         max_cost_usd=args.max_cost,
         fail_fast=args.fail_fast,
     )
-    request.candidate.MergeFrom(Deployment(url=args.candidate, repository=args.repo))
+    request.candidate.MergeFrom(Deployment(url=url, repository=args.repo))
     async with open_backend(args) as backend:
         say_what_is_left_out(backend.services, args)
         if args.dry_run:

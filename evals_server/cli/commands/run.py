@@ -4,7 +4,7 @@ import argparse
 
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
-from evals_server.cli.arguments import add_job_arguments, add_row_arguments, address
+from evals_server.cli.arguments import add_job_arguments, add_row_arguments, read_side, side
 from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
 from evals_server.cli.cost import add_cost_arguments, show_estimate
 from evals_server.cli.jobs import drive
@@ -20,8 +20,12 @@ exit codes: 0 pass or warn, 1 fail, 2 could not evaluate"""
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
-    parser.add_argument("--url", type=address, help="where to ask (default: the suite's target)")
-    add_row_arguments(parser)
+    parser.add_argument(
+        "--url",
+        type=side,
+        help="where to ask; or a run's id, or a file of answers (default: the suite's target)",
+    )
+    add_row_arguments(parser, tags=True)
     parser.add_argument("--commit", metavar="SHA", help="the commit that the deployment runs")
     parser.add_argument("--instance", metavar="NAME", help="the app that it is a copy of")
     add_job_arguments(parser)
@@ -31,9 +35,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
+    url, answers = read_side(args.url)
     request = RunSuiteRequest(
+        answers=answers,
+        tags=args.tag,
         suite=args.suite,
-        deployment=Deployment(url=args.url, commit=args.commit, instance=args.instance),
+        deployment=Deployment(url=url, commit=args.commit, instance=args.instance),
         row_ids=args.rows,
         rounds=args.rounds,
         concurrency=args.concurrency,

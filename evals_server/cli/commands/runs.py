@@ -1,4 +1,4 @@
-"""`evals runs`: lists, shows, compares, exports and resumes stored results."""
+"""`evals runs`: lists, shows, compares, exports, resumes, rescores and corrects stored results."""
 
 import argparse
 import csv
@@ -13,7 +13,7 @@ from typing import TextIO
 from evals_api.v1.results_pb2 import TREND_BETTER, TREND_WORSE, Evaluation, Role, Run
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.runs_pb2 import CompareRunsRequest, CompareRunsResponse
-from evals_server.cli import jobs
+from evals_server.cli import corrections, jobs
 from evals_server.cli.arguments import add_action, whole_number
 from evals_server.cli.backend import Backend, add_backend_arguments, open_backend
 from evals_server.cli.jobs import PAGE_SIZE, fetch, rows_of
@@ -48,19 +48,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     listing = add_action(actions, "list", "list gates and runs, the newest first", _list)
-    listing.add_argument("--suite", metavar="NAME", default="", help="only this suite's")
-    listing.add_argument("--instance", metavar="NAME", default="", help="only this app's")
-
     show = add_action(actions, "show", "show a result again, or write it as a report", _show)
     comparing = add_action(actions, "compare", "compare two runs, or a gate's sides, by question", _compare)
     exporting = add_action(actions, "export", "write every row as CSV or JSON Lines", _export)
     resume = add_action(actions, "resume", "finish an interrupted gate or run, or follow a server's", _resume)
     report = add_action(actions, "report", "send a result to MLflow, GitHub and SeaGit again", _report)
+    rescore = add_action(actions, "rescore", "score stored answers with today's suite", corrections.rescore)
+    correct = add_action(actions, "correct", "put one score right, with a reason", corrections.correct)
+    corrected = add_action(actions, "corrections", "list the corrected scores", corrections.list_corrections)
     add_action(
         actions, "forget-personal", "delete the results that hold production questions", _forget_personal
     )
 
-    for action in (show, comparing, exporting, resume, report):
+    corrections.configure_rescore(rescore)
+    corrections.configure_correct(correct)
+    for action in (listing, corrected):
+        action.add_argument("--suite", metavar="NAME", default="", help="only this suite's")
+        action.add_argument("--instance", metavar="NAME", default="", help="only this app's")
+    for action in (show, comparing, exporting, resume, report, rescore, correct):
         action.add_argument("id", nargs="?", default=jobs.LATEST, metavar="ID", help=_ID)
     comparing.add_argument("baseline", nargs="?", metavar="BASELINE_ID", help="the older one, if ID is a run")
     comparing.add_argument("--unchanged", action="store_true", help="also list questions that did not move")
@@ -68,7 +73,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--format", choices=("csv", "jsonl"), help="the format (default: by FILE's ending, else csv)"
     )
     exporting.add_argument("--output", metavar="FILE", type=Path, help="write to this file (default: stdout)")
-    for action, default, said in ((listing, 20, "20"), (comparing, _MOST, "all")):
+    for action, default, said in ((listing, 20, "20"), (corrected, 20, "20"), (comparing, _MOST, "all")):
         action.add_argument(
             "--limit",
             metavar="N",
@@ -79,7 +84,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for action in actions.choices.values():
         add_backend_arguments(action, suites="optional")
     add_output_arguments(show, judges=False)
+    add_output_arguments(correct, judges=False)
     add_output_arguments(resume)
+    add_output_arguments(rescore)
+    add_personal_argument(corrected)
     add_personal_argument(comparing)
     add_personal_argument(exporting)
 

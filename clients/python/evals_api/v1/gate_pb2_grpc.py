@@ -80,6 +80,21 @@ class GateStub:
                 request_serializer=evals__api_dot_v1_dot_gate__pb2.ListOverridesRequest.SerializeToString,
                 response_deserializer=evals__api_dot_v1_dot_gate__pb2.ListOverridesResponse.FromString,
                 _registered_method=True)
+        self.Rescore = channel.unary_unary(
+                '/evals_api.v1.Gate/Rescore',
+                request_serializer=evals__api_dot_v1_dot_gate__pb2.RescoreRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_gate__pb2.RescoreResponse.FromString,
+                _registered_method=True)
+        self.CorrectScore = channel.unary_unary(
+                '/evals_api.v1.Gate/CorrectScore',
+                request_serializer=evals__api_dot_v1_dot_gate__pb2.CorrectScoreRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_gate__pb2.CorrectScoreResponse.FromString,
+                _registered_method=True)
+        self.ListCorrections = channel.unary_unary(
+                '/evals_api.v1.Gate/ListCorrections',
+                request_serializer=evals__api_dot_v1_dot_gate__pb2.ListCorrectionsRequest.SerializeToString,
+                response_deserializer=evals__api_dot_v1_dot_gate__pb2.ListCorrectionsResponse.FromString,
+                _registered_method=True)
 
 
 class GateServicer:
@@ -150,6 +165,29 @@ class GateServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Rescore(self, request, context):
+        """Applies today's expected answers, scorers and thresholds to the answers of an ended gate or run, with
+        no call to the app. It starts a new gate or run, which never counts for promotion.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CorrectScore(self, request, context):
+        """Replaces one score of an ended gate or run, logs who and why, and works the verdict out again. The
+        same answer to the same question gets that score in later gates and runs of that suite and instance.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCorrections(self, request, context):
+        """Reads the log of corrections, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GateServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -197,6 +235,21 @@ def add_GateServicer_to_server(servicer, server):
                     servicer.ListOverrides,
                     request_deserializer=evals__api_dot_v1_dot_gate__pb2.ListOverridesRequest.FromString,
                     response_serializer=evals__api_dot_v1_dot_gate__pb2.ListOverridesResponse.SerializeToString,
+            ),
+            'Rescore': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rescore,
+                    request_deserializer=evals__api_dot_v1_dot_gate__pb2.RescoreRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_gate__pb2.RescoreResponse.SerializeToString,
+            ),
+            'CorrectScore': grpc.unary_unary_rpc_method_handler(
+                    servicer.CorrectScore,
+                    request_deserializer=evals__api_dot_v1_dot_gate__pb2.CorrectScoreRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_gate__pb2.CorrectScoreResponse.SerializeToString,
+            ),
+            'ListCorrections': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCorrections,
+                    request_deserializer=evals__api_dot_v1_dot_gate__pb2.ListCorrectionsRequest.FromString,
+                    response_serializer=evals__api_dot_v1_dot_gate__pb2.ListCorrectionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -443,6 +496,87 @@ class Gate:
             '/evals_api.v1.Gate/ListOverrides',
             evals__api_dot_v1_dot_gate__pb2.ListOverridesRequest.SerializeToString,
             evals__api_dot_v1_dot_gate__pb2.ListOverridesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rescore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Gate/Rescore',
+            evals__api_dot_v1_dot_gate__pb2.RescoreRequest.SerializeToString,
+            evals__api_dot_v1_dot_gate__pb2.RescoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CorrectScore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Gate/CorrectScore',
+            evals__api_dot_v1_dot_gate__pb2.CorrectScoreRequest.SerializeToString,
+            evals__api_dot_v1_dot_gate__pb2.CorrectScoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCorrections(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evals_api.v1.Gate/ListCorrections',
+            evals__api_dot_v1_dot_gate__pb2.ListCorrectionsRequest.SerializeToString,
+            evals__api_dot_v1_dot_gate__pb2.ListCorrectionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -53,6 +53,16 @@ class GateStub:
     """
     ListOverrides: _grpc.UnaryUnaryMultiCallable[_gate_pb2.ListOverridesRequest, _gate_pb2.ListOverridesResponse]
     """Reads the audit log, the newest first."""
+    Rescore: _grpc.UnaryUnaryMultiCallable[_gate_pb2.RescoreRequest, _gate_pb2.RescoreResponse]
+    """Applies today's expected answers, scorers and thresholds to the answers of an ended gate or run, with
+    no call to the app. It starts a new gate or run, which never counts for promotion.
+    """
+    CorrectScore: _grpc.UnaryUnaryMultiCallable[_gate_pb2.CorrectScoreRequest, _gate_pb2.CorrectScoreResponse]
+    """Replaces one score of an ended gate or run, logs who and why, and works the verdict out again. The
+    same answer to the same question gets that score in later gates and runs of that suite and instance.
+    """
+    ListCorrections: _grpc.UnaryUnaryMultiCallable[_gate_pb2.ListCorrectionsRequest, _gate_pb2.ListCorrectionsResponse]
+    """Reads the log of corrections, the newest first."""
 
 @_typing.type_check_only
 class GateAsyncStub(GateStub):
@@ -79,6 +89,16 @@ class GateAsyncStub(GateStub):
     """
     ListOverrides: _aio.UnaryUnaryMultiCallable[_gate_pb2.ListOverridesRequest, _gate_pb2.ListOverridesResponse]  # type: ignore[assignment]
     """Reads the audit log, the newest first."""
+    Rescore: _aio.UnaryUnaryMultiCallable[_gate_pb2.RescoreRequest, _gate_pb2.RescoreResponse]  # type: ignore[assignment]
+    """Applies today's expected answers, scorers and thresholds to the answers of an ended gate or run, with
+    no call to the app. It starts a new gate or run, which never counts for promotion.
+    """
+    CorrectScore: _aio.UnaryUnaryMultiCallable[_gate_pb2.CorrectScoreRequest, _gate_pb2.CorrectScoreResponse]  # type: ignore[assignment]
+    """Replaces one score of an ended gate or run, logs who and why, and works the verdict out again. The
+    same answer to the same question gets that score in later gates and runs of that suite and instance.
+    """
+    ListCorrections: _aio.UnaryUnaryMultiCallable[_gate_pb2.ListCorrectionsRequest, _gate_pb2.ListCorrectionsResponse]  # type: ignore[assignment]
+    """Reads the log of corrections, the newest first."""
 
 class GateServicer(metaclass=_abc_1.ABCMeta):
     """Compares a candidate deployment with production and decides whether it may ship."""
@@ -156,5 +176,33 @@ class GateServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gate_pb2.ListOverridesResponse, _abc.Awaitable[_gate_pb2.ListOverridesResponse]]:
         """Reads the audit log, the newest first."""
+
+    @_abc_1.abstractmethod
+    def Rescore(
+        self,
+        request: _gate_pb2.RescoreRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gate_pb2.RescoreResponse, _abc.Awaitable[_gate_pb2.RescoreResponse]]:
+        """Applies today's expected answers, scorers and thresholds to the answers of an ended gate or run, with
+        no call to the app. It starts a new gate or run, which never counts for promotion.
+        """
+
+    @_abc_1.abstractmethod
+    def CorrectScore(
+        self,
+        request: _gate_pb2.CorrectScoreRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gate_pb2.CorrectScoreResponse, _abc.Awaitable[_gate_pb2.CorrectScoreResponse]]:
+        """Replaces one score of an ended gate or run, logs who and why, and works the verdict out again. The
+        same answer to the same question gets that score in later gates and runs of that suite and instance.
+        """
+
+    @_abc_1.abstractmethod
+    def ListCorrections(
+        self,
+        request: _gate_pb2.ListCorrectionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gate_pb2.ListCorrectionsResponse, _abc.Awaitable[_gate_pb2.ListCorrectionsResponse]]:
+        """Reads the log of corrections, the newest first."""
 
 def add_GateServicer_to_server(servicer: GateServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -840,6 +840,7 @@ class Run(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     WORDING_FIELD_NUMBER: _builtins.int
     RECORDED_FROM_FIELD_NUMBER: _builtins.int
+    CORRECTED_AT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique; starts with "run_"."""
     state: Global___State.ValueType
@@ -912,6 +913,10 @@ class Run(_message.Message):
     def wording(self) -> _wording_pb2.Wording:
         """The same in words. Absent for a side of a gate, whose evaluation has them."""
 
+    @_builtins.property
+    def corrected_at(self) -> _timestamp_pb2.Timestamp:
+        """When one of its scores was last corrected. Absent if none was."""
+
     def __init__(
         self,
         *,
@@ -940,10 +945,11 @@ class Run(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         wording: _wording_pb2.Wording | None = ...,
         recorded_from: _builtins.str = ...,
+        corrected_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "deployment", b"deployment", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "corrected_at", b"corrected_at", "created_at", b"created_at", "deployment", b"deployment", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "created_at", b"created_at", "dataset_sha256", b"dataset_sha256", "deployment", b"deployment", "errors", b"errors", "evaluation_id", b"evaluation_id", "finished_at", b"finished_at", "id", b"id", "judge_model", b"judge_model", "judge_rubric_ref", b"judge_rubric_ref", "metrics", b"metrics", "notes", b"notes", "reasons", b"reasons", "recorded_from", b"recorded_from", "reports", b"reports", "results", b"results", "role", b"role", "rounds", b"rounds", "rows", b"rows", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "corrected_at", b"corrected_at", "created_at", b"created_at", "dataset_sha256", b"dataset_sha256", "deployment", b"deployment", "errors", b"errors", "evaluation_id", b"evaluation_id", "finished_at", b"finished_at", "id", b"id", "judge_model", b"judge_model", "judge_rubric_ref", b"judge_rubric_ref", "metrics", b"metrics", "notes", b"notes", "reasons", b"reasons", "recorded_from", b"recorded_from", "reports", b"reports", "results", b"results", "role", b"role", "rounds", b"rounds", "rows", b"rows", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -975,6 +981,7 @@ class Evaluation(_message.Message):
     ADVISORY_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     WORDING_FIELD_NUMBER: _builtins.int
+    CORRECTED_AT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique; starts with "ev_"."""
     state: Global___State.ValueType
@@ -1039,6 +1046,10 @@ class Evaluation(_message.Message):
     def wording(self) -> _wording_pb2.Wording:
         """The same in words."""
 
+    @_builtins.property
+    def corrected_at(self) -> _timestamp_pb2.Timestamp:
+        """When one of its scores was last corrected. Absent if none was."""
+
     def __init__(
         self,
         *,
@@ -1062,10 +1073,11 @@ class Evaluation(_message.Message):
         advisory: _builtins.str = ...,
         cut_short: _builtins.bool = ...,
         wording: _wording_pb2.Wording | None = ...,
+        corrected_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "corrected_at", b"corrected_at", "created_at", b"created_at", "finished_at", b"finished_at", "usage", b"usage", "wording", b"wording"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advisory", b"advisory", "baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "created_at", b"created_at", "cut_short", b"cut_short", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "round_log", b"round_log", "rounds", b"rounds", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advisory", b"advisory", "baseline", b"baseline", "baseline_asked_at", b"baseline_asked_at", "candidate", b"candidate", "comparison", b"comparison", "corrected_at", b"corrected_at", "created_at", b"created_at", "cut_short", b"cut_short", "finished_at", b"finished_at", "id", b"id", "notes", b"notes", "reasons", b"reasons", "reports", b"reports", "round_log", b"round_log", "rounds", b"rounds", "started_by", b"started_by", "state", b"state", "suite", b"suite", "usage", b"usage", "verdict", b"verdict", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,6 +37,8 @@ class RunSuiteRequest(_message.Message):
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     MAX_CALLS_FIELD_NUMBER: _builtins.int
     MAX_COST_USD_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the deployment's instance, else the first."""
     request_id: _builtins.str
@@ -59,6 +61,14 @@ class RunSuiteRequest(_message.Message):
     def row_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ask only these rows. Empty asks all."""
 
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only the rows with these tags, each as "KEY=VALUE": any value of one key, and all of the keys."""
+
+    @_builtins.property
+    def answers(self) -> _rows_pb2.RecordedAnswers:
+        """Answers to score, in place of calling the deployment."""
+
     def __init__(
         self,
         *,
@@ -70,10 +80,12 @@ class RunSuiteRequest(_message.Message):
         concurrency: _builtins.int = ...,
         max_calls: _builtins.int = ...,
         max_cost_usd: _builtins.float = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        answers: _rows_pb2.RecordedAnswers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "deployment", b"deployment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "deployment", b"deployment", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "concurrency", b"concurrency", "deployment", b"deployment", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -119,6 +131,8 @@ class StartRunRequest(_message.Message):
     MAX_CALLS_FIELD_NUMBER: _builtins.int
     MAX_COST_USD_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     suite: _builtins.str
     """The suite's name. Empty picks the one that gates the deployment's instance, else the first."""
     request_id: _builtins.str
@@ -145,6 +159,14 @@ class StartRunRequest(_message.Message):
     def row_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ask only these rows. Empty asks all."""
 
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ask only the rows with these tags, each as "KEY=VALUE": any value of one key, and all of the keys."""
+
+    @_builtins.property
+    def answers(self) -> _rows_pb2.RecordedAnswers:
+        """Answers to score, in place of calling the deployment."""
+
     def __init__(
         self,
         *,
@@ -158,10 +180,12 @@ class StartRunRequest(_message.Message):
         max_calls: _builtins.int = ...,
         max_cost_usd: _builtins.float = ...,
         dry_run: _builtins.bool = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        answers: _rows_pb2.RecordedAnswers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "deployment", b"deployment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "deployment", b"deployment", "dry_run", b"dry_run", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "concurrency", b"concurrency", "deployment", b"deployment", "dry_run", b"dry_run", "max_calls", b"max_calls", "max_cost_usd", b"max_cost_usd", "request_id", b"request_id", "rounds", b"rounds", "row_ids", b"row_ids", "suite", b"suite", "tags", b"tags", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
