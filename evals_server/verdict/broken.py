@@ -79,7 +79,8 @@ class LostRows:
                     for value in column.history(at).values():
                         row.add(side, value)
                 row.usual = median(row.scores[1])
-        self.looks_noisy = len(varying) - len(self.rows) > 1 or (bool(self.rows) and candidate.rounds > 1)
+        wavers = any(any(column.squares) for columns, _ in scales.values() for column in columns)
+        self.looks_noisy = len(varying) - len(self.rows) > 1 or wavers
         # Every unstable row is a chance of a false alarm, and one round shows only half of them.
         self._bar = _FALSE_ALARMS / max(4, len(varying) * (2 if candidate.rounds + main.rounds < 4 else 1))
 

@@ -86,7 +86,7 @@ class SpotCheck:
         figure, sign = each.figure, each.sign
         ours, theirs = figure.column(self._candidate), figure.column(self._main)
         end = max(sign * value for value in figure.ends([ours, theirs]))
-        failed = self._main.failures()
+        failed = self._main.failures(confirmed_only=True)
         furthest = {
             at: max(sign * value for value in theirs.history(at).values())
             for at in figure.positions
@@ -103,7 +103,14 @@ class SpotCheck:
                 for at, value in best.items()
                 if texts[text := _text(self._main, at)] > 1 or text != _text(self._candidate, at)
             }
-        return best if self._matters(each, sum(end - value for value in best.values())) else {}
+        # Rows that main has not answered at all may use up a part of the same margin.
+        unanswered = sum(
+            end - sign * ours.means[at]
+            for at in figure.positions
+            if ours.counts[at] and not theirs.counts[at]
+        )
+        shift = sum(end - value for value in best.values()) + (0 if self._lower else unanswered)
+        return best if self._matters(each, shift) else {}
 
     def _group(self, each: _Comparison, rows: list[int]) -> list[list[int]]:
         """Set apart the candidate's gains, each of main's commonest replies, and answers that differ.

@@ -39,6 +39,32 @@ async def test_stored_answers_that_cannot_be_checked_do_not_let_a_build_pass(pai
     assert (result.verdict in (VERDICT_FAIL, VERDICT_ERROR), await p.allowed(NEXT_COMMIT)) == (True, False)
 
 
+async def test_stored_answers_that_are_known_to_be_bad_do_not_count_when_a_cap_forbids_new_ones(pair):
+    p = await pair(App(), App(spell=Spell("sorry", 0, 40)), rounds=1, max_calls=210)
+    await p.gate()
+    p.main.reset()
+    p.candidate.wrong = set(BROKEN)
+
+    assert (await p.gate(NEXT_COMMIT)).verdict == VERDICT_ERROR
+
+
+@pytest.mark.parametrize(
+    ("stale", "answered"),
+    [
+        pytest.param(4, 0, id="in-a-further-round"),
+        pytest.param(2, 2, id="after-the-check"),
+        pytest.param(2, 3, id="as-they-are-replaced"),
+    ],
+)
+async def test_stale_answers_do_not_count_when_main_then_goes_down(pair, stale, answered):
+    p = await pair(App(range(16, 16 + stale)), App(range(16, 16 + stale)), 20, TOLERANCE_ONLY)
+    await p.gate()
+    p.main.wrong, p.candidate.wrong = set(), {16, 17}
+    p.main.reset(Spell("down", answered))
+
+    assert (await p.gate(NEXT_COMMIT)).verdict == VERDICT_ERROR
+
+
 @pytest.mark.parametrize("candidate_too", [False, True], ids=["main-alone", "both-sides"])
 @pytest.mark.parametrize(("after", "calls"), [(30, 20), (0, 100), (88, 12)])
 async def test_apologies_within_the_gate_do_not_lower_the_bar(pair, after, calls, candidate_too):
@@ -153,3 +179,11 @@ async def test_a_cached_reply_is_no_new_answer_in_a_later_round(pair):
 
     assert (result.verdict, result.rounds) == (VERDICT_PASS, 2)
     assert result.candidate.metrics["contains"].scored == 30
+
+
+async def test_on_a_calm_day_a_steady_apps_fail_costs_main_few_calls_beyond_its_rounds(pair):
+    p = await pair(App(range(5)), App(), 50, TOLERANCE_ONLY)
+
+    result = await p.gate()
+
+    assert (result.verdict, p.main.calls - 50 * result.rounds <= 10) == (VERDICT_FAIL, True)
