@@ -252,7 +252,7 @@ class _Gate:
                 return True
             why = ""
         self._main_is_down = True
-        self._table.asked_again[f"main stayed down for {self._wait:g} s, and was asked no more"] += 0
+        self._table.asked_again[f"main stayed down for {self._wait:g} s"] += 0
         return False
 
     def _probe(self, main: Scoreboard, pause: float, why: str = "") -> Steps[bool]:
@@ -358,6 +358,10 @@ class _Gate:
         old, fresh = list(main.by_round), max(main.by_round) + 1
         yield Step([Asks(MAIN, fresh, main.lacking(fresh))], f"Asking main every question again: {why}.")
         yield from self._ask_failed_again(main)
+        if self._main_is_down and not lower:
+            # The earlier answers are known to be too low, and there are none to take their place.
+            main.doubt(main.positions())
+            return
         # A check of one round cannot tell a change from noise, but a second round can.
         weak = evidence.weakest_round(main, assessment, lower=lower)
         if len(old) > 1 or (weak and weak.number in old and (weak.one_sided or weak.deviations > 1.5)):
