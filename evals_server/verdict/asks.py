@@ -391,7 +391,7 @@ class _Gate:
         if weak is None or not (weak.one_sided or weak.deviations > 2):
             return None
         others = main.with_rounds({n: scores for n, scores in main.by_round.items() if n != weak.number})
-        return weak if self._table.assess(others).verdict == VERDICT_FAIL else None
+        return None if self._table.assess(others).verdict in ALLOWING else weak
 
 
 def _unfinished_replacements(main: Scoreboard, begun: int) -> list[int]:

@@ -187,3 +187,12 @@ async def test_on_a_calm_day_a_steady_apps_fail_costs_main_few_calls_beyond_its_
     result = await p.gate()
 
     assert (result.verdict, p.main.calls - 50 * result.rounds <= 10) == (VERDICT_FAIL, True)
+
+
+async def test_a_pass_does_not_rest_on_stored_answers_that_main_bettered_before_it_went_down(pair):
+    p = await pair(App(range(3)), App(range(3)), 20, TOLERANCE_ONLY, target={"concurrency": 1})
+    await p.gate()
+    p.main.wrong, p.candidate.wrong = set(), {15, 16}
+    p.main.reset(Spell("down", 3))
+
+    assert (await p.gate(NEXT_COMMIT)).verdict == VERDICT_ERROR
