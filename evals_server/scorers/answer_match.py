@@ -1,8 +1,9 @@
 """The `answer_match` scorer, which decides by rules whether an answer gives a short expected answer.
 
 The key terms of an expected answer are those that the question does not already hold. Its dates, numbers and
-letters must all be in the answer, and most of its other key terms. A term does not count where it is negated,
-is one of several guesses, has another unit, or is part of another name.
+letters must all be in the answer, and most of its other key terms. A term does not count where it is only
+mentioned, has another unit, or is part of another name. In any language but English, only what `contains`
+finds can pass.
 """
 
 import re
@@ -13,38 +14,38 @@ from itertools import islice
 from evals_server.core.rows import Row
 from evals_server.scorers.base import Score, errored
 from evals_server.scorers.matching import TextMatch, find_expected
+from evals_server.scorers.mentions import NEGATIONS, Mentions, bound_at
 from evals_server.scorers.terms import (
     FILLERS,
-    NOT,
+    MONTHS,
     PUNCTUATION,
     UNITS,
     Date,
     Terms,
+    english_over_foreign,
     excerpts,
     is_number,
     same_amounts,
     signs_of,
+    term_of,
 )
 
 _LONGEST_EXPECTED = 2000
-_NEGATIONS = frozenset({NOT, "no"})
-_SENTENCE_ENDS = frozenset(".;!?")
-_CLAUSE_ENDS = PUNCTUATION.union(("and", "but", "so", "however", "because", "although", "until", "unless"))
-# "not only 5" and "no more than 5" still state the 5.
-_KEEP_THE_SENSE = frozenset({"only", "just", "than", "exceed"})
-_RULES_OUT = frozenset({"instead", "except", "unlike", "excluding"})
-_SUBJECTS = frozenset({"we", "you", "it", "they", "the"})
-_VERBS = frozenset({"is", "are", "was", "were", "does", "do"})
-_HEDGES = frozenset({"maybe", "perhaps", "possibly", "probably", "might", "could", "either", "guess", "sure"})
-_IGNORANCE = frozenset({"know", "sure", "information", "say", "tell", "answer", "find", "help"})
+_NO_CONTENT = FILLERS | NEGATIONS | {""}
 _OPPOSITES = {
-    word: frozenset(group.split())
+    term_of(word): frozenset(map(term_of, group.split()))
     for group in (
         "north south east west",
         "northern southern eastern western",
         "left right",
         "before after",
         "true false",
+        "increase decrease",
+        "higher lower",
+        "enable disable",
+        "include exclude",
+        "open close",
+        "minimum maximum",
         "monday tuesday wednesday thursday friday saturday sunday",
     )
     for word in group.split()
@@ -52,12 +53,17 @@ _OPPOSITES = {
 # The C of "USB-C" and the A of "A320" decide, unlike the initial of "John F. Kennedy".
 _LETTER = re.compile(r"[A-Z](?:(?<=\w[ -].)\b(?!\.\s?\w|['’])|(?<!\w.)(?=-?[0-9]))")
 _NOTHING = Terms("")
-_OTHER_SCRIPT = re.compile(r"[^\W\x00-ԯḀ-ῼ]")
+_OTHER_SCRIPT = re.compile(r"[^\W\x00-ʯḀ-ỿ]")
+_ADDRESS = re.compile(r"(?:https?://)?(?:[a-z0-9-]{2,}\.)+[a-z]{2,}(?:/\S*)?")
+# "New Mexico" is not "Mexico", nor is a bare "West Virginia" "Virginia". But "in East London" is in London.
+_MAKES_ANOTHER_NAME = frozenset({"north", "south", "east", "west", "new"})
 
 
 @lru_cache(maxsize=16)
-def _terms_of(question: str) -> set[str]:
-    return Terms(question).distinct
+def _read_question(question: str) -> tuple[set[str], int]:
+    text = Terms(question)
+    # The first word tells more than those of a title, as in "Who wrote Les Misérables?".
+    return text.distinct, english_over_foreign(text.words) + 4 * english_over_foreign(text.words[:1])
 
 
 class _Expected:
@@ -65,20 +71,18 @@ class _Expected:
 
     def __init__(self, written: str, question: str) -> None:
         self.written, self.text = written, (text := Terms(written))
-        self.asked = _terms_of(question[-1000:])
+        self.asked, self.english = _read_question(question[-1000:])
+        self.is_literal = _in_other_script(written) or ("." in written and _ADDRESS.fullmatch(written))
+        """Whether it can only be found as it is written."""
         self.own = frozenset(text.terms)
         self.verdict = (
             text.words[0] if text.words[:1] in (["yes"], ["no"]) and text.at(1) in PUNCTUATION else ""
         )
         start = len(self.verdict) > 0
-        self.negated = not _NEGATIONS.isdisjoint(text.terms[start:])
-        self.dates = list(dict.fromkeys(filter(None, map(text.date_at, range(len(text.terms))))))
-        of_dates = {part for date in self.dates for part in date}
-        content = [
-            place
-            for place, term in enumerate(text.terms)
-            if term and place >= start and not (term in FILLERS or term in _NEGATIONS or term in of_dates)
-        ]
+        self.negated = not NEGATIONS.isdisjoint(text.terms[start:])
+        self.dates = [] if self.own.isdisjoint(MONTHS) else text.dates()
+        left_out = _NO_CONTENT.union(*self.dates) if self.dates else _NO_CONTENT
+        content = [place for place in range(start, len(text.terms)) if text.terms[place] not in left_out]
         key = [place for place in content if text.terms[place] not in self.asked]
         self.is_choice = not (key or self.dates or self.verdict)
         """Whether the question holds every term, as "Is it A or B?" does. All of them are then needed."""
@@ -95,20 +99,22 @@ class _Expected:
         ]
         self.is_name = "and" not in self.own and all(text.words[p] not in written for p in self.words)
         self.initials = "".join(text.words[place][0] for place in self.words).upper() if self.is_name else ""
+        self.signs = self._signs()
 
-    def signs(self) -> set[str]:
+    def _signs(self) -> set[str]:
         """Return pieces of text such that the parts of an answer far from all of them cannot matter."""
         if self.verdict:
             return {""}
+        signs: set[str] = set()
         terms = [self.text.terms[place] for place in self.words]
-        terms += [part for date in self.dates for part in (date.month, date.day or date.year)]
-        units: list[str] = []
+        for date in self.dates:
+            terms += (date.month, date.day or date.year)
         for place in self.numbers:
             unit = self.text.units_at(place)[0]
             terms += [amount for amount, _ in same_amounts(self.text.terms[place], unit)]
             if len(unit) > 2:  # "a year" has no other sign.
-                units.append(unit)
-        return {*units, *(sign for term in terms for sign in signs_of(term))}
+                signs.add(unit)
+        return signs.union(*map(signs_of, terms))
 
 
 _read_expected = lru_cache(maxsize=1024)(_Expected)
@@ -119,8 +125,10 @@ class _Comparison:
 
     def __init__(self, expected: _Expected, written: str) -> None:
         self._expected, self._written = expected, written
-        near_signs = excerpts(written, expected.signs())
+        near_signs = excerpts(written, expected.signs)
         self._answer = Terms(near_signs) if near_signs else _NOTHING
+        self._mentions = Mentions(self._answer, expected.own, expected.asked)
+        self._missing: list[int] = []
         self._objection = ""
         """Why the first mention that was turned down does not count."""
 
@@ -128,16 +136,35 @@ class _Comparison:
         expected, text = self._expected, self._expected.text
         has_terms = expected.dates or expected.numbers or expected.words
         if expected.verdict:
-            said = self._yes_or_no()
+            said = self._mentions.yes_or_no()
             if not has_terms or said not in ("", expected.verdict):
                 return Score(float(said == expected.verdict), f"it says {said or 'neither yes nor no'}")
-        if not has_terms or _OTHER_SCRIPT.search(expected.written):
-            is_found = find_expected([expected.written], self._written)
-            return Score(1.0, f'found "{is_found}"') if is_found else self._wrong([expected.written])
+        if not has_terms or expected.is_literal:
+            return self._as_written()
+        if self._answer is _NOTHING and not (expected.numbers or expected.dates or self._has_initials()):
+            return self._wrong(text.words[place] for place in expected.words)
+        score = self._compare_terms()
+        if not score.value:
+            return score
+        # With no sign of any language, as in "Capital?" and "Paris, France", nothing may be missing.
+        english = expected.english + english_over_foreign(self._answer.words)
+        is_readable = english > 0 or (
+            english == 0 and not self._missing and not _in_other_script(self._written)
+        )
+        return score if is_readable else self._as_written(", and only English is read in other wordings")
 
+    def _as_written(self, why: str = "") -> Score:
+        written = self._expected.written
+        is_found = find_expected([written], self._written)
+        return Score(1.0, f'found "{written}"') if is_found else Score(0.0, f'did not find "{written}"{why}')
+
+    def _compare_terms(self) -> Score:
+        expected, text = self._expected, self._expected.text
         found = [str(date) for date in expected.dates if self._has_date(date)]
-        if expected.dates and not found:
-            return self._wrong([str(expected.dates[0])])
+        for date in expected.dates:
+            # One date will do, but for the ends of a period, of which "July 1-15" has the last as a day alone.
+            if not found or ("to" in expected.own and (date.day or date.year) not in self._answer.distinct):
+                return self._wrong([str(date)])
         for place in expected.numbers:
             amount = text.amount_at(place)
             if not self._has_number(place):
@@ -145,7 +172,7 @@ class _Comparison:
             found.append(amount)
         if letter := next((one for one in expected.letters if not self._has_letter(one)), ""):
             return self._wrong([letter])
-        missing = [place for place in expected.words if not self._has_word(place)]
+        missing = self._missing = [place for place in expected.words if not self._has_word(place)]
         found += [text.words[place] for place in expected.words if place not in missing]
         lacking = [text.words[place] for place in missing]
         if missing and self._has_initials():
@@ -173,7 +200,7 @@ class _Comparison:
         before = self._answer.places(expected.text.at(missing[0] - 1))
         return not before or any(self._answer.at(place + 1) in FILLERS for place in before)
 
-    def _wrong(self, lacking: list[str]) -> Score:
+    def _wrong(self, lacking: Iterable[str]) -> Score:
         return Score(0.0, self._objection or f"did not find {_quoted(lacking)}")
 
     def _object(self, objection: str) -> bool:
@@ -182,24 +209,6 @@ class _Comparison:
 
     def _is_bare(self) -> bool:
         return len(self._written.split(maxsplit=100)) <= len(self._expected.text.words) + 1
-
-    def _yes_or_no(self) -> str:
-        """Return the answer's yes or no. "We do not ship there" is a no, but "I do not know" is neither."""
-        answer = self._answer
-        for place in range(min(len(answer.words), 30)):
-            if answer.words[place] == "yes" or (
-                answer.words[place] == "no" and answer.at(place + 1) in FILLERS
-            ):
-                return answer.words[place]
-        opening = {answer.terms[place] for place in answer.near(-1, 1, _SENTENCE_ENDS, 30)}
-        on_topic = opening & self._expected.asked - FILLERS and _IGNORANCE.isdisjoint(answer.words[:30])
-        if on_topic and opening & _NEGATIONS:
-            return "no"
-        return (
-            "yes"
-            if on_topic and opening & {"do", "does", "can"} and answer.at(0) not in FILLERS - _SUBJECTS
-            else ""
-        )
 
     def _has_date(self, wanted: Date) -> bool:
         for place in self._answer.places(wanted.month):
@@ -217,6 +226,7 @@ class _Comparison:
     def _has_number(self, own_place: int) -> bool:
         answer, text = self._answer, self._expected.text
         number, (unit, rate) = text.terms[own_place], text.units_at(own_place)
+        is_alone = sum(map(is_number, text.terms)) == 1
         for amount, wanted in same_amounts(number, unit):
             for place in answer.places(amount):
                 given, given_rate = answer.units_at(place)
@@ -226,11 +236,28 @@ class _Comparison:
                     self._object(f'{number} comes with "{given}", not "{unit}"')
                 elif given_rate and rate and given_rate != rate:
                     self._object(f'{number} comes with "{given_rate}", not "{rate}"')
-                elif unit and not given and any(is_number(answer.at(p - 1)) for p in answer.places(unit)):
-                    self._object(f'another number than {number} comes with "{unit}"')
+                elif not given and (fault := self._counts_something_else(place, own_place, unit)):
+                    self._object(fault)
+                elif fault := self._mentions.fault_as_amount(place, bound_at(text, own_place)[0]):
+                    self._object(f"{number} {fault}")
+                elif unit and is_alone and self._mentions.ends_a_range(place):
+                    self._object(f"{number} is only one end of a range")
                 elif self._is_stated(place):
                     return True
         return False
+
+    def _counts_something_else(self, place: int, own_place: int, unit: str) -> str:
+        """Say why a number with no known unit is not the expected amount, as in "10 projects and 3 users"."""
+        answer, expected = self._answer, self._expected
+        counted, given = unit or expected.text.at(own_place + 1), answer.at(place + 1)
+        if counted in _NO_CONTENT or is_number(counted) or given == counted:
+            return ""
+        is_other_noun = not (given in _NO_CONTENT or given in expected.own or given in expected.asked)
+        if unit and unit not in ("a.m.", "p.m.") and is_other_noun and not is_number(given):
+            return f'{answer.terms[place]} comes with "{answer.words[place + 1]}", not "{unit}"'
+        if (unit or is_other_noun) and any(is_number(answer.at(p - 1)) for p in answer.places(counted)):
+            return f'another number than {answer.terms[place]} comes with "{counted}"'
+        return ""
 
     def _has_letter(self, letter: str) -> bool:
         answer, neighbours = self._answer, self._expected.own - FILLERS
@@ -255,71 +282,29 @@ class _Comparison:
         return bool(answer.words) and any(map(self._is_stated, answer.compounds(text, own_place)))
 
     def _is_stated(self, place: int) -> bool:
-        answer, word = self._answer, self._answer.words[place]
-        if self._expected.negated:
-            around = (p for step in (-1, 1) for p in answer.near(place, step, PUNCTUATION | {"but"}, 10))
-            return any(answer.terms[p] in _NEGATIONS for p in around) or self._object(
-                f'"{word}" is not negated'
-            )
-        if self._is_negated(place):
-            return self._object(f'"{word}" is negated')
-        return not self._is_guess(place) or self._object(f'"{word}" is one of several guesses')
-
-    def _is_negated(self, place: int) -> bool:
-        answer = self._answer
-        if answer.distinct.isdisjoint((NOT, "no", "than")) and _RULES_OUT.isdisjoint(answer.words):
-            return False
-        # The answer to "Which is not covered?" repeats its negation.
-        if not _NEGATIONS.isdisjoint(self._expected.asked):
-            return False
-        for before in answer.near(place, -1, _CLAUSE_ENDS, 4):
-            if answer.words[before] in _RULES_OUT or answer.words[before - 1 : before + 1] == [
-                "rather",
-                "than",
-            ]:
-                return True
-            if answer.words[before] in _KEEP_THE_SENSE:
-                break
-            if answer.terms[before] in _NEGATIONS:
-                return answer.words[before] != "non" or before == place - 1
-        # The subject of "PayPal is not accepted".
-        while answer.at(place + 1) in self._expected.own - FILLERS:
-            place += 1
-        place += answer.at(place + 1) in _VERBS
-        follows_verb = answer.at(place) in _VERBS or "'" in "".join(answer.words[place + 1 : place + 2])
-        return (
-            follows_verb
-            and answer.at(place + 1) in _NEGATIONS
-            and answer.at(place + 2) not in ("onl", "just")
-        )
-
-    def _is_guess(self, place: int) -> bool:
-        answer, own = self._answer, self._expected.own
-        if "or" in own or (answer.distinct.isdisjoint(("or", "whether")) and not self._is_short_list()):
-            return False
-        before, after = (answer.near(place, step, _SENTENCE_ENDS, 10) for step in (-1, 1))
-        sentence = {answer.words[near] for near in (*before, *after)}
-        if is_number(answer.terms[place]):
-            others = answer.listed_with(place)
-            return len(others) > (0 if "or" in sentence else 1) and not own.issuperset(others)
-        if "whether" in sentence and not _IGNORANCE.isdisjoint(sentence):
-            return True
-        if self._is_short_list() and answer.terms.count(",") > 2:
-            return True
-        is_beside_or = any(answer.terms[near] == "or" for near in (*before[:7], *after[:7]))
-        return is_beside_or and (len(answer.terms) <= 2 * len(own) + 6 or not _HEDGES.isdisjoint(sentence))
-
-    def _is_short_list(self) -> bool:
-        """Whether the answer is little but a list, where one thing is expected."""
-        terms = self._answer.terms
-        return "," not in self._expected.own and terms.count(",") >= max(2, len(terms) / 3)
+        expected, answer = self._expected, self._answer
+        word = answer.words[place]
+        if expected.negated:
+            return self._mentions.is_near_a_negation(place) or self._object(f'"{word}" is not negated')
+        before = answer.at(place - 1)
+        if before in _MAKES_ANOTHER_NAME and len(expected.own) == 1 and before not in expected.asked:
+            name = f"{before} {word}".title()
+            if name in self._written and (before == "new" or self._is_bare()):
+                return self._object(f'it says "{name}"')
+        fault = self._mentions.fault(place)
+        return not fault or self._object(f'"{word}" {fault}')
 
     def _rival(self, own_place: int) -> str:
         """Say what stands in the place of a missing word, as "Fernandez" does in "Maria Fernandez"."""
         text, answer = self._expected.text, self._answer
         wanted = text.words[own_place]
-        if opposites := _OPPOSITES.get(wanted, frozenset()).intersection(answer.words) - {*text.words}:
-            return f'it says "{min(opposites)}", not "{wanted}"'
+        if opposites := _OPPOSITES.get(text.terms[own_place], frozenset()) & answer.distinct - text.distinct:
+            return f'it says "{answer.words[answer.terms.index(min(opposites))]}", not "{wanted}"'
+        # A first name has no neighbour where the answer leaves out the initial of "Franklin D. Roosevelt".
+        if own_place == 0 and len(text.words) == 4 and text.words[2] == "." and len(text.words[1]) == 1:
+            places = [place - 1 for place in answer.places(text.terms[3])]
+            if places and all(self._replaces(place, 0, -1) for place in places):
+                return f'it says "{answer.words[places[0]]}", not "{wanted}"'
         for step in (-1, 1):
             # The neighbour may be on the other side of a comma, as in "Portland, Oregon".
             reach = step * (2 if text.at(own_place + step) == "," else 1)
@@ -346,6 +331,10 @@ class _Comparison:
         return (
             is_enclosed or self._is_bare() or word.title() in self._written or word.upper() in self._written
         )
+
+
+def _in_other_script(text: str) -> bool:
+    return not text.isascii() and _OTHER_SCRIPT.search(text) is not None
 
 
 def _is_initials(word: str) -> bool:

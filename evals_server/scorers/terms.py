@@ -6,7 +6,7 @@ and "30-day" give the same terms. Punctuation is kept, since it shows where a cl
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from itertools import compress, count, takewhile
@@ -36,15 +36,15 @@ MONTHS = _words("january february march april may june july august september oct
 _UNITS = _table(
     "second seconds sec secs, minute minutes min mins, hour hours hr hrs h hourly, day days daily, week "
     "weeks wk wks weekly, month months mo monthly, year years yr yrs yearly annually annum, century "
-    "centuries, ms millisecond milliseconds, a.m., p.m., bc bce, mm millimeter millimeters millimetre "
+    "centuries, ms millisecond milliseconds, a.m., p.m., bc bce, ad ce, mm millimeter millimeters millimetre "
     "millimetres, cm centimeter centimeters centimetre centimetres, m meter meters metre metres, km "
     "kilometer kilometers kilometre kilometres, inch inches, foot feet ft, yard yards yd, mile miles mi, "
     "mph, mg milligram milligrams, g gram grams, kg kilogram kilograms kilo kilos, oz ounce ounces, lb "
     "lbs, pound pounds, ton tons tonne tonnes, ml milliliter milliliters millilitre millilitres, l liter "
     "liters litre litres, gallon gallons, kb kilobyte kilobytes, mb megabyte megabytes, gb gigabyte "
     "gigabytes, tb terabyte terabytes, kbps, mbps, gbps, hz hertz, khz, mhz, ghz, watt watts w, kw "
-    "kilowatt kilowatts, kwh, volt volts, °c celsius, °f fahrenheit, % percent pct, $ dollar dollars usd, "
-    "€ euro euros eur, £ gbp, ¥ yen jpy, ₹ rupee rupees inr, cent cents"
+    "kilowatt kilowatts, kwh, volt volts, °c celsius, °f fahrenheit, % percent pct, $ dollar dollars usd "
+    "bucks, € euro euros eur, £ gbp, ¥ yen jpy, ₹ rupee rupees inr, cent cents"
 )
 UNITS = frozenset(_UNITS.values())
 _SIZES = (
@@ -56,7 +56,7 @@ _SIZES = (
 )
 _POUNDS = {"£": ("pound",), "lb": ("pound",), "pound": ("£", "lb")}
 _PERIODS = frozenset({"minute", "hour", "day", "week", "month", "year"})
-_CURRENCIES = frozenset("$€£¥₹")
+CURRENCIES = frozenset("$€£¥₹")
 PUNCTUATION = frozenset(".,;:!?()")
 FILLERS = PUNCTUATION.union(
     _words(
@@ -66,13 +66,27 @@ FILLERS = PUNCTUATION.union(
         "approximately per s mr mrs dr sir inc ltd llc corp jr"
     )
 )
+_FOREIGN_WORDS = frozenset(
+    _words(
+        "der das ist sind und nicht wie wer welche ein eine le les est sont une pas quel quelle qui que et du "
+        "el es una cuál qué quién cuánto y por il che è sono qual não é uma em het een niet zijn hoe wat "
+        "och är inte vad og er ikke hva hvad hvor jest się jak je ve bir yang adalah"
+    )
+)
+_COMMON_WORDS = _FOREIGN_WORDS.union(
+    _words(
+        "the and what who whom whose which when where why how does did are were be been has have it its this "
+        "that with from you your they she his can not"
+    )
+)
 _SPELLINGS = (
     _UNITS
     | {month[:3]: month for month in MONTHS}
     | {month: month for month in MONTHS}
     | _table("september sept, not never non cannot neither nor without, and &, 2 twice")
     | _table("saint st street, road rd, avenue ave, mount mt")
-    | _table("us usa, mr mister, 0.5 half")
+    | _table("us usa, mr mister, 0.5 half, 12 noon, business working")
+    | _table("monday mon, tuesday tue tues, wednesday wed, thursday thu thurs, friday fri")
     | _table("2 ii, 3 iii, 4 iv, 6 vi, 7 vii, 8 viii, 9 ix, 11 xi, 12 xii, 13 xiii, 14 xiv, 15 xv, 16 xvi")
 )
 _WORDS_FOR = {term: [word for word in _SPELLINGS if _SPELLINGS[word] == term] for term in _SPELLINGS.values()}
@@ -90,9 +104,10 @@ _NUMBER_WORDS = (
     {word: value for words in (_SMALL, _SMALL_ORDINALS) for value, word in enumerate(words.split())}
     | {word: 20 + 10 * place for place, word in enumerate(_TENS.split())}
     | {f"{word[:-1]}ieth": 20 + 10 * place for place, word in enumerate(_TENS.split())}
-    | {"hundred": 100}
+    | {"dozen": 12, "hundred": 100}
     | {word: 10**zeros for word, zeros in SCALES.items()}
 )
+_IS_A_NUMBER_WORD = frozenset(_NUMBER_WORDS)
 _NUMBER_WORDS_BY_LEAD = {
     lead: [word for word, value in _NUMBER_WORDS.items() if lead in (str(value), str(value).rstrip("0"))]
     for lead in map(str, range(20))
@@ -102,9 +117,12 @@ _WORD = re.compile(
     rf"[a-zß-ԯḀ-ῼ]{{1,100}}+(?:'[a-z]++|(?:[.+_-][a-z0-9]++){{0,5}}+@[a-z0-9.-]*[a-z]|(?<!\w\w)(?:\.[a-z]\b)++\.?|\+\+|#)?"
     rf"|[.,;:!?()$€£¥₹%&]|{MINUS}?[0-9]++(?:[.:/^][0-9]++)*+(?:(?:st|nd|rd|th|'?s|k)\b)?|° ?[cf]\b|\w"
 )
+_ONLY_WORDS = re.compile(r"(?:[A-Z]{0,9}+[a-z]{0,40}+ )*+[A-Z]{0,9}+[a-z]{0,40}+\??")
 _DIGIT = re.compile("[0-9]")
 _TIME_OF_DAY = re.compile(r"([0-9]) ?([ap])\.?m\b\.?")
 _DIGIT_DATE = re.compile(r"([0-9](?<![0-9-].)[0-9]{0,3}+)([-.])([0-9]{1,2})\2([0-9]{1,4})(?![0-9]|[-.][0-9])")
+_ITEM_NUMBER = re.compile(r"(?:\A(?=1[.)] [^\n]*+\s++2[.)] )|\n *+)[0-9]{1,2}[.)] (?=\D)")
+_LINE_BREAKS = re.compile(r"\n\s*")
 _MOST_MENTIONS = 20
 _REACH = 56
 _ACCENTED = re.compile(r"[^\x00-\xaf\u2000-\u206f€]")
@@ -123,6 +141,21 @@ class Date(NamedTuple):
         return " ".join(filter(None, (self.day, self.month.title(), self.year)))
 
 
+def _words_in(text: str) -> list[str]:
+    # Most questions and expected answers need no more than this.
+    if _ONLY_WORDS.fullmatch(text):
+        return text.lower().replace("?", " ?").split()
+    if "\n" in text:
+        text = _LINE_BREAKS.sub(" ; ", _ITEM_NUMBER.sub("\n", text).strip())
+    text = normalise(split_at_capitals(text))
+    if _DIGIT.search(text):
+        text = with_plain_numbers(without_citations(text))
+        if "am" in text or "pm" in text or ".m" in text:
+            text = _TIME_OF_DAY.sub(lambda time: f"{time[1]} {time[2]}.m.", text)
+        text = _DIGIT_DATE.sub(_spell_date, text)
+    return _WORD.findall(text)
+
+
 class Terms:
     """A text as `words`, in lower case, and as `terms`, with one for each word.
 
@@ -130,15 +163,9 @@ class Terms:
     """
 
     def __init__(self, text: str) -> None:
-        text = normalise(split_at_capitals(text).replace("\n", " ; "))
-        if _DIGIT.search(text):
-            text = with_plain_numbers(without_citations(text))
-            if "am" in text or "pm" in text or ".m" in text:
-                text = _TIME_OF_DAY.sub(lambda time: f"{time[1]} {time[2]}.m.", text)
-            text = _DIGIT_DATE.sub(_spell_date, text)
-        self.words: list[str] = _WORD.findall(text)
-        self.terms = list(map(_term, self.words))
-        if not _NUMBER_WORDS.keys().isdisjoint(self.words):
+        self.words = _words_in(text)
+        self.terms = list(map(term_of, self.words))
+        if not _IS_A_NUMBER_WORD.isdisjoint(self.words):
             for place in compress(count(), map(_NUMBER_WORDS.__contains__, self.words)):
                 if self.terms[place]:
                     _join_number(self.words, self.terms, place)
@@ -157,8 +184,10 @@ class Terms:
 
     def places(self, term: str) -> list[int]:
         """Return the places of a term's first mentions."""
+        if term not in self.distinct:
+            return []
         found = [-1]
-        for _ in range(min(self.terms.count(term), _MOST_MENTIONS) if term in self.distinct else 0):
+        for _ in range(min(self.terms.count(term), _MOST_MENTIONS)):
             found.append(self.terms.index(term, found[-1] + 1))
         return found[1:]
 
@@ -172,10 +201,13 @@ class Terms:
         word = other.words[place]
         for start in (place - 1, place):
             if len(pair := other.words[max(start, 0) : start + 2]) == 2:
-                yield from self.places(_term("".join(pair)))
+                yield from self.places(term_of("".join(pair)))
         for cut in range(2, min(len(word) - 1, 12)):
             if word[:cut] in self.distinct:
-                yield from (p for p in self.places(word[:cut]) if self.at(p + 1) == _term(word[cut:]))
+                yield from (p for p in self.places(word[:cut]) if self.at(p + 1) == term_of(word[cut:]))
+
+    def dates(self) -> list[Date]:
+        return list(dict.fromkeys(filter(None, map(self.date_at, range(len(self.terms))))))
 
     def date_at(self, place: int) -> Date | None:
         """Read the date whose month is at `place`, if it has a day or a year."""
@@ -194,7 +226,7 @@ class Terms:
 
         The numbers of a range or a list share the unit that follows the last.
         """
-        units = [self.at(place - 1)] if self.at(place - 1) in _CURRENCIES else []
+        units = [self.at(place - 1)] if self.at(place - 1) in CURRENCIES else []
         other_words = 0
         for term in self.terms[place + 1 : place + 8]:
             if term in UNITS and term not in units:
@@ -210,7 +242,7 @@ class Terms:
 
     def amount_at(self, place: int) -> str:
         """Return a number for a reason to quote, with its unit if that stands beside it."""
-        sign = self.words[place - 1] if self.at(place - 1) in _CURRENCIES else ""
+        sign = self.words[place - 1] if self.at(place - 1) in CURRENCIES else ""
         unit = self.words[place + 1] if self.at(place + 1) in UNITS else ""
         return f"{sign}{self.terms[place]} {unit}".rstrip().replace(" %", "%")
 
@@ -225,7 +257,7 @@ class Terms:
                 elif is_number(term) and is_joined:
                     if self.units_at(near)[0] in (unit, "") or not unit:
                         others.append(term)
-                elif term and term not in UNITS and term not in map(_term, ("maybe", "perhaps")):
+                elif term and term not in UNITS and term not in map(term_of, ("maybe", "perhaps")):
                     break
         return others
 
@@ -288,28 +320,34 @@ def excerpts(text: str, signs: set[str]) -> str:
     return " ; ".join(parts)
 
 
+def english_over_foreign(words: Iterable[str]) -> int:
+    """Count the common words that are only English, less those of other languages in the Latin script."""
+    common = _COMMON_WORDS.intersection(words)
+    return len(common) - 2 * len(common & _FOREIGN_WORDS)
+
+
 def is_number(term: str) -> bool:
     return term[-1:].isdecimal()
 
 
 @lru_cache(maxsize=1 << 15)
-def _term(word: str) -> str:
+def term_of(word: str) -> str:
     if word[0].isdecimal() or word[0] == MINUS:
         number = word.rstrip("stndrhk'").lstrip("0") if len(word) <= 2 else word.rstrip("stndrhk'")
         if word[-1] == "k" and re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?", number):
             return f"{Decimal(number).scaleb(3):f}"
         return number or "0"
-    if word.endswith("n't"):
-        return NOT
-    if word in _SPELLINGS or "@" in word:
-        return _SPELLINGS.get(word, word)
     if not (word.isascii() and word.isalpha()):
+        if word.endswith("n't"):
+            return NOT
+        if word in _SPELLINGS or "@" in word:
+            return _SPELLINGS.get(word, word)
         word = _MARKS.sub("", unicodedata.normalize("NFD", word)) or word
     if word in _SPELLINGS or word in FILLERS:
         return _SPELLINGS.get(word, word)
     stem = word
     for _ in range(2):
-        if ending := _ENDING.search(stem, len(stem) - 4):
+        if stem[-1] in "degsly" and (ending := _ENDING.search(stem, len(stem) - 4)):
             stem = stem[: ending.start()]
     return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] and stem != word else stem
 
@@ -332,7 +370,9 @@ def _join_number(words: list[str], terms: list[str], start: int) -> None:
             continue
         if (value := _NUMBER_WORDS.get(words[place])) is None:
             break
-        if value < 100:
+        if words[place] == "dozen":
+            group = (group or 1) * value
+        elif value < 100:
             # "twenty five" is one number, but "five twenty" and "thirty second" are not.
             follows = last is None or last >= 100 or (last >= 20 and last % 10 == 0 and value < 10)
             if not follows and place == start + 1 and last in (18, 19, 20) and value >= 10:
@@ -349,4 +389,11 @@ def _join_number(words: list[str], terms: list[str], start: int) -> None:
     if words[end : end + 3] == ["and", "a", "half"]:
         zeros = SCALES.get("".join(words[end + 3 : end + 4]), 0)
         number, end = (number + Decimal("0.5")).scaleb(zeros), end + 3 + bool(zeros)
-    terms[start:end] = [f"{number:f}", *[""] * (end - start - 1)]
+    elif words[end : end + 1] == ["point"]:
+        if decimals := list(takewhile(_SMALL.split()[:10].__contains__, words[end + 1 : end + 9])):
+            number = Decimal(f"{number}.{''.join(str(_NUMBER_WORDS[word]) for word in decimals)}")
+            end += 1 + len(decimals)
+            zeros = SCALES.get("".join(words[end : end + 1]), 0)
+            number, end = number.scaleb(zeros), end + bool(zeros)
+    sign = MINUS if start and words[start - 1] in ("minus", "negative") else ""
+    terms[start:end] = [f"{sign}{number:f}", *[""] * (end - start - 1)]

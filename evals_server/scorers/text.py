@@ -141,10 +141,12 @@ def without_citations(text: str) -> str:
 MINUS = "−"
 """The sign of a negative number in plain numbers. Normalised text has no other use for this character."""
 SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SCALE_OF = dict(zip("kmbt", SCALES, strict=True))
 
 # A dash is a sign unless it joins the number to a word or another number, as in COVID-19 and 3-5.
 _SIGN = re.compile(r"-(?<![0-9a-zß-ԯ%°]-)(?=[$€£¥₹]?\.?[0-9])")
 _SIGN_IN_WORDS = re.compile(r"(?<![0-9] )(?<!or )\b(?:minus|negative) (?=[$€£¥₹]?\.?[0-9])")
+_SHORT_SCALE = re.compile(r"([$€£¥₹]−?[0-9][0-9.,]{0,20}+) ?(k|mn?|bn?|tn)\b")
 _BARE_POINT = re.compile(r"\.(?<![\w.)\]\"']\.)(?=[0-9])")
 _SPACED_RANGE = re.compile(r" - (?<=[0-9] - )(?=[0-9])")
 # Only runs that hold more than digits need rewriting.
@@ -175,6 +177,8 @@ def with_plain_numbers(text: str) -> str:
         text = _SIGN_IN_WORDS.sub(MINUS, text)
     if MINUS in text:
         text = re.sub(f"{MINUS}([$€£¥₹])", rf"\1{MINUS}", text)
+    if "$" in text or not text.isascii():
+        text = _SHORT_SCALE.sub(lambda amount: f"{amount[1]} {_SCALE_OF[amount[2][0]]}", text)
     return _NUMBER.sub(_rewrite_number, _BARE_POINT.sub("0.", text))
 
 

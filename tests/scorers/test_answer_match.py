@@ -1,4 +1,4 @@
-"""The rows of near_misses.csv are model-labelled, and were written before the scorer."""
+"""The rows of both CSV files are model-labelled. Those of near_misses.csv were written before the scorer."""
 
 import csv
 from pathlib import Path
@@ -16,19 +16,32 @@ SHIPPING = "Do you ship to Norway?"
 PADDING = "Thanks for writing, we will gladly look into that for you. " * 6
 
 
-async def test_the_near_misses_of_a_support_desk(panel_of):
+STILL_MISJUDGED = [
+    "It may be in June.",
+    "George H. W. Bush",
+    "Your manager is Roberta Chen.",
+    "Steve Jobs and Bill Gates.",
+    "It runs on NodeJS.",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "misjudged"),
+    [("near_misses.csv", 100, []), ("short_answers.csv", 215, STILL_MISJUDGED)],
+)
+async def test_labelled_answers(panel_of, name, count, misjudged):
     panel = await panel_of("answer_match")
-    with Path(__file__).with_name("near_misses.csv").open(encoding="utf-8") as file:
+    with Path(__file__).with_name(name).open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
 
     wrong = [
-        row
+        row["output"]
         for row in rows
         if await outcome(panel, row["output"], input=row["input"], expected=(row["expected"],))
         != (row["label"] == "yes")
     ]
 
-    assert (len(rows), wrong) == (100, [])
+    assert (len(rows), wrong) == (count, misjudged)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +103,12 @@ async def test_the_choices_that_a_question_offers_still_decide(panel_of):
         ("30 days", "30 weeks", '30 comes with "week", not "day"'),
         ("PayPal", "We do not take PayPal", '"paypal" is negated'),
         ("30 days", "14, 30 or 60 days", '"30" is one of several guesses'),
+        ("30 days", "It takes more than 30 days", "30 is only a bound"),
+        (
+            "30 Tage",
+            "Das sind 30 Wochen",
+            'did not find "30 Tage", and only English is read in other wordings',
+        ),
     ],
 )
 async def test_the_reason_says_which_words_decided(panel_of, expected, answer, reason):
