@@ -67,7 +67,7 @@ async def read_message(request: Request, kind: type[M]) -> M:
 
 def fill(message: M, data: dict[str, Any]) -> M:
     """Merge proto3 JSON into `message`, refusing unknown fields."""
-    _check_names(data, message.DESCRIPTOR, "")
+    _prepare_fields(data, message.DESCRIPTOR, "")
     try:
         return ParseDict(data, message)
     # For some wrong types the library lets the error of its own code through.
@@ -127,8 +127,14 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
-def _check_names(data: object, descriptor: Any, path: str) -> None:
-    """Refuse unknown fields with a suggestion, and "" or [] for an object, which protobuf would accept."""
+_EXPECTED_CALLS = ("expected_tool_calls", "expectedToolCalls")
+
+
+def _prepare_fields(data: object, descriptor: Any, path: str) -> None:
+    """Refuse unknown fields with a suggestion, and "" or [] for an object, which protobuf would accept.
+
+    A row's `expected_tool_calls: []`, which protobuf would lose, is kept as `expects_no_tool_calls`.
+    """
     if not isinstance(data, dict):
         raise InvalidInput(
             f"{path} must be a JSON object, with any of: {', '.join(descriptor.fields_by_name)}."
@@ -150,10 +156,12 @@ def _check_names(data: object, descriptor: Any, path: str) -> None:
         if value is None or not is_object(field.message_type):
             continue
         if not field.is_repeated:
-            _check_names(value, field.message_type, place)
+            _prepare_fields(value, field.message_type, place)
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                _check_names(item, field.message_type, f"{place}[{index}]")
+                _prepare_fields(item, field.message_type, f"{place}[{index}]")
+    if "expects_no_tool_calls" not in seen and [] in map(data.get, _EXPECTED_CALLS):
+        data["expects_no_tool_calls"] = True
 
 
 def _check_choice(value: object, enum: Any, place: str) -> None:

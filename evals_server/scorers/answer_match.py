@@ -146,11 +146,10 @@ class _Comparison:
         score = self._compare_terms()
         if not score.value:
             return score
-        # With no sign of any language, as in "Capital?" and "Paris, France", nothing may be missing.
+        # With no sign of any language, as in "Capital?" and "Paris, France", only a name may be shortened.
         english = expected.english + english_over_foreign(self._answer.words)
-        is_readable = english > 0 or (
-            english == 0 and not self._missing and not _in_other_script(self._written)
-        )
+        is_safe = not self._missing or (expected.is_name and not expected.numbers)
+        is_readable = english > 0 or (english == 0 and is_safe and not _in_other_script(self._written))
         return score if is_readable else self._as_written(", and only English is read in other wordings")
 
     def _as_written(self, why: str = "") -> Score:
@@ -162,7 +161,7 @@ class _Comparison:
         expected, text = self._expected, self._expected.text
         found = [str(date) for date in expected.dates if self._has_date(date)]
         for date in expected.dates:
-            # One date will do, but for the ends of a period, of which "July 1-15" has the last as a day alone.
+            # One date will do, but a period needs both ends. In "July 1-15", the last is a day alone.
             if not found or ("to" in expected.own and (date.day or date.year) not in self._answer.distinct):
                 return self._wrong([str(date)])
         for place in expected.numbers:

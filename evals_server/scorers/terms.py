@@ -68,8 +68,8 @@ FILLERS = PUNCTUATION.union(
 )
 _FOREIGN_WORDS = frozenset(
     _words(
-        "der das ist sind und nicht wie wer welche ein eine le les est sont une pas quel quelle qui que et du "
-        "el es una cuál qué quién cuánto y por il che è sono qual não é uma em het een niet zijn hoe wat "
+        "der das ist sind und nicht wie wer welche ein eine le les est sont une pas quel quelle qui que "
+        "et du el es una cuál qué quién cuánto y por il che è sono qual não é uma em het een niet zijn hoe wat "
         "och är inte vad og er ikke hva hvad hvor jest się jak je ve bir yang adalah"
     )
 )
@@ -386,14 +386,15 @@ def _join_number(words: list[str], terms: list[str], start: int) -> None:
             total, group = total + (group or 1) * value, 0
         last, end = value, place + 1
     number = Decimal(total + group)
+    fraction = ""
     if words[end : end + 3] == ["and", "a", "half"]:
-        zeros = SCALES.get("".join(words[end + 3 : end + 4]), 0)
-        number, end = (number + Decimal("0.5")).scaleb(zeros), end + 3 + bool(zeros)
+        fraction, end = "5", end + 3
     elif words[end : end + 1] == ["point"]:
-        if decimals := list(takewhile(_SMALL.split()[:10].__contains__, words[end + 1 : end + 9])):
-            number = Decimal(f"{number}.{''.join(str(_NUMBER_WORDS[word]) for word in decimals)}")
-            end += 1 + len(decimals)
-            zeros = SCALES.get("".join(words[end : end + 1]), 0)
-            number, end = number.scaleb(zeros), end + bool(zeros)
+        digits = takewhile(lambda word: _NUMBER_WORDS.get(word, 10) < 10, words[end + 1 : end + 9])
+        fraction = "".join(str(_NUMBER_WORDS[word]) for word in digits)
+        end += bool(fraction) + len(fraction)
+    if fraction:
+        zeros = SCALES.get("".join(words[end : end + 1]), 0)
+        number, end = Decimal(f"{number}.{fraction}").scaleb(zeros), end + bool(zeros)
     sign = MINUS if start and words[start - 1] in ("minus", "negative") else ""
     terms[start:end] = [f"{sign}{number:f}", *[""] * (end - start - 1)]

@@ -106,7 +106,7 @@ async def test_the_choices_that_a_question_offers_still_decide(panel_of):
         ("30 days", "It takes more than 30 days", "30 is only a bound"),
         (
             "30 Tage",
-            "Das sind 30 Wochen",
+            "Es sind 30, ohne Wochenende",
             'did not find "30 Tage", and only English is read in other wordings',
         ),
     ],

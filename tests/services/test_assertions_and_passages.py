@@ -124,3 +124,17 @@ async def test_the_python_api_checks_assertions_and_passages():
     result = await evals_server.arun(lambda question: "hunter2", rows=rows, scorers=["passage_recall"])
 
     assert (result.verdict, result.metrics["passage_recall"].candidate) == ("fail", 0)
+
+
+async def test_an_empty_list_of_expected_calls_counts_in_json_and_in_the_client(serve, rpc_client):
+    served = await serve(quiz_suite("http://127.0.0.1:1", scorers=["tool_call_correctness"], thresholds={}))
+    row = {"input": "Hello", "output": "Done", "tool_calls": [{"name": "delete_account"}]}
+    rows = [row | {"expected_tool_calls": []}, row]
+    echoed = row | {"expectedToolCalls": [], "expectsNoToolCalls": False}
+
+    in_client = await rpc_client(served.server).score(rows=rows)
+    in_json = await served.post("/v1/runs:score", json={"rows": [*rows, echoed]})
+
+    assert [one.scores["tool_call_correctness"].HasField("value") for one in in_client.results] == [True, False]
+    scores = [one["scores"]["tool_call_correctness"] for one in in_json["results"]]
+    assert [score.get("value") for score in scores] == [0, None, None]

@@ -29,10 +29,14 @@ def _with_fields(send: Any, request: Callable[..., Message]) -> Any:
 
 
 def _with_lists(fields: Any, descriptor: Any) -> Any:
-    """Wraps one text that stands for a list of texts, which protobuf would take as a list of letters."""
+    """Keeps what protobuf would lose: one text that stands for a list of texts, and a row's empty list of
+    expected calls.
+    """
     if not isinstance(fields, Mapping):
         return fields
     wrapped = dict(fields)
+    if descriptor.name == "Row" and fields.get("expected_tool_calls") in ([], ()):
+        wrapped.setdefault("expects_no_tool_calls", True)
     for name, value in fields.items():
         if (field := descriptor.fields_by_name.get(name)) is None:
             continue
