@@ -75,6 +75,9 @@ async def rows_of_gate(svc: Services, suite: Suite, app_dir: str, runs: Sequence
             )
     apps = (ours.settings, theirs.settings if theirs and not misfit else None)
 
+    if theirs and not misfit and (changed := _changed_thresholds(*apps)):
+        notes.append(f"This change alters the app's own thresholds on {', '.join(changed)}.")
+
     we_share = ours.settings is None or ours.settings.include_shared
     they_share = not (theirs and theirs.settings) or theirs.settings.include_shared
     they_share &= we_share or (main is not None and not suite.apps_may_skip_shared)
@@ -105,6 +108,12 @@ async def rows_of_gate(svc: Services, suite: Suite, app_dir: str, runs: Sequence
             "more, to compare the candidate with main on them."
         )
     return JobRows(rows, apps, changes, notes)
+
+
+def _changed_thresholds(ours: AppSettings | None, theirs: AppSettings | None) -> list[str]:
+    """Name the thresholds that a change edits or removes. A new one on `assert` replaces its default."""
+    new, old = (settings.thresholds if settings else {} for settings in (ours, theirs))
+    return [name for name in dict.fromkeys([*old, "assert"]) if new.get(name) != old.get(name)]
 
 
 def _join(

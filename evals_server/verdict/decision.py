@@ -94,8 +94,11 @@ def assess(
     on_mains_rows = list(_examine_mains_rows(candidate, main, thresholds, floor, changes))
 
     reasons = [*_candidates_calls(candidate, main, changes, strict=gate and ERRORS.name not in floor)]
+    # A threshold of the app's that only dropped rows call for, as their assertions do, goes with them.
+    dropped_with_rows = {f.figure.name for f in on_mains_rows if f.candidate.value is not None} - {*floor}
     for finding in findings:
-        reasons += _threshold(finding, candidate, main, gate)
+        if finding.checks or finding.figure.name not in dropped_with_rows:
+            reasons += _threshold(finding, candidate, main, gate)
     broken = {reason.metric for reason in reasons if reason.verdict == VERDICT_FAIL}
     reasons += _mains_rows([finding for finding in on_mains_rows if finding.figure.name not in broken])
     if main:
@@ -185,9 +188,9 @@ def _examine_mains_rows(
             yield only(examine(name, floor, candidate, main, kept), "min", "max")
         if threshold.tolerance is not None:
             yield only(examine(name, thresholds, candidate, main, mains), "tolerance")
-        elif name in floor and changes.dropped:
+        elif changes.dropped:
             # With no tolerance to go by, a limit holds on the dropped rows if main shows that it fits them.
-            finding = examine(name, floor, candidate, main, mains)
+            finding = examine(name, floor if name in floor else thresholds, candidate, main, mains)
             yield only(finding, *kept_by_main(finding))
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 from aiohttp import web
 
@@ -127,14 +128,18 @@ async def test_the_python_api_checks_assertions_and_passages():
 
 
 async def test_an_empty_list_of_expected_calls_counts_in_json_and_in_the_client(serve, rpc_client):
-    served = await serve(quiz_suite("http://127.0.0.1:1", scorers=["tool_call_correctness"], thresholds={}))
+    server = await serve(quiz_suite("http://127.0.0.1:1", scorers=["tool_call_correctness"], thresholds={}))
     row = {"input": "Hello", "output": "Done", "tool_calls": [{"name": "delete_account"}]}
     rows = [row | {"expected_tool_calls": []}, row]
     echoed = row | {"expectedToolCalls": [], "expectsNoToolCalls": False}
 
-    in_client = await rpc_client(served.server).score(rows=rows)
-    in_json = await served.post("/v1/runs:score", json={"rows": [*rows, echoed]})
+    in_client = await rpc_client(server).score(rows=rows)
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {server.token}"}) as http:
+        in_json = (await http.post(f"{server.http_url}/v1/score", json={"rows": [*rows, echoed]})).json()
 
-    assert [one.scores["tool_call_correctness"].HasField("value") for one in in_client.results] == [True, False]
+    assert [one.scores["tool_call_correctness"].HasField("value") for one in in_client.results] == [
+        True,
+        False,
+    ]
     scores = [one["scores"]["tool_call_correctness"] for one in in_json["results"]]
     assert [score.get("value") for score in scores] == [0, None, None]

@@ -69,6 +69,36 @@ async def test_rows_that_a_change_drops_are_still_compared(pull_request, before,
     assert (result.verdict, "drops or edits" in result.notes[0]) == (VERDICT_FAIL, True)
 
 
+def asserted(numbers, value="a{}."):
+    rows = (
+        {"id": f"g{n}", "input": f"q{n}", "assert": [{"type": "contains", "value": value.format(n)}]}
+        for n in numbers
+    )
+    return {GOLDEN_PATH: "".join(f"{json.dumps(row)}\n" for row in rows)}
+
+
+@pytest.mark.parametrize(
+    ("after", "wrong", "mains_wrong", "verdict"),
+    [
+        pytest.param(asserted([101]), [100], [], VERDICT_FAIL, id="deletes-the-row-that-it-breaks"),
+        pytest.param(asserted([100, 101], " "), [100], [], VERDICT_FAIL, id="weakens-the-assertion"),
+        pytest.param({}, [100], [], VERDICT_FAIL, id="deletes-the-file"),
+        pytest.param({}, [], [], VERDICT_PASS, id="breaks-nothing"),
+        pytest.param(asserted([101]), [100], [100], VERDICT_PASS, id="main-breaks-it-too"),
+    ],
+)
+async def test_assertions_that_a_change_drops_still_hold(pull_request, after, wrong, mains_wrong, verdict):
+    assert (await pull_request(asserted([100, 101]), after, wrong, mains_wrong)).verdict == verdict
+
+
+async def test_a_change_of_the_apps_own_thresholds_is_pointed_out(pull_request):
+    loosened = asserted([100]) | {SETTINGS_PATH: "thresholds: {assert: {min: 0}}"}
+
+    result = await pull_request(asserted([100]), loosened, [100])
+
+    assert "This change alters the app's own thresholds on assert." in result.notes
+
+
 async def test_an_app_that_the_shared_rows_never_fitted_may_leave_them_out(pull_request):
     assert (await pull_request({}, ALONE, range(50), mains_wrong=range(50))).verdict == VERDICT_PASS
 
