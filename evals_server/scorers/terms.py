@@ -69,8 +69,8 @@ FILLERS = PUNCTUATION.union(
 _FOREIGN_WORDS = frozenset(
     _words(
         "der das ist sind und nicht wie wer welche ein eine le les est sont une pas quel quelle qui que "
-        "et du el es una cuál qué quién cuánto y por il che è sono qual não é uma em het een niet zijn hoe wat "
-        "och är inte vad og er ikke hva hvad hvor jest się jak je ve bir yang adalah"
+        "et du el es una cuál qué quién cuánto y por il che è sono qual não é uma em het een niet zijn "
+        "hoe wat och är inte vad og er ikke hva hvad hvor jest się jak je ve bir yang adalah"
     )
 )
 _COMMON_WORDS = _FOREIGN_WORDS.union(
