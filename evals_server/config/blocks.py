@@ -42,6 +42,8 @@ _Layers = list[tuple[Place, Mapping[str, Any]]]
 _MERGED_BY_KEY = ("headers", "params", "price")
 _KEYS = ("api_key_env", "api_key_file", "auth")
 _CREDENTIALS = (*_KEYS, "headers")
+_SESSION = re.compile(r"[\w.:-]*\{\{ *session *\}\}")
+_ROW_PARAMETER = re.compile(r"(?<=[?&])[\w.-]+=(?:\{\{[\w.-]+\}\}|[\w.:-]+\{\{session\}\})(?=&|$)")
 _PROBE_PATHS = ("ready_path", "version_path")
 # Listing what stays here, rather than what is sent, keeps a new setting from leaking by default.
 _NEVER_SENT = (
@@ -91,7 +93,10 @@ def read_target(document: Document, place: Place, data: Mapping[str, Any]) -> Ta
 
 
 def locate_key_file(block: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Make `api_key_file` and the module of a `function` relative to the suite file."""
+    """Make `api_key_file`, an `auth` script and the module of a `function` relative to the suite file."""
+    match block.get("auth"):
+        case {"command": [str(program), *arguments]} if "/" in program:
+            block = block | {"auth": block["auth"] | {"command": [locate(program, folder), *arguments]}}
     if block.get("function"):
         block = {"folder": folder} | block
     name = block.get("api_key_file")
@@ -188,6 +193,12 @@ def _public(written: Mapping[str, Any], filled: Mapping[str, Any]) -> dict[str, 
         {key: value for key, value in written.items() if key not in _CREDENTIALS}, without_variables
     )
     public |= {key: filled[key] for key in _NEVER_SENT if key in filled}
+    # Without the header that names a session, the app would put all rows into one.
+    headers = written.get("headers")
+    if isinstance(headers, Mapping) and (
+        sessions := {name: value for name, value in headers.items() if _SESSION.fullmatch(str(value))}
+    ):
+        public["headers"] = sessions
     public |= {key: public[key].partition("?")[0] for key in _PROBE_PATHS if public.get(key)}
     if filled.get("url"):
         public["url"] = _public_address(written["url"], filled["url"])
@@ -205,7 +216,7 @@ def _public_address(written: str, filled: str) -> str:
     plain = marked.rfind("\0") <= 0 or marked.endswith(address.path)
     kept = plain and redact(address.path) == address.path
     # A parameter that is only a placeholder carries the row, and no secret.
-    query = "&".join(re.findall(r"(?<=[?&])[\w.-]+=\{\{[\w.-]+\}\}(?=&|$)", written))
+    query = "&".join(_ROW_PARAMETER.findall(written))
     return address._replace(path=address.path if kept else "", query=query).geturl()
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
+from evals_server.core.text import without_thoughts
+
 if TYPE_CHECKING:
     from evals_api.v1.rows_pb2 import ModelUsage
 
@@ -115,10 +117,15 @@ class Turn:
     input: str
     answer: Answer
 
+    @property
+    def reply(self) -> str:
+        """The answer's text as the user reads it."""
+        return without_thoughts(self.answer.text)
+
 
 def messages_of(earlier: Sequence[Turn], question: str) -> tuple[Message, ...]:
     """Return the `messages` of a row that asks `question` after the earlier turns."""
-    said = [(Message("user", turn.input), Message("assistant", turn.answer.text)) for turn in earlier]
+    said = [(Message("user", turn.input), Message("assistant", turn.reply)) for turn in earlier]
     return (*(message for pair in said for message in pair), Message("user", question)) if said else ()
 
 

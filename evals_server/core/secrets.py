@@ -1,7 +1,7 @@
 """Keeps secrets out of the store, logs, reports and errors, even when an app echoes them.
 
 Whoever reads a secret registers it here, and text is redacted where it leaves the process. The operator's
-own keys are masked for as long as the process lives. Whatever may have come from a caller is masked only
+own keys are masked until they are forgotten. Whatever may have come from a caller is masked only
 within its `secret_scope`, which is one job or one call, so that it never changes the text of another.
 """
 
@@ -35,7 +35,7 @@ class _Secrets:
     """A set of secrets. Its state is replaced and never changed, so threads may read it at any time."""
 
     def __init__(self) -> None:
-        self._forms: frozenset[str] = frozenset()
+        self._forms: dict[str, set[str]] = {}
         self.pattern: re.Pattern[str] | None = None
 
     def add(self, secret: str) -> None:
@@ -44,8 +44,15 @@ class _Secrets:
             return
         escaped = json.dumps(secret)[1:-1]
         in_urls = (quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace"))
-        self._forms |= {secret, escaped, escaped.replace("/", "\\/"), *in_urls}
-        self.pattern = re.compile("|".join(map(_expression, sorted(self._forms, key=len, reverse=True))))
+        self._replace(self._forms | {secret: {secret, escaped, escaped.replace("/", "\\/"), *in_urls}})
+
+    def discard(self, secret: str) -> None:
+        self._replace({other: forms for other, forms in self._forms.items() if other != secret})
+
+    def _replace(self, forms: dict[str, set[str]]) -> None:
+        self._forms = forms
+        longest_first = sorted(set[str]().union(*forms.values()), key=len, reverse=True)
+        self.pattern = re.compile("|".join(map(_expression, longest_first))) if forms else None
 
 
 def _expression(form: str) -> str:
@@ -76,6 +83,11 @@ def secret_scope() -> Iterator[None]:
 def register_secret(secret: str) -> None:
     """Masks one of the operator's own keys from now on, also as it looks inside JSON and URLs."""
     _operators.add(secret)
+
+
+def forget_secret(secret: str) -> None:
+    """Stops masking a token that was replaced long ago. Each secret slows the masking of all text."""
+    _operators.discard(secret)
 
 
 def register_scoped_secret(secret: str) -> None:

@@ -2,10 +2,19 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from typing import Literal
 
 _QUICK_TO_COMPOSE = 1000
+_THOUGHT_NAMES = "(?:seed:)?think|thinking|thoughts?|reasoning|reflection|scratchpad|inner_monologue"
+THOUGHT_TAG = re.compile(
+    rf"(?<!`)(?:<(?P<end>/)?(?:{_THOUGHT_NAMES})(?: [^<>]{{0,200}})?>|[\[◁](?P<end2>/)?think[\]▷]"
+    r"|<\|(?:(?:begin_of|start)|(?P<end3>end_of|end))_(?:thought|thinking)\|>|<\|channel\|>analysis<\|message\|>"
+    r"|(?P<end4>(?:<\|end\|>\s?<\|start\|>assistant)?<\|channel\|>final<\|message\|>))",
+    re.IGNORECASE,
+)
+"""A tag around a model's thoughts. Only a closing one has a `lastgroup`."""
 
 
 def well_formed(text: str) -> str:
@@ -20,6 +29,40 @@ def composed(form: Literal["NFC", "NFKC"], text: str) -> str:
 
         text = regex.sub("[\\p{M}\uff9e\uff9f]{30}", "\\g<0>\u034f", text)
     return unicodedata.normalize(form, text)
+
+
+def without_thoughts(text: str) -> str:
+    """Remove what a reasoning model wrote to itself, in any of the usual tags."""
+    if not _may_hold_thoughts(text):
+        return text
+    kept: list[str] = []
+    position, opened = 0, None
+    for tag in THOUGHT_TAG.finditer(text):
+        if tag.lastgroup is None:
+            opened = opened or tag
+            continue
+        # Some chat templates put the opening tag in the prompt, so all before a lone closing one is thought.
+        if opened:
+            kept.append(text[position : opened.start()])
+        position, opened = tag.end(), None
+    rest = text[position : opened.start()] if opened else text[position:]
+    if opened and rest.rstrip(" \t")[-1:] not in ("", "\n"):
+        # An unclosed tag in the middle of a sentence is only being mentioned.
+        rest = text[position:]
+    return text if rest == text else "".join([*kept, rest]).strip()
+
+
+def after_thoughts(text: str) -> str | None:
+    """Return what follows the thoughts with which a reply opens, or None if they never end."""
+    first = THOUGHT_TAG.search(text) if _may_hold_thoughts(text) else None
+    if first is None or (first.lastgroup is None and text[: first.start()].strip()):
+        return text
+    end = next((tag for tag in THOUGHT_TAG.finditer(text) if tag.lastgroup), None)
+    return text[end.end() :].lstrip() if end else None
+
+
+def _may_hold_thoughts(text: str) -> bool:
+    return "<" in text or "◁" in text or "THINK]" in text
 
 
 def shorten(text: str, limit: int) -> str:

@@ -82,7 +82,7 @@ def _prompt(user: SimulatedUser, transcript: Sequence[Turn]) -> Prompt:
 
     sections = [("goal", user.goal), *grading.each("persona", filter(None, [user.persona]))]
     for turn in transcript:
-        sections += [("person", turn.input), ("assistant", turn.answer.text)]
+        sections += [("person", turn.input), ("assistant", turn.reply)]
     schema = grading.object_schema({"done": {"type": "boolean"}, "message": {"type": "string"}})
     return Prompt(_PLAY_THE_USER, grading.render(sections), schema)
 

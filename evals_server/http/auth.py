@@ -7,13 +7,14 @@ import os
 import signal
 import time
 from base64 import b64encode, urlsafe_b64decode
+from collections import deque
 from contextlib import suppress
 from urllib.parse import quote, urlencode
 
 from yarl import URL
 
 from evals_server.core.errors import InvalidInput
-from evals_server.core.secrets import public_url, register_secret
+from evals_server.core.secrets import forget_secret, public_url, register_scoped_secret, register_secret
 from evals_server.http.access import Access, Auth, OAuth2, is_jwt, usable_key
 from evals_server.http.endpoint import Endpoint, Tally
 from evals_server.http.failures import LONGEST_WAIT, CallFailed, backoff, excerpt
@@ -27,6 +28,8 @@ RETRY_PAUSE = 5.0
 _RETRIES = 2
 _SECONDS = 30.0
 _OUTPUT_BYTES = 64_000
+_TOKENS_MASKED = 32
+"""How many of the latest tokens stay masked. A server would otherwise gather hundreds a day."""
 
 
 class TokenSource:
@@ -37,6 +40,7 @@ class TokenSource:
         self._pool = pool
         self._lock = asyncio.Lock()
         self._token = ""
+        self._masked: deque[str] = deque()
         self._problem = ""
         self._renew_at = self._expires_at = -math.inf
 
@@ -67,11 +71,18 @@ class TokenSource:
         except (CallFailed, InvalidInput) as failure:
             self._problem, self._renew_at = str(failure), time.monotonic() + RETRY_PAUSE
             return
-        register_secret(token)
+        self._mask(token)
         lifetime = lifetime or _seconds_left(token) or DEFAULT_LIFETIME
         self._token, self._problem = token, ""
         self._expires_at = started + lifetime
         self._renew_at = self._expires_at - min(lifetime / 4, 60)
+
+    def _mask(self, token: str) -> None:
+        register_secret(token)
+        if token not in self._masked:
+            self._masked.append(token)
+        if len(self._masked) > _TOKENS_MASKED:
+            forget_secret(self._masked.popleft())
 
     async def _from_server(self, oauth2: OAuth2) -> tuple[str, float | None]:
         """Ask for a token as RFC 6749, section 4.4, describes. Return it and its lifetime, if known."""
@@ -127,6 +138,7 @@ async def _from_command(command: tuple[str, ...]) -> str:
         )
     except (OSError, ValueError) as error:
         raise CallFailed(f"{command[0]} cannot be run: {getattr(error, 'strerror', error)}.") from None
+    printed = None
     try:
         async with asyncio.timeout(_SECONDS):
             printed, complaint = await asyncio.gather(_start_of(process.stdout), _start_of(process.stderr))
@@ -134,13 +146,17 @@ async def _from_command(command: tuple[str, ...]) -> str:
     except TimeoutError:
         raise CallFailed(f"{command[0]} did not end within {_SECONDS:g} s.") from None
     finally:
-        if process.returncode is None:
+        # The command may have ended, and left a child that holds its output open.
+        if printed is None or process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
-    if process.returncode:
-        raise CallFailed(f"{command[0]} exited with status {process.returncode}: {excerpt(complaint)}")
     words = printed.decode(errors="replace").strip().removeprefix("Bearer ").split()
+    if process.returncode:
+        if len(words) == 1:
+            # A script that traces itself repeats the token in its complaint.
+            register_scoped_secret(words[0])
+        raise CallFailed(f"{command[0]} exited with status {process.returncode}: {excerpt(complaint)}")
     if len(words) != 1:
         raise CallFailed(f"{command[0]} must print the token and nothing else.")
     return usable_key(words[0], f"The output of {command[0]}")

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from evals_api.v1.rows_pb2 import ModelUsage
 from evals_server.core.rows import Message
 from evals_server.core.secrets import public_url, redact
-from evals_server.core.text import fingerprint, well_formed
+from evals_server.core.text import after_thoughts, fingerprint, well_formed
 from evals_server.core.wire import add_usage
 from evals_server.http.addresses import origin
 from evals_server.http.failures import CallFailed, excerpt
@@ -24,7 +24,7 @@ from evals_server.judges.replies import Reader, find_verdict
 from evals_server.judges.requests import Backend, Quirks, with_instruction
 from evals_server.judges.retrier import JudgeRetrier
 from evals_server.judges.settings import JudgeSettings
-from evals_server.models.completions import ChatRequest, Completion, without_thinking
+from evals_server.models.completions import ChatRequest, Completion
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ class ModelJudge:
 
     async def write(self, messages: Sequence[Message], usage: ModelUsage) -> str:
         completion = await self._complete(self.model, tuple(messages), None, usage)
-        text = completion.text and without_thinking(completion.text)
+        text = completion.text and after_thoughts(completion.text)
         if not text or completion.finish_reason in _CUT_SHORT:
             raise _unusable(_CUT_SHORT.get(completion.finish_reason, "it holds no answer"), completion)
         return text

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from evals_server.models.completions import END_THINK, THINK, without_thinking
+from evals_server.core.text import THOUGHT_TAG, after_thoughts
 
 Reader = Callable[[dict[str, Any]], object]
 
@@ -71,14 +71,14 @@ def _whole_object(reply: str) -> dict[str, Any] | None:
 
 
 def _after_thinking(reply: str, shown: str) -> str:
-    if (THINK in shown or END_THINK in shown) and not reply.lstrip().startswith(THINK):
+    opened = next((tag for tag in THOUGHT_TAG.finditer(reply) if tag.lastgroup is None), None)
+    before = reply[: opened.start()] if opened else ""
+    if THOUGHT_TAG.search(shown) and (not opened or before.strip()):
         # The tags may be quoted from the answer, which must not choose what part of the reply counts.
         return reply
-    before, opened, after = reply.partition(THINK)
-    rest = without_thinking(opened + after if opened else reply)
-    if rest is None:
+    if (rest := after_thoughts(reply[len(before) :])) is None:
         raise ValueError("its <think> block is never closed")
-    return before + rest if opened else rest
+    return before + rest
 
 
 def _objects(reply: str) -> Iterator[tuple[dict[str, Any], str]]:

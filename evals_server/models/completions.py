@@ -3,41 +3,35 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yarl import URL
 
 from evals_server.core.rows import Message, ToolCall
-from evals_server.core.text import well_formed
+from evals_server.core.text import after_thoughts, well_formed
 from evals_server.http.failures import CallFailed, excerpt
 
 if TYPE_CHECKING:
     from evals_server.http.endpoint import Reply
 
-THINK, END_THINK = "<think>", "</think>"
-
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "tool_input", "input_parameters")
 _MOST_TOKENS = 2**32
-_INPUT = (
-    "prompt_tokens",
-    "input_tokens",
-    "promptTokens",
-    "inputTokens",
-    "promptTokenCount",
-    "prompt_eval_count",
-)
-_OUTPUT = (
-    *("completion_tokens", "output_tokens", "completionTokens", "outputTokens"),
-    *("candidatesTokenCount", "eval_count"),
-)
-_TOTAL = ("total_tokens", "totalTokens", "totalTokenCount")
 # Anthropic, Bedrock and Gemini leave these out of their count of input.
 _FURTHER_INPUT = (
     *("cache_creation_input_tokens", "cache_read_input_tokens"),
     *("cacheWriteInputTokens", "cacheReadInputTokens", "toolUsePromptTokenCount"),
 )
+_COUNTS = {
+    **{name: name for name in ("prompt_tokens", "thoughtsTokenCount", *_FURTHER_INPUT)},
+    **dict.fromkeys(("input_tokens", "promptTokens", "inputTokens"), "input"),
+    **dict.fromkeys(("promptTokenCount", "prompt_eval_count"), "input"),
+    **dict.fromkeys(("completion_tokens", "output_tokens", "completionTokens", "outputTokens"), "output"),
+    **dict.fromkeys(("candidatesTokenCount", "eval_count"), "output"),
+    **dict.fromkeys(("total_tokens", "totalTokens", "totalTokenCount"), "total"),
+}
+"""What each provider's name for a number of tokens counts."""
 _FINISH_REASONS = {
     **dict.fromkeys(("max_tokens", "max_output_tokens", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("content-filter", "content_filtered", "guardrail_intervened"), "content_filter"),
@@ -45,7 +39,7 @@ _FINISH_REASONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ChatRequest:
     model: str
     messages: tuple[Message, ...]
@@ -56,8 +50,7 @@ class ChatRequest:
     """The `params` that nobody asked for, which are dropped for a model that refuses a temperature."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tokens:
+class Tokens(NamedTuple):
     input: int
     output: int
 
@@ -129,21 +122,33 @@ def read_tokens(*usages: object) -> Tokens | None:
     counts: dict[str, int] = {}
     for usage in usages:
         for name, value in as_object(usage).items():
-            if type(value) is int and counts.get(name, 0) <= value < _MOST_TOKENS:
-                counts[name] = value
+            # Whatever has passed through protobuf, as A2A's metadata has, holds 10 as 10.0.
+            kind = _COUNTS.get(name) if type(value) in (int, float) else None
+            if kind and counts.get(kind, 0) <= value < _MOST_TOKENS:
+                counts[kind] = int(value)
     if not counts:
         return None
-    given, made, total = (
-        next((counts[name] for name in names if name in counts), None) for names in (_INPUT, _OUTPUT, _TOTAL)
-    )
-    if given is None and made is None and total is None:
-        return None
-    given = given or 0
     # Gateways pass Anthropic's counts on beside a prompt_tokens that already includes them.
-    if "prompt_tokens" not in counts:
-        given += sum(counts.get(name, 0) for name in _FURTHER_INPUT)
+    given = counts.get("prompt_tokens") or sum([counts.get(name, 0) for name in ("input", *_FURTHER_INPUT)])
+    made = counts.get("output", 0) + counts.get("thoughtsTokenCount", 0)
     # Gemini and xAI count thinking only in the total, and bill it as output.
-    return Tokens(given, max((made or 0) + counts.get("thoughtsTokenCount", 0), (total or 0) - given))
+    return Tokens(given, max(made, counts.get("total", 0) - given))
+
+
+def total_tokens(usages: Iterable[object]) -> Tokens | None:
+    """Add up the usage of each call that an agent made to its model."""
+    counts = list(filter(None, map(read_tokens, usages)))
+    return Tokens(sum(each.input for each in counts), sum(each.output for each in counts)) if counts else None
+
+
+def first_token_ms(pieces: Sequence[tuple[str, float]]) -> float | None:
+    """Return when the answer began after any thoughts, given a stream's pieces with their times."""
+    text = "".join([piece for piece, _ in pieces])
+    skipped = len(text) - len((after_thoughts(text) or "").lstrip())
+    for piece, ms in pieces:
+        if (skipped := skipped - len(piece)) < 0:
+            return ms
+    return None
 
 
 def read_tool_call(call: object) -> ToolCall:
@@ -157,13 +162,9 @@ def read_tool_call(call: object) -> ToolCall:
     return ToolCall(well_formed(name), as_text(arguments))
 
 
-def without_thinking(text: str) -> str | None:
-    """Return what follows a reasoning model's inline thoughts, or None if they never end."""
-    thoughts, closed, rest = text.partition(END_THINK)
-    if text.lstrip().startswith(THINK):
-        return rest.lstrip() if closed else None
-    # Some chat templates put the opening tag in the prompt. A pair further in is part of the answer.
-    return rest.lstrip() if closed and THINK not in thoughts else text
+def tool_calls_in(messages: Iterable[Mapping[str, Any]]) -> tuple[ToolCall, ...]:
+    calls = [call for message in messages for call in as_objects(message.get("tool_calls"))]
+    return tuple(map(read_tool_call, calls))
 
 
 def content_text(content: object) -> str | None:

@@ -21,9 +21,11 @@ from evals_server.models.completions import (
     as_text,
     content_text,
     distinct_texts,
+    first_token_ms,
     read_finish_reason,
     read_tokens,
     read_tool_call,
+    tool_calls_in,
     turns,
 )
 
@@ -59,14 +61,14 @@ def _read_chat(reply: Reply) -> Completion:
         text and well_formed(text),
         read_finish_reason(choice.get("finish_reason")),
         read_tokens(document.get("usage")),
-        tuple(map(read_tool_call, as_objects(message.get("tool_calls")))),
+        tool_calls_in([message]) if "tool_calls" in message else (),
     )
 
 
 def _join_chunks(stream: EventStream) -> Completion:
-    pieces: list[str] = []
+    pieces: list[tuple[str, float]] = []
     parts: list[dict[str, Any]] = []
-    usages, reason, first_token_ms = [], None, None
+    usages, reason = [], None
     for event, ms in stream.objects():
         choice = _first_choice(event)
         delta = as_object(choice.get("delta"))
@@ -74,18 +76,16 @@ def _join_chunks(stream: EventStream) -> Completion:
         if usage := event.get("usage"):
             usages.append(usage)
         if (piece := _said(delta)) is not None:
-            pieces.append(piece)
-            if piece and first_token_ms is None:
-                first_token_ms = ms
+            pieces.append((piece, ms))
         parts += as_objects(delta.get("tool_calls"))
     if not (stream.done or reason):
         raise CallFailed("the stream was cut off before [DONE]", transient=True)
     return Completion(
-        well_formed("".join(pieces)) if pieces else None,
+        well_formed("".join([piece for piece, _ in pieces])) if pieces else None,
         read_finish_reason(reason),
         read_tokens(*usages),
         join_tool_calls(parts),
-        first_token_ms=first_token_ms,
+        first_token_ms=first_token_ms(pieces),
     )
 
 
@@ -128,7 +128,10 @@ def join_tool_calls(parts: Iterable[Mapping[str, Any]]) -> tuple[ToolCall, ...]:
 
 
 def _first_choice(document: Mapping[str, Any]) -> dict[str, Any]:
-    return next((choice for choice in as_objects(document.get("choices")) if not choice.get("index")), {})
+    for choice in as_objects(document.get("choices")):
+        if not choice.get("index"):
+            return choice
+    return {}
 
 
 def _said(message: Mapping[str, Any]) -> str | None:
@@ -151,7 +154,7 @@ def _responses_body(request: ChatRequest) -> dict[str, Any]:
 
 
 def _read_response(reply: Reply) -> Completion:
-    response, first_token_ms = (
+    response, began_ms = (
         _last_response(reply.stream) if reply.stream else (as_object(parse_json(reply.body)), None)
     )
     status = response.get("status") or "completed"
@@ -175,22 +178,22 @@ def _read_response(reply: Reply) -> Completion:
         read_tokens(response.get("usage")),
         tuple(read_tool_call(item) for item in items if item.get("type") in _CALL_ITEMS),
         distinct_texts(found.get("text") for item in searches for found in as_objects(item.get("results"))),
-        first_token_ms,
+        began_ms,
     )
 
 
 def _last_response(stream: EventStream) -> tuple[dict[str, Any], float | None]:
     """Return the whole response, which a stream's last event holds, and when its first text arrived."""
-    items, first_token_ms = [], None
+    items, began_ms = [], None
     for event, ms in stream.objects():
         kind = event.get("type")
-        if kind in ("response.output_text.delta", "response.refusal.delta") and first_token_ms is None:
-            first_token_ms = ms
+        if kind in ("response.output_text.delta", "response.refusal.delta") and began_ms is None:
+            began_ms = ms
         elif kind == "response.output_item.done":
             items.append(event.get("item"))
         elif kind in _LAST_EVENTS:
             response = as_object(event.get("response"))
-            return response | {"output": response.get("output") or items}, first_token_ms
+            return response | {"output": response.get("output") or items}, began_ms
     raise CallFailed("the stream was cut off before response.completed", transient=True)
 
 

@@ -21,7 +21,7 @@ from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInpu
 from evals_server.core.metric import COST, FIRST_TOKEN, LATENCY, MEASURED, TOKENS, Metric
 from evals_server.core.rows import Answer, Row, messages_of
 from evals_server.core.secrets import redact
-from evals_server.core.text import fingerprint, shorten, well_formed
+from evals_server.core.text import fingerprint, shorten, well_formed, without_thoughts
 from evals_server.core.wire import answer_of
 from evals_server.judges.base import Judge, JudgeFailed
 from evals_server.scorers.base import (
@@ -36,13 +36,13 @@ from evals_server.scorers.base import (
     skipped,
 )
 from evals_server.scorers.catalog import PROFILE_MEMBERS, Profile
-from evals_server.scorers.text import without_thoughts
 
 logger = logging.getLogger(__name__)
 
 PROFILE = Metric("profile")
 PASS_RATE = Metric("pass_rate")
 ASSERT = Metric("assert")
+SIMULATED_TURNS = Metric.cost("simulated_turns")
 
 _NO_MAIN_ANSWER = errored("main has no usable answer to compare with")
 _ROUNDING = 1e-9
@@ -94,7 +94,7 @@ def metrics_of(scorers: Iterable[Scorer], *, profile: Profile | None = None) -> 
             if metric.name in metrics:
                 raise ValueError(f"Two scorers are called {metric.name!r}. Give one of them another `name`.")
             metrics[metric.name] = metric
-    derived = [*([PROFILE] if profile else []), PASS_RATE, ASSERT, *MEASURED]
+    derived = [*([PROFILE] if profile else []), PASS_RATE, ASSERT, SIMULATED_TURNS, *MEASURED]
     return metrics | {metric.name: metric for metric in derived}
 
 

@@ -1,4 +1,4 @@
-"""How scorers read an answer's text: without the model's thoughts, typography or Markdown.
+"""How scorers read an answer's text: without typography or Markdown.
 
 Numbers are read here too, for every scorer. `with_plain_numbers` rewrites each in one spelling, so that
 equal numbers become equal text and a part of a number can be told from a whole one.
@@ -12,36 +12,6 @@ from math import gcd
 from string import ascii_lowercase
 
 from evals_server.core.text import composed
-
-_THOUGHT_NAMES = "(?:seed:)?think|thinking|thoughts?|reasoning|reflection|scratchpad|inner_monologue"
-_THOUGHT_TAG = re.compile(
-    rf"(?<!`)(?:<(?P<end>/)?(?:{_THOUGHT_NAMES})(?: [^<>]{{0,200}})?>|[\[◁](?P<end2>/)?think[\]▷]"
-    r"|<\|(?:(?:begin_of|start)|(?P<end3>end_of|end))_(?:thought|thinking)\|>|<\|channel\|>analysis<\|message\|>"
-    r"|(?P<end4>(?:<\|end\|>\s?<\|start\|>assistant)?<\|channel\|>final<\|message\|>))",
-    re.IGNORECASE,
-)
-
-
-def without_thoughts(text: str) -> str:
-    """Remove what a reasoning model wrote to itself, in any of the usual tags."""
-    if not ("<" in text or "◁" in text or "THINK]" in text):
-        return text
-    kept: list[str] = []
-    position, opened = 0, None
-    for tag in _THOUGHT_TAG.finditer(text):
-        if tag.lastgroup is None:
-            opened = opened or tag
-            continue
-        # Some chat templates put the opening tag in the prompt, so all before a lone closing one is thought.
-        if opened:
-            kept.append(text[position : opened.start()])
-        position, opened = tag.end(), None
-    rest = text[position : opened.start()] if opened else text[position:]
-    if opened and rest.rstrip(" \t")[-1:] not in ("", "\n"):
-        # An unclosed tag in the middle of a sentence is only being mentioned.
-        rest = text[position:]
-    return text if rest == text else "".join([*kept, rest]).strip()
-
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _TYPOGRAPHY = str.maketrans(

@@ -119,11 +119,15 @@ def _dialect(settings: TargetSettings) -> Dialect:
         from evals_server.targets.chat import Chat
 
         return Chat(settings)
-    from evals_server.targets import agents
-
     if isinstance(settings, LangGraphSettings):
-        return agents.LangGraph(settings)
+        from evals_server.targets.langgraph import LangGraph
+
+        return LangGraph(settings)
     if isinstance(settings, A2ASettings):
-        return agents.A2A(settings)
+        from evals_server.targets.a2a import A2A
+
+        return A2A(settings)
+    from evals_server.targets.ark import Ark
+
     assert isinstance(settings, ArkSettings)
-    return agents.Ark(settings)
+    return Ark(settings)

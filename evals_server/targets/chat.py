@@ -6,11 +6,12 @@ from dataclasses import replace
 from time import perf_counter
 
 from evals_server.core.rows import Message, Row
+from evals_server.core.text import after_thoughts
 from evals_server.http.endpoint import Reply
 from evals_server.http.failures import CallFailed, excerpt
 from evals_server.http.pool import Limiter, Pool
 from evals_server.models import CHAT_APIS
-from evals_server.models.completions import ChatRequest, Completion, without_thinking
+from evals_server.models.completions import ChatRequest, Completion
 from evals_server.targets.live import Call, Dialect
 from evals_server.targets.settings import BedrockSettings, ChatSettings
 from evals_server.targets.templates import Template
@@ -32,10 +33,7 @@ class Chat(Dialect):
         self._usage_is_accepted = False
 
     async def ask(self, row: Row, call: Call) -> Completion:
-        params = self._templates["params"].fill(row, call.session.id)
-        body = self._api.body(
-            ChatRequest(self._model, _messages(self._templates, row, call.session.id), params)
-        )
+        body = self._api.body(_request(self._model, self._templates, row, call.session_id))
         if self._asks_for_usage:
             try:
                 completion = await call.send(body | _WITH_USAGE, self.read)
@@ -51,7 +49,7 @@ class Chat(Dialect):
 
     def read(self, reply: Reply) -> Completion:
         completion = self._api.read(reply)
-        text = completion.text and without_thinking(completion.text)
+        text = completion.text and after_thoughts(completion.text)
         was_stopped = completion.finish_reason in ("length", "content_filter", "error")
         if text is None and not completion.tool_calls and not was_stopped:
             raise CallFailed(f"the reply holds no answer: {excerpt(completion.text or reply.body)}")
@@ -70,9 +68,7 @@ class Bedrock(Dialect):
         self._settings, self._limiter = settings, limiter
 
     async def ask(self, row: Row, call: Call) -> Completion:
-        templates, session = self._settings.templates, call.session.id
-        params = templates["params"].fill(row, session)
-        request = ChatRequest(self._settings.model, _messages(templates, row, session), params)
+        request = _request(self._settings.model, self._settings.templates, row, call.session_id)
 
         async def send() -> Completion:
             call.tally.requests += 1
@@ -82,14 +78,16 @@ class Bedrock(Dialect):
             return completion
 
         completion = await self._limiter.run(send)
-        return replace(completion, text=without_thinking(completion.text or "") or "")
+        return replace(completion, text=after_thoughts(completion.text or "") or "")
 
 
-def _messages(templates: Mapping[str, Template], row: Row, session: str) -> tuple[Message, ...]:
+def _request(model: str, templates: Mapping[str, Template], row: Row, session: str) -> ChatRequest:
     messages = row.conversation
     if prompt := templates.get("prompt"):
-        *opening, question = (Message(*message) for message in prompt.fill(row, session))
-        messages = (*opening, *messages[:-1], question)
+        written = [Message(*message) for message in prompt.fill(row, session)]
+        # The earlier turns go before the question, which the start of a reply may follow.
+        asks = max((place for place, message in enumerate(written) if message.role == "user"), default=0)
+        messages = (*written[:asks], *messages[:-1], *written[asks:])
     if system := templates.get("system"):
         messages = (Message("system", system.fill(row, session)), *messages)
     if prompt or system:
@@ -97,4 +95,4 @@ def _messages(templates: Mapping[str, Template], row: Row, session: str) -> tupl
         rules = [message.content for message in messages if message.role == "system"]
         others = [message for message in messages if message.role != "system"]
         messages = (Message("system", "\n\n".join(rules)), *others) if rules else messages
-    return messages
+    return ChatRequest(model, messages, templates["params"].fill(row, session))

@@ -35,7 +35,7 @@ _CHAT_ROUTES = {
     "/responses": "openai-responses",
     "/v1/messages": "anthropic",
 }
-_USUAL_PATHS = ("", "/api/chat", "/chat", "/ask", "/query")
+_USUAL_PATHS: tuple[str, ...] = ("", "/api/chat", "/chat", "/ask", "/query")
 _USUAL_NAMES = QUESTION_NAMES[:5]
 _EVERY_NAME = dict.fromkeys(_USUAL_NAMES, "{{input}}") | {"messages": "{{messages}}"}
 _USUAL_REQUESTS: list[Json] = [
@@ -89,7 +89,7 @@ class Discovery:
 
     async def _guesses(self) -> AsyncIterator[Json]:
         """Yield settings that may fit, each with a `path`, from the surest to the least sure."""
-        path = self._path
+        path, usual_paths = self._path, _USUAL_PATHS
         for route, kind in _CHAT_ROUTES.items():
             if path.endswith(route):
                 yield await self._chat_api(kind, path, path.removesuffix(route.removeprefix("/v1")))
@@ -98,6 +98,8 @@ class Discovery:
         for base in dict.fromkeys((path, "")):
             document = await self._json(f"{base}/openapi.json")
             if "paths" in document:
+                # A root that took questions would have said so, and a POST to it may create something.
+                usual_paths = usual_paths[1:]
                 async for guess in self._documented(document, base):
                     yield guess
                 break
@@ -109,7 +111,7 @@ class Discovery:
             guess = await self._chat_api("openai-chat", base, base)
             for kind in _CHAT_ROUTES.values() if guess["model"] else ():
                 yield guess | {"type": kind}
-        for usual in [self._written_path] if path else _USUAL_PATHS:
+        for usual in [self._written_path] if path else usual_paths:
             for request in _USUAL_REQUESTS:
                 yield {"path": usual, **request}
 

@@ -5,7 +5,7 @@ from io import BytesIO
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from evals_server.core.rows import Row
+from evals_server.core.rows import Row, ToolCall
 from evals_server.core.text import well_formed
 from evals_server.http.endpoint import Reply
 from evals_server.http.event_stream import EventStream, parse_json
@@ -15,6 +15,7 @@ from evals_server.models.completions import (
     as_object,
     as_objects,
     as_text,
+    first_token_ms,
     read_finish_reason,
     read_tokens,
     read_tool_call,
@@ -43,7 +44,7 @@ class HttpJson(Dialect):
         self.stream_end = settings.stream_end
         self._settings = settings
         self._template = settings.templates.get("request")
-        self._names_session = "session" in settings.placeholders
+        self.issues_ids = bool(settings.session_path)
         self._answer_path = settings.answer_path
         self._answer = _finder(settings.answer_path)
         paths = (settings.contexts_path, settings.tool_calls_path, settings.usage_path, settings.session_path)
@@ -51,21 +52,18 @@ class HttpJson(Dialect):
             _finder(path) if path else None for path in paths
         )
 
-    def session_id(self, session: Session) -> str:
+    def check_linked(self, session: Session) -> None:
         settings = self._settings
-        if self._session:
-            if session.turns and not session.issued:
-                raise CallFailed(f"the last reply had no id at session_path {settings.session_path}")
-            return session.issued
-        if session.turns and not (session.cookies or settings.sends_history or self._names_session):
+        if self.issues_ids and not session.issued:
+            raise CallFailed(f"the last reply had no id at session_path {settings.session_path}")
+        if not (session.cookies or settings.sends_history or "session" in settings.placeholders):
             raise CallFailed(
                 "nothing links this turn to the last, since the app set no cookie. "
                 'Add "{{session}}" to the target if the app keeps the history, or "{{messages}}" to send it.'
             )
-        return session.id if self._names_session else ""
 
     async def ask(self, row: Row, call: Call) -> Completion:
-        body = self._template.fill(row, self.session_id(call.session)) if self._template else None
+        body = self._template.fill(row, call.session_id) if self._template else None
         return await call.send(body, self.read, method=self._settings.method)
 
     def read(self, reply: Reply) -> Completion:
@@ -92,50 +90,59 @@ class HttpJson(Dialect):
         self, documents: list[object], reply: Reply, stream: EventStream | None = None
     ) -> Completion:
         """`documents` holds the reply's one JSON value, or the events of its `stream`."""
-        pieces = _plain_text(stream, self._answer_path == "$") if stream else []
-        if not pieces:
-            if stream:
-                stream.check_json()
-            pieces = [
-                _Piece(found if isinstance(found, str) else as_text(found), place)
-                for place, document in enumerate(documents)
-                for found in self._answer(document)
-                if found is not None
-            ]
-        called = list(find_items(self._tool_calls, documents))
+        calls = self._read_calls(documents, stream) if self._tool_calls else ()
+        reason = _finish_reason(documents[-3:])
+        if stream:
+            text, began_ms = self._streamed_text(stream)
+        else:
+            found = [as_text(match) for match in self._answer(documents[0]) if match is not None]
+            text = "".join(found) if found else None
+            began_ms = reply.chunks[0][1] if reply.chunks and isinstance(documents[0], str) else None
+        if not text and not calls:
+            if text is None and reason not in ("length", "content_filter"):
+                shown = excerpt(as_text(documents[:5]) if stream else reply.body)
+                raise CallFailed(f"the reply has nothing at answer_path {self._answer_path}: {shown}")
+            if any(as_object(document).get("error") for document in documents):
+                raise CallFailed(f"the reply is an error: {excerpt(reply.body)}")
+        completion = Completion(text or "", reason, tool_calls=calls, first_token_ms=began_ms)
+        if usages := find_items(self._usage, documents):
+            completion.tokens = read_tokens(*map(_counts, usages))
+        if self._contexts:
+            passages = map(as_text, find_items(self._contexts, documents))
+            # A stream may repeat its sources in each event.
+            completion.contexts = tuple(dict.fromkeys(passages) if stream else passages)
+        if self._session:
+            completion.session = as_text(next(filter(None, find_items(self._session, documents)), ""))
+        return completion
+
+    def _read_calls(self, documents: list[object], stream: EventStream | None) -> tuple[ToolCall, ...]:
+        called = find_items(self._tool_calls, documents)
         # An app that passes its model's stream on sends each call in numbered pieces.
         in_pieces = stream and all({"index", "function"} <= as_object(part).keys() for part in called)
-        calls = join_tool_calls(map(as_object, called)) if in_pieces else tuple(map(read_tool_call, called))
-        reason = _finish_reason(documents[-3:])
-        if not pieces and not calls and reason not in ("length", "content_filter"):
-            shown = excerpt(as_text(documents[:5]) if stream else reply.body)
-            raise CallFailed(f"the reply has nothing at answer_path {self._answer_path}: {shown}")
-        pieces = [piece for piece in pieces if piece.text]
-        if not pieces and not calls and any(as_object(document).get("error") for document in documents):
-            raise CallFailed(f"the reply is an error: {excerpt(reply.body)}")
-        contexts = [as_text(passage) for passage in find_items(self._contexts, documents)]
-        usages = find_items(self._usage, documents)
-        issued = next(filter(None, find_items(self._session, documents)), "") if self._session else ""
-        if stream:
-            first_token_ms = stream.arrivals[pieces[0].place].ms if pieces else None
-        else:
-            first_token_ms = reply.chunks[0][1] if reply.chunks and isinstance(documents[0], str) else None
-        return Completion(
-            # Joined before it is mended: a stream can split a character between two events.
-            well_formed(_join(pieces, stream)),
-            reason,
-            read_tokens(*map(_counts, usages)) if usages else None,
-            calls,
-            # A stream may repeat its sources in each event.
-            tuple(dict.fromkeys(contexts) if stream else contexts),
-            first_token_ms,
-            issued and as_text(issued),
-        )
+        return join_tool_calls(map(as_object, called)) if in_pieces else tuple(map(read_tool_call, called))
+
+    def _streamed_text(self, stream: EventStream) -> tuple[str | None, float | None]:
+        """Return the text, or None if the path picks nothing, and the time at which it began."""
+        if not (pieces := _plain_text(stream, self._answer_path == "$")):
+            stream.check_json()
+            pieces = [
+                _Piece(found if isinstance(found, str) else as_text(found), place)
+                for place, event in enumerate(stream.events)
+                for found in self._answer(event)
+                if found is not None
+            ]
+        if not pieces:
+            return None, None
+        pieces = _without_repeats([piece for piece in pieces if piece.text], stream)
+        # Joined before it is mended: a stream can split a character between two events.
+        text = well_formed("".join([piece.text for piece in pieces]))
+        return text, first_token_ms([(piece.text, stream.arrivals[piece.place].ms) for piece in pieces])
 
 
 def _counts(usage: object) -> object:
     """Return the token counts, which a message's metadata holds one level further in."""
-    return as_object(usage).get("totalUsage") or as_object(usage).get("usage") or usage
+    holder = as_object(usage)
+    return holder.get("totalUsage") or holder.get("usage") or holder
 
 
 def _finder(path: str) -> Finder:
@@ -163,18 +170,21 @@ def _plain_text(stream: EventStream, takes_whole_events: bool) -> list[_Piece]:
     return [_Piece(_decoded(arrivals[place].data), place) for place in places]
 
 
-def _join(pieces: list[_Piece], stream: EventStream | None) -> str:
-    """Join the pieces, unless the last one already holds the whole text."""
-    texts = [piece.text for piece in pieces]
-    if stream is None or len(pieces) < 2 or pieces[-1].place == pieces[-2].place:
-        return "".join(texts)
-    *earlier, last = texts
+def _without_repeats(pieces: list[_Piece], stream: EventStream) -> list[_Piece]:
+    """Keep only what is new in each piece, if each holds the text so far or the last repeats it all."""
+    if len(pieces) < 2 or pieces[-1].place == pieces[-2].place:
+        return pieces
+    *earlier, last = texts = [piece.text for piece in pieces]
     unlike = _kind(stream, pieces[-1].place) != _kind(stream, pieces[-2].place)
-    if unlike or len(last) >= _SHORTEST_REPEAT:
-        grows = all(longer.startswith(shorter) for shorter, longer in pairwise(texts))
-        if grows or "".join(earlier).strip() == last.strip():
-            return last
-    return "".join(texts)
+    if not unlike and len(last) < _SHORTEST_REPEAT:
+        return pieces
+    if "".join(earlier).strip() == last.strip():
+        return pieces[:-1]
+    # A model that says one thing over and over is stuck in a loop, which its users would see.
+    if last != texts[0] and all(longer.startswith(shorter) for shorter, longer in pairwise(texts)):
+        lengths = [0, *map(len, earlier)]
+        return [_Piece(text[old:], place) for (text, place), old in zip(pieces, lengths, strict=True)]
+    return pieces
 
 
 def _kind(stream: EventStream, place: int) -> object:

@@ -3,7 +3,8 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from time import perf_counter
 from types import MappingProxyType
@@ -26,6 +27,11 @@ from evals_server.targets.settings import TargetSettings
 
 T = TypeVar("T")
 
+_SHORTEST_PAUSE = 0.005
+_PAUSE_SHARE = 0.04
+"""The pause between two polls, as a share of the time so far. It bounds the error in the latency."""
+_PAUSE_AFTER_FAILURE = 0.25
+
 _WITHHELD = (
     "The target's key and headers were withheld, because this address is not the suite's own. "
     "To send them, add its host to gate.allowed_hosts."
@@ -42,6 +48,7 @@ class Call:
         url: URL,
         headers: Mapping[str, str] | None,
         session: Session,
+        session_id: str,
     ) -> None:
         self._endpoint = endpoint
         self._limiter = limiter
@@ -49,6 +56,8 @@ class Call:
         self._headers = headers
         self._started = 0.0
         self.session = session
+        self.session_id = session_id
+        """The value of {{session}}, which is empty if the settings have no use for it."""
         self.tally = Tally()
         self.latency_ms = 0.0
         self.cached = False
@@ -75,7 +84,9 @@ class Call:
         data = None if body is None else json.dumps(body).encode()
         url, session = self._url, self.session
         if path:
+            path, _, query = path.partition("?")
             url = url.with_path(url.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+            url = url.extend_query(query)
         cookies = session.cookies.filter_cookies(url) if session.cookies else None
         reply = await self._limiter.run(
             lambda: self._endpoint.send(data, tally, self._headers, method=method, url=url, cookies=cookies)
@@ -90,6 +101,44 @@ class Call:
         return reply
 
 
+class Poller:
+    """Waits for work that an agent does in the background, and learns how soon it is worth looking."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._too_early: deque[float] = deque(maxlen=16)
+        """For each recent answer, the latest time at which it was not ready, in seconds."""
+
+    async def wait(
+        self, call: Call, look: Callable[[], Awaitable[T]], unfinished: Callable[[T], str], seen: T
+    ) -> T:
+        """Call `look` until `unfinished`, which describes work that is still under way, returns ""."""
+        if not (status := unfinished(seen)):
+            return seen
+        first_look = min(self._too_early, default=0.0)
+        # If the first look already finds the answer, the next call looks sooner.
+        too_early, pause = first_look * 0.8, first_look - call.seconds
+        try:
+            async with asyncio.timeout(self._timeout - call.seconds):
+                while True:
+                    await asyncio.sleep(max(pause, _SHORTEST_PAUSE))
+                    looked_at = call.seconds
+                    pause = looked_at * _PAUSE_SHARE
+                    try:
+                        seen = await look()
+                    except CallFailed as failure:
+                        if not failure.transient:
+                            raise
+                        status, pause = f"the last poll failed: {failure}", max(pause, _PAUSE_AFTER_FAILURE)
+                        continue
+                    if not (status := unfinished(seen)):
+                        self._too_early.append(too_early)
+                        return seen
+                    too_early = looked_at
+        except TimeoutError:
+            raise TimedOut(self._timeout, status) from None
+
+
 class Dialect(ABC):
     """The protocol that one type of target speaks."""
 
@@ -97,10 +146,11 @@ class Dialect(ABC):
     headers: Mapping[str, str] = MappingProxyType({})
     """Those that the protocol demands."""
     key_header = ""
+    issues_ids = False
+    """Whether {{session}} is the id that the app gave the conversation, rather than our own."""
 
-    def session_id(self, session: Session) -> str:
-        """Return the value of {{session}}. Raises CallFailed if nothing links this turn to the last."""
-        return session.id
+    def check_linked(self, session: Session) -> None:  # noqa: B027
+        """Raise CallFailed if the app could not tell that the next turn follows the last."""
 
     @abstractmethod
     async def ask(self, row: Row, call: Call) -> Completion:
@@ -115,6 +165,7 @@ class LiveTarget:
         self._dialect = dialect
         self._limiter = limiter
         self._withheld = withheld
+        self._names_session = "session" in settings.placeholders
         self._url = settings.call_url.with_user(None)
         self._url_template = settings.templates.get("url")
         self._header_template = settings.templates.get("headers")
@@ -131,12 +182,14 @@ class LiveTarget:
     async def ask(self, row: Row, session: Session | None = None) -> Answer:
         session = session or Session()
         try:
-            name = self._dialect.session_id(session)
+            if session.turns:
+                self._dialect.check_linked(session)
+            name = (session.issued if self._dialect.issues_ids else session.id) if self._names_session else ""
             url = self._url_template.fill(row, name) if self._url_template else self._url
             headers = self._header_template.fill(row, name) if self._header_template else None
         except CallFailed as failure:
             return Answer(error=str(failure))
-        call = Call(self._endpoint, self._limiter, url, headers, session)
+        call = Call(self._endpoint, self._limiter, url, headers, session, name)
         try:
             completion = await self._dialect.ask(row, call)
             _check_finished(completion)

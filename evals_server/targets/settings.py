@@ -21,7 +21,7 @@ from evals_server.http.addresses import origin
 from evals_server.http.event_stream import DONE
 from evals_server.http.failures import CallFailed
 from evals_server.models import CHAT_APIS
-from evals_server.models.completions import api_url, check_params
+from evals_server.models.completions import api_url, as_objects, check_params
 from evals_server.targets.json_paths import compile_path
 from evals_server.targets.templates import (
     Template,
@@ -35,6 +35,7 @@ OF_ANY_CALL = ("concurrency", "timeout", "price")
 """The settings that mean the same for a function as for an address."""
 
 _NOT_OF_THE_CALL = {"url", "concurrency", "ready_timeout", "ready_path", "version_path"}
+_LOOKS_LIKE_AN_ID = re.compile(r"([a-z]+[-_])?\d+|[\da-f-]{16,}|(thread|conv)_\w{16,}")
 # Stored jobs are checked against their fingerprints, which these settings change only when they are used.
 _ADDED_AFTER_0_1 = {"auth": None, "prompt": None, "session_path": None, "method": "POST"}
 
@@ -55,13 +56,16 @@ def _page_path(path: str) -> str:
 
 
 def _target_address(url: str) -> str:
+    parsed = URL(url)
     if "{{" in url:
-        parsed = URL(url)
         if "{{" in f"{parsed.authority}{parsed.fragment}":
             raise ValueError("a placeholder can stand only in the address's path or query.")
         UrlTemplate(parsed)
-        for name, value in (*pairwise(parsed.parts), *parsed.query.items()):
-            refuse_shared_session(value, name=name)
+    for folder, value in pairwise(parsed.parts):
+        # A fixed word after /threads is a route, such as /threads/search, unless it looks like an id.
+        if _asks_in(value.replace("{{input}}", "")) or _LOOKS_LIKE_AN_ID.fullmatch(value):
+            refuse_shared_session(value, no_login=True, name=f"{folder.removesuffix('s')}_id")
+    refuse_shared_session(dict(parsed.query))
     return url
 
 
@@ -115,6 +119,11 @@ class TargetSettings(Access):
     def placeholders(self) -> set[str]:
         return {name for template in self.templates.values() for name in template.names}
 
+    @property
+    def finds_passages(self) -> bool:
+        """Whether it has a way to return passages, so that an answer without any has lost them."""
+        return False
+
     def _own_templates(self) -> dict[str, Template]:
         return {}
 
@@ -159,7 +168,7 @@ class _WithParams(TargetSettings):
     def _can_be_added(cls, params: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         check_params(params, cls._own_params(info.data.get("type", "")))
         Template(params, prose=True)
-        refuse_shared_session(params, also_fixed=True)
+        refuse_shared_session(params, no_login=True)
         return params
 
     def _own_templates(self) -> dict[str, Template]:
@@ -199,6 +208,17 @@ class ChatSettings(_WithParams):
     def call_url(self) -> URL:
         return CHAT_APIS[self.type].address(self.url)
 
+    @property
+    def finds_passages(self) -> bool:
+        tools = [str(tool.get("type")) for tool in as_objects(self.params.get("tools"))]
+        search = {"openai-responses": "file_search", "anthropic": "web_search"}.get(self.type)
+        return bool(search and any(tool.startswith(search) for tool in tools))
+
+    def check_row(self, row: Row) -> None:
+        super().check_row(row)
+        if prompt := self.templates.get("prompt"):
+            _check_turns_are_sent(row, prompt.names)
+
     def _own_templates(self) -> dict[str, Template]:
         found = super()._own_templates()
         if self.system:
@@ -235,6 +255,11 @@ class BedrockSettings(ChatSettings):
         return URL(self.url)
 
 
+def _check_turns_are_sent(row: Row, placeholders: set[str]) -> None:
+    if (row.turns or row.user) and placeholders.isdisjoint(("input", "messages", "ui_messages")):
+        raise ValueError("the row is a conversation, but the target has no {{input}} to send its turns in.")
+
+
 def _as_messages(prompt: str | list[PromptMessage] | None) -> list[list[str]]:
     """Return each message as a role and a text."""
     if isinstance(prompt, str):
@@ -265,7 +290,7 @@ class HttpJsonSettings(TargetSettings):
     @classmethod
     def _asks_the_row(cls, request: object, info: ValidationInfo) -> object:
         names = request_template(request).names
-        refuse_shared_session(request_data(request), also_fixed=True)
+        refuse_shared_session(request_data(request), no_login=True)
         if info.data.get("method") == "GET" and request != cls.model_fields["request"].default:
             raise ValueError("a GET has no body. Put the placeholders in `url`, as in /ask?q={{input}}.")
         if not names - {"session"} and not _asks_in(info.data.get("url", "")):
@@ -295,11 +320,16 @@ class HttpJsonSettings(TargetSettings):
         return {} if self.method == "GET" else {"request": request_template(self.request)}
 
     @property
+    def finds_passages(self) -> bool:
+        return self.contexts_path is not None
+
+    @property
     def sends_history(self) -> bool:
         return any(template.takes_conversation for template in self.templates.values())
 
     def check_row(self, row: Row) -> None:
         super().check_row(row)
+        _check_turns_are_sent(row, self.placeholders)
         if len(row.messages) > 1 and not self.sends_history:
             raise ValueError(
                 "the row is a conversation, but the target's request has no place for its earlier turns. "
@@ -327,18 +357,39 @@ class VercelAISettings(HttpJsonSettings):
     usage_path: JsonPath | None = "$.messageMetadata"
 
 
-class LangGraphSettings(_WithParams):
+class _AgentSettings(_WithParams):
+    stream: bool = Field(False, description="Stream the reply, which gives the metric first_token_ms.")
+
+    @field_validator("params")
+    @classmethod
+    def _leaves_streaming_alone(cls, params: dict[str, Any]) -> dict[str, Any]:
+        if "stream" in params:
+            raise ValueError("this type takes `stream` beside `params`, not in it. Move it there.")
+        return params
+
+
+class LangGraphSettings(_AgentSettings):
     type: Literal["langgraph"] = "langgraph"
     assistant: Name = Field("agent", description="The graph's name in langgraph.json, or an assistant's id.")
-    stream: bool = Field(False, description="Stream the run, which gives the metric first_token_ms.")
     contexts_path: JsonPath | None = Field(None, description="Picks the passages out of the graph's state.")
 
     @classmethod
     def _own_params(cls, kind: str) -> tuple[str, ...]:
-        return ("assistant_id", "if_not_exists", "stream_mode")
+        return ("assistant_id", "if_not_exists", "stream_mode", "command")
+
+    @field_validator("params")
+    @classmethod
+    def _adds_to_the_input(cls, params: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(added := params.get("input", {}), dict) or "messages" in added:
+            raise ValueError("`input` can only add fields beside `messages`, which the row gives.")
+        return params
+
+    @property
+    def finds_passages(self) -> bool:
+        return True
 
 
-class _AgentSettings(_WithParams):
+class _KeepsItsHistory(_AgentSettings):
     """An agent that keeps its own history and cannot be handed one."""
 
     def check_row(self, row: Row) -> None:
@@ -350,10 +401,9 @@ class _AgentSettings(_WithParams):
             )
 
 
-class A2ASettings(_AgentSettings):
+class A2ASettings(_KeepsItsHistory):
     type: Literal["a2a"] = "a2a"
     version: Literal["1.0", "0.3"] = Field("1.0", description="The version of the protocol.")
-    stream: bool = Field(False, description="Stream the reply, which gives the metric first_token_ms.")
 
     @classmethod
     def _own_params(cls, kind: str) -> tuple[str, ...]:
@@ -365,7 +415,7 @@ class A2ASettings(_AgentSettings):
         return str(version)
 
 
-class ArkSettings(_AgentSettings):
+class ArkSettings(_KeepsItsHistory):
     type: Literal["ark"] = "ark"
     agent: Name = Field(pattern=r"^((agent|team|model|tool)/)?[^/]+$", description="A name, or team/NAME.")
 
@@ -375,8 +425,8 @@ class ArkSettings(_AgentSettings):
 
     @property
     def call_url(self) -> URL:
-        has_version = URL(self.url).path.rstrip("/").endswith("/v1")
-        return api_url(self.url, "/queries" if has_version else "/v1/queries")
+        is_whole = URL(self.url).path.rstrip("/").endswith("/v1/queries")
+        return api_url(self.url, "/v1", "/v1/queries" if is_whole else "")
 
 
 class PythonSettings(TargetSettings):
@@ -392,6 +442,10 @@ class PythonSettings(TargetSettings):
         for key in sorted(self.model_fields_set - {"type", "function", "folder", *OF_ANY_CALL}):
             raise ValueError(f"a python target calls a function, so it takes no `{key}`. Remove it.")
         return self
+
+    @property
+    def finds_passages(self) -> bool:
+        return True
 
     def call_fingerprint(self) -> str:
         return fingerprint([identity_of(self.function), self.model_dump(include={"timeout", "price"})])

@@ -29,9 +29,11 @@ _PASSAGE_NAMES = ("text", "pagecontent", "content", "passage", "chunk", "snippet
 _SESSION = re.compile(r"(session|thread|conversation|chat)id")
 _NOT_THE_ANSWER = re.compile(r"think|thought|reason|error|meta|debug|status|tool|usage")
 _NOT_PROSE = re.compile(r".*id|type|role|event|model|object|name|url")
-_ASKING_PATH = re.compile(
-    r"(^|[/_-])(ask|chat|query|answer|invoke|generate|predict|rag|qa|question|respond|agent|complete)([/_-]?stream)?/?$"
-)
+_ASKING_WORDS = frozenset(("ask", "chat", "answer", "invoke", "predict", "rag", "qa", "question", "respond"))
+_VAGUE_WORDS = frozenset(("query", "generate", "complete", "agent"))
+"""These also end routes that do other things, such as /invoices/generate and /db/query."""
+_NEUTRAL_WORD = re.compile(r"api|v\d+|stream|get|ai|llm|bot|assistant|")
+_CHANGING_WORD = re.compile(r"admin|add|clear|create|delete|new|remove|reset|save|update")
 _DEPTH = 5
 _MOST_KEYS = 50
 
@@ -46,7 +48,7 @@ def documented_requests(document: Json, own_path: str) -> Iterator[Json]:
     Only the operation at `own_path` and those named like "ask" are considered, since others may change data.
     """
     paths = as_object(document.get("paths"))
-    named = sorted((path for path in paths if _ASKING_PATH.search(path.lower())), key=len)
+    named = sorted((path for path in paths if _only_asks(path)), key=len)
     for path in [own_path] if own_path in paths else named:
         item = as_object(paths[path])
         method = next((method for method in ("post", "get") if method in item), "")
@@ -72,6 +74,18 @@ def documented_requests(document: Json, own_path: str) -> Iterator[Json]:
         found |= {"method": "GET"} if method == "get" else {"request": body if isinstance(body, dict) else {}}
         if _takes_question(found):
             yield found
+
+
+def _only_asks(path: str) -> bool:
+    """Tell whether a route's name says that it answers a question, and nothing that it changes data."""
+    *before, last = [
+        {word for word in re.split(r"[_-]", step) if not _NEUTRAL_WORD.fullmatch(word)}
+        for step in re.sub(r"/stream/?$|/$", "", path.lower()).split("/")
+    ]
+    others, known = set[str]().union(*before), _ASKING_WORDS | _VAGUE_WORDS
+    if not last or not last <= known or any(map(_CHANGING_WORD.fullmatch, others)):
+        return False
+    return others <= known or not last.isdisjoint(_ASKING_WORDS)
 
 
 def _takes_question(data: object) -> bool:

@@ -17,9 +17,8 @@ from evals_server.models.completions import turns
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\"]*+)\}\}")
 _ENCODED_PLACEHOLDER = re.compile(r"%7B%7B(.+?)%7D%7D")
 _NAMES_A_SESSION = re.compile(
-    r"((thread|session|conversation|chat)s?([-_.]?(id|key))?|context_?id)$", re.IGNORECASE
+    r"((?P<noun>thread|session|conversation|chat)s?|context(?=_?id$))(?P<id>[-_.]?(id|key))?$", re.IGNORECASE
 )
-_NAMES_A_SESSION_ID = re.compile(r"(thread|session|conversation)[-_]?id", re.IGNORECASE)
 
 _Fill = Callable[[Row, str], Any]
 """Gives a value from a row and the id of its session."""
@@ -171,24 +170,37 @@ def request_template(request: object) -> Template:
     return Template(request_data(request))
 
 
-def refuse_shared_session(data: object, *, also_fixed: bool = False, name: str = "") -> None:
+def refuse_shared_session(data: object, *, no_login: bool = False, name: str = "") -> None:
     """Raise ValueError if `data` names a session that both sides, and later gates, would share.
 
-    An app with memory would then answer the candidate from what it told main. `also_fixed` also refuses
-    a session id without any placeholder, which in a header or an address may instead be a login.
+    An app with memory would then answer the candidate from what it told main. `no_login` says that
+    a session cannot be a login here, as it can in a header or a query.
     """
     if isinstance(data, dict):
         for key, value in data.items():
-            inner = name if str(key).lower() == "id" else str(key)
-            refuse_shared_session(value, also_fixed=also_fixed, name=inner)
+            inner = f"{name}.{key}" if str(key).lower() == "id" else str(key)
+            refuse_shared_session(value, no_login=no_login, name=inner)
     elif isinstance(data, list):
         for item in data:
-            refuse_shared_session(item, also_fixed=also_fixed)
-    elif isinstance(data, str) and data and _NAMES_A_SESSION.search(name):
-        used = {found.strip() for found in _PLACEHOLDER.findall(data)}
-        fixed = also_fixed and not used and _NAMES_A_SESSION_ID.fullmatch(name)
-        if used.isdisjoint(("session", "input")) and ("id" in used or fixed):
-            raise ValueError(
-                f"{name} would be the same for main, the candidate and every later gate, so an app with "
-                "memory would answer from what it had told them. Use {{session}}, which is new each time."
-            )
+            refuse_shared_session(item, no_login=no_login)
+    elif data and data is not True and _is_shared_session(name, str(data), no_login):
+        raise ValueError(
+            f"{name} would be the same for main, the candidate and every later gate, so an app with "
+            "memory would answer from what it had told them. Use {{session}}, which is new each time."
+        )
+
+
+def _is_shared_session(name: str, value: str, no_login: bool) -> bool:
+    used = {found.strip() for found in _PLACEHOLDER.findall(value)}
+    if "session" in used or not (named := _NAMES_A_SESSION.search(name)):
+        return False
+    if "id" in used:
+        return "input" not in used or bool(named["id"])
+    noun = (named["noun"] or "").lower()
+    if not named["id"]:
+        # The Responses API takes the id under this name.
+        return noun == "conversation" and value.startswith("conv_")
+    # A chat's or a context's id may only pick an assistant.
+    return named["id"].lower().endswith("id") and (
+        noun in ("thread", "conversation") or (noun == "session" and no_login)
+    )

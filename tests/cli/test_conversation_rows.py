@@ -233,3 +233,33 @@ async def test_a_gate_shows_the_turn_that_was_lost(suite, evals, http_app):
     ]
     shown = [lost[key] for key in ("input", "baseline_answer", "candidate_answer")]
     assert (shown, judge.calls) == (["I am Kari.", "It costs 12 euros.", "Hello."], [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("most", "code"), [(2, 0), (1, 1)])
+async def test_simulated_turns_take_a_threshold_without_being_listed(suite, evals, most, code):
+    limits = {"simulated_turns": {"max": most}}
+    await suite([TOURIST], ["contains"], judge=ScriptedJudge(playing), thresholds=limits)
+    assert (await evals("run", "suites.yaml")).code == code
+
+
+@pytest.mark.slow
+async def test_an_untrusted_address_gets_the_session_but_no_token(evals, serve, http_app, monkeypatch):
+    seen = []
+
+    async def handle(request):
+        seen.append((request.headers, request.query))
+        return web.json_response({"answer": "Oslo"})
+
+    target = {
+        "type": "http-json",
+        "url": await http_app(handle) + "/ask?thread=evals-{{session}}&key=hidden-123",
+        "headers": {"X-Thread": "evals-{{session}}", "X-Key": "hidden-123"},
+        "auth": {"command": ["echo", "hidden-456"]},
+    }
+    entry = {"name": "s", "target": target, "dataset": {"rows": [{"input": "Hi"}]}, "scorers": ["latency_ms"]}
+    server = await serve(json.dumps({"suites": [entry]}))
+    monkeypatch.setenv("EVALS_API_TOKEN", server.token)
+    await evals("run", "--server", server.grpc_address, "--url", await http_app(handle))
+    [(headers, query)] = seen
+    assert (headers["X-Thread"], "hidden" in f"{headers}{query}") == (query["thread"], False)

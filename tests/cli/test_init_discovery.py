@@ -187,3 +187,12 @@ async def test_an_app_that_is_down_gets_a_suite_to_correct(evals):
     outcome = await evals("init", "--url", f"http://127.0.0.1:{free_port()}/ask")
     assert (outcome.code, "cannot connect" in outcome.err) == (0, True)
     assert (await evals("check", "suites.yaml", "--offline")).code == 0
+
+
+async def test_routes_that_may_change_data_are_sent_nothing(evals, http_app):
+    changing = ["/", "/clear_chat", "/invoices/generate", "/db/query", "/admin/chat", "/delete-question"]
+    asking = ["/api/v2/generate", "/support/invoke", "/rag/query", "/get_answer", "/chat/stream"]
+    paths = dict.fromkeys(changing + asking, operation(["text"], text=TEXT))
+    app = site({"/openapi.json": {"paths": paths}})
+    await evals("init", "--url", await http_app(app))
+    assert {path for path in paths if f"POST {path}" in app.seen} == set(asking)

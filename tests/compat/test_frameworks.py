@@ -35,6 +35,7 @@ LATEST = (
     *("authlib==1.10.0", "flask", "anthropic==2.25.0", "openai==3.77.0"),
 )
 OLD_A2A = ("a2a-sdk[http-server]==0.3.*", "uvicorn")
+ADK = ("google-adk[a2a]==2.17.1", "a2a-sdk[http-server]==1.4.1", "uvicorn")
 ARK = ("ark-sdk==0.1.72",)
 QUIET = {
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
@@ -60,12 +61,18 @@ def vercel_route():
 def command_for(name, folder):
     if name == "langgraph":
         shutil.copy(APPS / "graph.py", folder)
-        graphs = {"agent": "./graph.py:shop", "forgetful": "./graph.py:forgetful"}
+        graphs = {
+            "agent": "./graph.py:shop",
+            "forgetful": "./graph.py:forgetful",
+            "booking": "./graph.py:booking",
+        }
         (folder / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
         cli = python_with(*LATEST).with_name("langgraph")
         return [cli, "dev", "--no-browser", "--no-reload", "--n-jobs-per-worker", "10", "--port"]
     if name == "vercel-ai":
         return ["node", vercel_route()]
+    if name == "adk":
+        return [python_with(*ADK), APPS / "adk_agent.py"]
     script = {"fastapi": "fastapi_app.py", "oauth": "oauth_app.py"}.get(name, "a2a_agent.py")
     return [python_with(*(OLD_A2A if name == "a2a-0.3" else LATEST)), APPS / script]
 
@@ -133,11 +140,27 @@ async def test_an_a2a_task_that_returns_at_once_is_polled(server, target_on):
     assert (await target.ask(ROW)).text == "It costs 12 euros."
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_adk_agents_calls_passages_and_tokens(server, target_on, stream):
+    answer = await (await target_on(server("adk"), type="a2a", stream=stream)).ask(ROW)
+    assert (answer.text, answer.contexts) == ("It costs 12 euros.", (PASSAGE,))
+    assert answer.tool_calls == (ToolCall("price", json.dumps(ARGUMENTS)),)
+    assert (answer.input_tokens, answer.output_tokens) == ((20, 10) if stream else (None, None))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_graph_that_interrupts_is_resumed(server, target_on, stream):
+    target = await target_on(server("langgraph"), type="langgraph", assistant="booking", stream=stream)
+    answer = await hold(target, conversation("Book one.", "Monday", "And another.", "Friday"))
+    replies = ["Which day?", "Booked for Monday", "Which day?", "Booked for Friday"]
+    assert ([turn.reply for turn in answer.transcript], answer.error) == (replies, "")
+
+
 def write_questions(rows):
     Path("questions.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
-@pytest.mark.parametrize("name", ["langgraph", "a2a-1.0", "a2a-0.3", "vercel-ai", "fastapi"])
+@pytest.mark.parametrize("name", ["langgraph", "a2a-1.0", "a2a-0.3", "adk", "vercel-ai", "fastapi"])
 async def test_init_and_then_gate_with_no_edit(server, evals, name):
     write_questions(QUESTIONS)
     init = await evals("init", "--url", server(name))

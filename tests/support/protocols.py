@@ -26,7 +26,7 @@ TARGETS = {
 }
 STREAMED = {
     **{kind: {"params": {"stream": True}} for kind in ("openai-chat", "openai-responses", "anthropic")},
-    **{kind: {"stream": True} for kind in ("langgraph", "a2a")},
+    **{kind: {"stream": True} for kind in ("langgraph", "a2a", "ark")},
     "vercel-ai": {},
 }
 
@@ -48,7 +48,7 @@ class Shop:
                 "vercel-ai": ("/api/chat", self._vercel),
                 "langgraph": ("/threads/", self._langgraph),
                 "a2a": ("/rpc", self._a2a),
-                "ark": ("/v1/queries", self._ark),
+                "ark": (("/v1/queries", "/v1/broker/chunks"), self._ark),
             }.items()
             if only in (None, kind)
         }
@@ -228,7 +228,11 @@ class Shop:
         words = await self._words(self.sessions[context])
         working = {"role": "ROLE_AGENT", "parts": [{"text": THOUGHT}]}
         task, ids = {"id": "t", "contextId": context}, {"taskId": "t", "contextId": context}
-        completed = {"status": {"state": "TASK_STATE_COMPLETED"}}
+        metadata = {
+            "adk_usage_metadata": {"promptTokenCount": 20.0, "totalTokenCount": 30.0},
+            "adk_grounding_metadata": {"groundingChunks": [{"retrievedContext": {"text": PASSAGE}}]},
+        }
+        completed = {"status": {"state": "TASK_STATE_COMPLETED"}, "metadata": metadata}
         if body["method"] == "SendMessage":
             made = [{"artifactId": "a", "parts": [{"text": word} for word in words]}]
             whole = task | completed | {"artifacts": made, "history": [message, working]}
@@ -249,10 +253,13 @@ class Shop:
         if body:
             heard = self.sessions[body["conversationId"]]
             heard.append(body["input"])
-            self.queries[body["name"]] = body, "".join(self.words(heard)), time.monotonic() + self.delay
+            self.queries[body["name"]] = body, self.words(heard), time.monotonic() + self.delay
             return web.json_response(body | {"namespace": "default", "status": None})
+        if request.path == "/v1/broker/chunks":
+            return await self._ark_chunks(request)
         self.polls += 1
-        query, text, ready_at = self.queries[request.path.rpartition("/")[2]]
+        query, words, ready_at = self.queries[request.path.rpartition("/")[2]]
+        text = "".join(words)
         if time.monotonic() < ready_at:
             return web.json_response(query | {"status": {"phase": "running"}})
         call = {
@@ -272,6 +279,14 @@ class Shop:
             "tokenUsage": {"promptTokens": 20, "completionTokens": 10, "totalTokens": 30},
         }
         return web.json_response(query | {"status": status})
+
+    async def _ark_chunks(self, request):
+        query, words, ready_at = self.queries[request.query["query-id"]]
+        if query["metadata"]["annotations"]["ark.mckinsey.com/streaming-enabled"] != "true":
+            raise KeyError("the annotation that enables streaming")
+        await asyncio.sleep(ready_at - time.monotonic())
+        chunks = [{"choices": [{"delta": {"content": word}}], "ark": {"agent": "shop"}} for word in words]
+        return await self._stream(request, [*chunks, "[DONE]"])
 
 
 def _asked(messages):

@@ -5,13 +5,16 @@ import base64
 import json
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from aiohttp import web
 
 from evals_server.core.errors import Unavailable
 from evals_server.core.rows import Row
-from evals_server.core.secrets import redact
+from evals_server.core.secrets import redact, secret_scope
+from evals_server.http.access import Auth
+from evals_server.http.auth import TokenSource
 from tests.support.judges import ScriptedJudge, grade
 
 ROW = Row("q1", "Capital?")
@@ -107,6 +110,7 @@ async def test_a_server_that_is_down_stops_the_job_and_is_not_hammered(oauth):
     [
         (["sh", "-c", "echo Log in first >&2; exit 3"], "exited with status 3: Log in first"),
         (["echo", "Your token: hidden-123"], "must print the token and nothing else.$"),
+        (["sh", "-c", "echo traced-123 | tee /dev/stderr; exit 1"], r"status 1: \[redacted\]$"),
         (["true"], "must print the token"),
         (["no-such-program"], "cannot be run"),
     ],
@@ -137,3 +141,42 @@ async def test_a_judges_command_is_run_again_when_its_jwt_runs_out(judge_on):
     await grade(judge, "Bergen")
     claims = model.calls[1].headers["Authorization"].split(".")[1]
     assert json.loads(base64.urlsafe_b64decode(claims + "=="))["exp"] > started
+
+
+@pytest.mark.slow
+async def test_a_child_that_a_command_leaves_behind_is_ended(target_on, monkeypatch, tmp_path):
+    monkeypatch.setattr("evals_server.http.auth._SECONDS", 0.2)
+    script = f"(sleep 1; touch {tmp_path}/alive) & echo token-123"
+    target = await target_on(Guarded().handle, auth={"command": ["sh", "-c", script]})
+    assert "did not end" in (await target.ask(ROW)).error
+    await asyncio.sleep(1.2)
+    assert not (tmp_path / "alive").exists()
+
+
+@pytest.mark.slow
+async def test_only_the_latest_tokens_stay_masked(call_pool):
+    source = TokenSource(Auth(command=("sh", "-c", "echo renewed-$$-token")), call_pool)
+    tokens = [""]
+    for _ in range(40):
+        with secret_scope():
+            tokens.append(await source.get(refused=tokens[-1]))
+    assert [redact(token) == token for token in tokens[1:]] == [True] * 8 + [False] * 32
+
+
+@pytest.mark.slow
+async def test_a_script_is_found_beside_the_suite_file(evals, http_app):
+    async def handle(request):
+        return web.json_response({"answer": str(request.headers["Authorization"] == "Bearer token-123")})
+
+    Path("gates").mkdir()
+    Path("gates/token").write_text("#!/bin/sh\necho token-123")
+    Path("gates/token").chmod(0o700)
+    suite = {
+        "name": "s",
+        "target": {"type": "http-json", "url": await http_app(handle), "auth": {"command": ["./token"]}},
+        "dataset": {"rows": [{"input": "Hi", "expected": "True"}]},
+        "scorers": ["contains"],
+        "thresholds": {"contains": {"min": 1}},
+    }
+    Path("gates/suites.yaml").write_text(json.dumps({"suites": [suite]}))
+    assert (await evals("run", "gates/suites.yaml")).code == 0

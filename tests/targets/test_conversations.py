@@ -142,3 +142,32 @@ async def test_a_simulated_users_failure_is_not_the_apps(shop, judge_on, reply):
     row = conversation(user=SimulatedUser("Hire a bike"))
     answer = await hold(shop, row, await judge_on(ScriptedJudge(reply).handle))
     assert (answer.error, answer.interrupted[:26]) == ("", "The simulated user failed.")
+
+
+async def test_thoughts_reach_neither_the_history_nor_the_simulated_user(target_on, judge_on):
+    app, model = Shop(), ScriptedJudge(says("Sure?"), BYE)
+    app.words = lambda _: ["<think>99?</think>", "12 euros."]
+    row = conversation("Price?", user=SimulatedUser("Hire a bike"))
+    await hold(
+        await target_on(app.handle, type="vercel-ai", path="/api/chat"), row, await judge_on(model.handle)
+    )
+    assert app.bodies[1]["messages"][1]["parts"][0]["text"] == "12 euros."
+    assert "99?" not in model.calls[1].user
+
+
+async def test_a_graph_that_stopped_to_ask_is_resumed_with_the_next_turn(target_on):
+    bodies, looked = [], {"type": "ai", "id": "a", "tool_calls": [{"name": "look"}]}
+
+    async def handle(request):
+        bodies.append(await request.json())
+        messages = [*bodies[0]["input"]["messages"], looked]
+        if len(bodies) == 1:
+            return web.json_response({"messages": messages, "__interrupt__": [{"value": "Which day?"}]})
+        return web.json_response({"messages": [*messages, {"type": "ai", "content": "Booked"}]})
+
+    answer = await hold(await target_on(handle, type="langgraph"), conversation("Book one.", "Monday"))
+    assert ([turn.reply for turn in answer.transcript], len(answer.tool_calls)) == (
+        ["Which day?", "Booked"],
+        1,
+    )
+    assert (bodies[1]["command"], "input" in bodies[1]) == ({"resume": "Monday"}, False)

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -14,14 +15,17 @@ from evals_server.http.event_stream import EventStream
 from evals_server.http.failures import CallFailed
 from evals_server.models import CHAT_APIS
 from evals_server.models.completions import Tokens, read_tokens
-from evals_server.targets.agents import A2A, LangGraph
+from evals_server.targets.a2a import A2A
+from evals_server.targets.base import Session
 from evals_server.targets.http_json import HttpJson
+from evals_server.targets.langgraph import LangGraph
 from evals_server.targets.settings import parse_target
 from tests.support.judges import ScriptedJudge, completion, grade
 from tests.support.protocols import PASSAGE, STREAMED, TARGETS, Shop
 from tests.targets.test_streams import DONE, delta, lines, streaming
 
 ROW = Row("q1", "Price?", tags={"area": "bikes & more"})
+INLINE_THINKERS = ("openai-chat", "vercel-ai", "langgraph", "ark")
 WHOLE = [pytest.param(kind, {}, id=kind) for kind in TARGETS if kind != "vercel-ai"]
 STREAMS = [pytest.param(kind, more, id=f"{kind}-streamed") for kind, more in STREAMED.items()]
 
@@ -51,8 +55,8 @@ async def test_the_answer_its_calls_passages_and_tokens(ask, kind, more):
     assert (answer.text, answer.error, answer.calls, answer.cut) == ("It costs 12 euros.", "", 1, False)
     if kind != "a2a":
         assert answer.tool_calls == (ToolCall("price", '{"item": "bike"}'),)
-        assert (answer.input_tokens, answer.output_tokens) == (20, 10)
-    assert answer.contexts == ((PASSAGE,) if kind in ("openai-responses", "anthropic", "langgraph") else ())
+    assert (answer.input_tokens, answer.output_tokens) == (20, 10)
+    assert answer.contexts == (() if kind in ("openai-chat", "vercel-ai", "ark") else (PASSAGE,))
     if more or kind == "vercel-ai":
         assert 0 < answer.first_token_ms <= answer.latency_ms
     else:
@@ -66,7 +70,7 @@ async def test_the_first_token_is_timed_when_it_arrives(ask, kind, more):
     assert 50 <= answer.first_token_ms < answer.latency_ms - 150
 
 
-@pytest.mark.parametrize(("kind", "more"), STREAMS)
+@pytest.mark.parametrize(("kind", "more"), [each for each in STREAMS if each.id != "ark-streamed"])
 async def test_a_stream_that_stops_halfway_is_a_failed_call(ask, kind, more):
     class Stopping(Shop):
         def _stream(self, request, events, **options):
@@ -185,6 +189,7 @@ def texts(*pieces):
         pytest.param([{"a": "Paris"}, {"a": "Paris"}], "$.a", "Paris", id="one-piece-repeated"),
         pytest.param([{"a": "No"}, {"a": "No", "done": True}], "$.a", "No", id="short-and-repeated"),
         pytest.param([{"a": "P"}, {"a": "Par"}, {"a": "Paris"}], "$.a", "Paris", id="growing"),
+        pytest.param([{"a": "Oslo"}] * 3, "$.a", "OsloOsloOslo", id="a-model-that-loops"),
         pytest.param([{"a": "20"}, {"a": "20"}], "$.a", "2020", id="equal-tokens"),
         pytest.param(
             [{"k": "a", "t": "hm"}, {"k": "b", "t": "Oslo"}], "$[?@.k != 'a'].t", "Oslo", id="filter"
@@ -195,6 +200,38 @@ async def test_streams_of_other_shapes(ask, events, path, text):
     answer = await ask(streaming(*events, DONE), answer_path=path)
     assert (answer.text, answer.error) == (text, "")
     assert answer.first_token_ms > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "more"), [each for each in STREAMS if each.values[0] in INLINE_THINKERS])
+async def test_thoughts_in_the_text_are_not_the_first_token(ask, kind, more):
+    shop = Shop(gap=0.2)
+    shop.words = lambda _: ["<thought>", "It costs ", "99?</thought>\n", "12 euros."]
+    assert (await ask(shop.handle, kind, **more)).first_token_ms >= 200
+
+
+@pytest.mark.parametrize(("status", "error"), [(503, "Ark's broker gave no stream: HTTP 503"), (200, "")])
+async def test_an_ark_stream_that_is_missing_or_cut(ask, status, error):
+    shop = Shop()
+
+    async def handle(request):
+        if "broker" in request.path:
+            assert dict(request.query).items() >= {("namespace", "shop"), ("watch", "true")}
+            return web.Response(status=status, content_type="text/event-stream")
+        return await shop.handle(request)
+
+    answer = await ask(handle, "ark", path="/v1/queries/?namespace=shop", stream=True)
+    assert (answer.error, bool(answer.text), answer.first_token_ms) == (error, not error, None)
+
+
+async def test_a_graph_that_rewrites_the_question_keeps_its_earlier_calls_and_tokens(ask):
+    async def handle(request):
+        said = {"type": "ai", "content": "Oslo", "usage_metadata": {"total_tokens": 5}}
+        added = [said | {"tool_calls": [{"name": "search"}]}, {"type": "human", "content": "Again"}, said]
+        return web.json_response({"messages": [said, *(await request.json())["input"]["messages"], *added]})
+
+    answer = await ask(handle, "langgraph")
+    assert (answer.tool_calls, answer.output_tokens) == ((ToolCall("search", "{}"),), 10)
 
 
 async def test_json_lines_have_a_first_token(ask):
@@ -215,6 +252,10 @@ async def test_a_get_carries_the_row_in_its_address(ask):
     ("more", "sent"),
     [
         ({"prompt": "On {{tags.area}}: {{input}}"}, ["Hi", "Hello", "On bikes: Price?"]),
+        (
+            {"prompt": [{"role": "user", "content": "{{input}}"}, {"role": "assistant", "content": "A:"}]},
+            ["Hi", "Hello", "Price?", "A:"],
+        ),
         (
             {
                 "system": "Sell {{ tags.area }}. Greet as {{name}}.",
@@ -266,9 +307,11 @@ async def test_an_a2a_task_is_polled_until_it_ends(ask):
         "completed",
         artifacts=[{"artifactId": "a", "parts": [part("hm", adk_thought=True), part("Oslo")]}],
         history=[{"role": "user", "parts": [part("Hi")]}, {"role": "agent", "parts": [call]}],
+        metadata={"adk_usage_metadata": {"totalTokenCount": 5}},
     )
     answer = await ask(replying(task("submitted"), task("working"), done), "a2a", version=0.3)
     assert (answer.text, answer.tool_calls, answer.calls) == ("Oslo", (ToolCall("price", "{}"),), 1)
+    assert answer.output_tokens is None, "the task has the tokens of only the second of two model calls"
 
 
 @pytest.mark.parametrize(
@@ -357,7 +400,7 @@ VALUES = st.recursive(
 READERS = [
     *(api.read for api in CHAT_APIS.values()),
     HttpJson(parse_target({"type": "vercel-ai", "url": "http://app"})).read,
-    LangGraph(parse_target({"type": "langgraph", "url": "http://app"})).read,
+    partial(LangGraph(parse_target({"type": "langgraph", "url": "http://app"})).read, session=Session()),
     A2A(parse_target({"type": "a2a", "url": "http://app"}))._read_task,
 ]
 

@@ -43,6 +43,17 @@ def target(**settings):
         ({"request": {"q": "{{input}}", "config": {"thread_id": "t-{{id}}"}}}, "Use {{session}}"),
         ({"request": {"q": "{{input}}", "conversation": {"id": "{{ id }}"}}}, "Use {{session}}"),
         ({"request": {"q": "{{input}}", "sessionId": "evals"}}, "Use {{session}}"),
+        ({"request": {"q": "{{input}}", "thread_id": 1}}, "Use {{session}}"),
+        ({"request": {"q": "{{input}}", "thread_id": "{{tags.user}}"}}, "Use {{session}}"),
+        ({"request": {"q": "{{input}}", "chat_session_id": "{{input}}"}}, "Use {{session}}"),
+        ({"request": {"q": "{{input}}", "conversation": {"id": "c"}}}, "Use {{session}}"),
+        ({"type": "openai-responses", "model": "m", "params": {"conversation": "conv_1"}}, "Use {{session}}"),
+        ({"headers": {"X-Thread-Id": "evals"}}, "Use {{session}}"),
+        ({"url": "http://app/ask?conversation_id=evals"}, "Use {{session}}"),
+        ({"url": "http://app/threads/0b1e6f0a-7c1d-4e55-9d0c-2f6f3b1a9e77/runs"}, "Use {{session}}"),
+        ({"url": "http://app/sessions/s_123/ask"}, "Use {{session}}"),
+        ({"type": "langgraph", "params": {"stream": True}}, "beside `params`"),
+        ({"type": "langgraph", "params": {"input": {"messages": []}}}, "beside `messages`"),
         ({"headers": {"X-Session-Id": "{{id}}"}}, "Use {{session}}"),
         ({"url": "http://app/threads/{{id}}/runs"}, "Use {{session}}"),
         ({"url": "http://app/ask?chat_id={{id}}"}, "Use {{session}}"),
@@ -66,6 +77,30 @@ def target(**settings):
 def test_bad_settings_say_what_to_do(settings, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         target(**settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"request": {"conversation": "{{input}}", "conversation_id": "", "threads": 4, "chat_id": "bot"}},
+        {"url": "http://app/conversation/gpt-4o/ask?session_id=login", "headers": {"X-Session-Id": "login"}},
+        {"url": "http://app/conversation/{{input}}", "method": "GET"},
+    ],
+)
+def test_what_only_resembles_a_shared_session_is_accepted(settings):
+    assert "session" not in target(**settings).placeholders
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"request": {"topic": "{{tags.topic}}", "history": "{{history}}"}},
+        {"type": "openai-chat", "model": "m", "prompt": "Describe {{tags.topic}}."},
+    ],
+)
+def test_turns_that_would_never_be_sent_are_refused(settings):
+    with pytest.raises(ValueError, match="to send its turns in"):
+        target(**settings).check_row(Row("q", "B", tags={"topic": "t"}, turns=(Row("", "A"), Row("", "B"))))
 
 
 @pytest.mark.parametrize(

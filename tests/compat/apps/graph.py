@@ -10,6 +10,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import interrupt
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 
@@ -64,4 +65,9 @@ def build(has_tool):
     return graph.compile()
 
 
+def book(state):
+    return {"messages": [("ai", f"Booked for {interrupt('Which day?')}")]}
+
+
+booking = StateGraph(MessagesState).add_node(book).add_edge(START, "book").compile()
 shop, forgetful = build(has_tool=True), build(has_tool=False)
