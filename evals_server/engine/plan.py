@@ -131,7 +131,7 @@ def may_return_passages(targets: Iterable[TargetSettings], rows: Sequence[Row]) 
     return any(
         any(row.recorded_answer.contexts for row in rows)
         if target.type == "recorded"
-        else target.type == "python" or getattr(target, "contexts_path", None)
+        else target.finds_passages
         for target in targets
     )
 

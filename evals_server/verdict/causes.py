@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.rows import Row
+from evals_server.core.text import without_thoughts
 from evals_server.scorers.matching import find_expected, not_retrieved, references_of, words_of
-from evals_server.scorers.text import normalise, without_thoughts
+from evals_server.scorers.text import normalise
 
 _OPENING_CHARS = 300
 _CANNOT = (

@@ -263,3 +263,16 @@ async def test_an_untrusted_address_gets_the_session_but_no_token(evals, serve, 
     await evals("run", "--server", server.grpc_address, "--url", await http_app(handle))
     [(headers, query)] = seen
     assert (headers["X-Thread"], "hidden" in f"{headers}{query}") == (query["thread"], False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lost", "code"), [("", 0), ("B", 1)])
+async def test_a_graph_that_finds_no_passages_for_a_row_scores_0(suite, evals, lost, code):
+    class Graph:
+        async def handle(self, request):
+            [question] = (await request.json())["input"]["messages"]
+            found = [] if question["content"] == lost else [{"page_content": "Oslo"}]
+            return web.json_response({"messages": [{"type": "ai", "content": "Oslo"}], "documents": found})
+
+    await suite([{"input": name, "contexts": ["Oslo"]} for name in "AB"], ["passage_recall"], Graph())
+    assert (await evals("run", "suites.yaml")).code == code
