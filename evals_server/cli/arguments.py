@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -113,3 +114,23 @@ def add_action(
     parser = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     parser.set_defaults(handler=handler)
     return parser
+
+
+def add_cost_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="call nothing, and say what it would cost")
+    parser.add_argument(
+        "--max-calls",
+        metavar="N",
+        type=whole_number(1, 2**32 - 1),
+        help="the most calls to the apps and the judge together",
+    )
+    parser.add_argument("--max-cost", metavar="USD", type=_dollars, help="the most to spend, in US dollars")
+
+
+def _dollars(text: str) -> float:
+    try:
+        if 0 < (amount := float(text.removeprefix("$"))) < math.inf:
+            return amount
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not an amount above 0, such as 2.50")

@@ -13,7 +13,7 @@ from evals_server.cli.terminal import print_json, print_table, safe, say
 from evals_server.core.errors import InvalidInput
 from evals_server.core.limits import ROUNDS
 from evals_server.core.text import one_line
-from evals_server.core.wire import runs_of, subject_of, to_json
+from evals_server.core.wire import runs_of, subject_of, to_json, verdict_word
 from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_correction
 
@@ -61,7 +61,7 @@ async def correct(backend: Backend, args: argparse.Namespace) -> int:
     )
     response = await backend.call("Gate.CorrectScore", request)
     entry: Correction = response.correction
-    before, after = map(wording.verdict_word, (entry.verdict_before, entry.verdict_after))
+    before, after = map(verdict_word, (entry.verdict_before, entry.verdict_after))
     outcome = f"is still {after}" if before == after else f"went from {before} to {after}"
     say(
         safe(f"Logged {entry.id}: {entry.metric} of {entry.row.id}, {_change(entry)}. The verdict {outcome}.")

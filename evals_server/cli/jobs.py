@@ -22,7 +22,8 @@ from evals_server.cli.terminal import is_live, safe, say
 from evals_server.core.errors import EvalsError, NotFound, Unavailable
 from evals_server.core.text import count
 from evals_server.core.wire import Subject, runs_of, subject_of
-from evals_server.reporters.wording import duration, figure, side_name
+from evals_server.reporters.figures import figure
+from evals_server.reporters.wording import duration, side_name
 
 LATEST = "latest"
 PAGE_SIZE = 1000

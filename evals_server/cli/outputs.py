@@ -8,16 +8,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TextIO
 
+from google.protobuf.message import Message
+
+from evals_api.v1.gate_pb2 import EvaluateRequest, StartEvaluationRequest
 from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Report, Run
 from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.runs_pb2 import StartRunRequest
 from evals_server.cli.backend import Backend
 from evals_server.cli.jobs import questions_of, rows_of
 from evals_server.cli.result import print_facts, print_next_steps, print_result
-from evals_server.cli.terminal import despite_closed_pipe, in_ci, is_live, print_json
+from evals_server.cli.terminal import despite_closed_pipe, in_ci, is_live, print_json, print_table
 from evals_server.core.errors import InvalidInput
 from evals_server.core.wire import Subject, runs_of
+from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_row, public_subject
-from evals_server.reporters.wording import LISTED_MISSES, Examples, needs_misses, report_fact, shortfalls
+from evals_server.reporters.row_wording import LISTED_MISSES, Examples, needs_misses, shortfalls
+from evals_server.reporters.wording import report_fact
 
 # A pass should not pay for reading every row back only to find an example.
 _ROWS_SEARCHED_ON_A_PASS = 500
@@ -166,3 +172,22 @@ def _writable(text: str) -> Path:
     if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
         raise argparse.ArgumentTypeError(f"{text!r} is not a file that can be written")
     return path
+
+
+async def show_estimate(backend: Backend, request: Message, args: argparse.Namespace) -> int:
+    """Print what a streaming request would cost, without starting it."""
+    for name in ("html", "junit", "markdown"):
+        if getattr(args, name, None):
+            raise InvalidInput(f"--dry-run makes no result, so there is nothing for --{name}. Leave one out.")
+    gated = isinstance(request, EvaluateRequest)
+    start = (StartEvaluationRequest if gated else StartRunRequest).FromString(request.SerializeToString())
+    start.dry_run = True
+    estimate = (await backend.call("Gate.StartEvaluation" if gated else "Runs.StartRun", start)).estimate
+    if args.json:
+        print_json(estimate)
+        return 0
+    section = wording.estimate_section(estimate)
+    print(section.title, end="\n\n")
+    print_table(section.table.headers, section.table.rows)
+    print("", *(text for _, text in section.lines), sep="\n")
+    return 0

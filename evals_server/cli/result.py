@@ -12,9 +12,17 @@ from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.variants_pb2 import VariantComparison
 from evals_server.cli.terminal import Style, is_live, paint, print_table, safe
 from evals_server.core.text import one_line
-from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.core.wire import Subject, has_ended, runs_of, verdict_word
 from evals_server.reporters import wording
-from evals_server.reporters.wording import LISTED_MISSES, Examples, facts, miss_details
+from evals_server.reporters.figures import Table, subject_table
+from evals_server.reporters.row_wording import (
+    LISTED_MISSES,
+    Examples,
+    change_details,
+    change_score,
+    miss_details,
+)
+from evals_server.reporters.wording import facts
 
 STYLES: dict[str, Style] = {
     "pass": "green",
@@ -41,10 +49,10 @@ def print_result(subject: Subject, examples: Examples) -> None:
     if subject.reasons:
         print()
     for reason in subject.reasons:
-        word = wording.verdict_word(reason.verdict)
+        word = verdict_word(reason.verdict)
         print_labelled(f"{word:<5}", reason.message, STYLES.get(word, "dim"))
 
-    print_figures(wording.subject_table(subject))
+    print_figures(subject_table(subject))
     for section in wording.sections(subject):
         print_heading(safe(section.title))
         print_facts(section.lines)
@@ -82,7 +90,7 @@ def print_variants(result: VariantComparison, answers: Sequence[Iterable[RowResu
         print_facts(facts)
 
 
-def print_figures(table: wording.Table) -> None:
+def print_figures(table: Table) -> None:
     if table.rows:
         print()
         styles = STYLES | {f"{word} (close)": style for word, style in STYLES.items()}
@@ -94,8 +102,8 @@ def print_heading(title: str, remark: str = "") -> None:
 
 
 def print_change(change: QuestionChange, transcript: Sequence[tuple[str, str]] = ()) -> None:
-    remark = f"{change.row_id}, {wording.change_score(change)}"
-    _print_question(change.input, remark, [*wording.change_details(change), *transcript])
+    remark = f"{change.row_id}, {change_score(change)}"
+    _print_question(change.input, remark, [*change_details(change), *transcript])
 
 
 def print_facts(lines: Sequence[tuple[str, str]]) -> None:

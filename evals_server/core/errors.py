@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
+OVERDUE = (
+    "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`, or ask fewer rows."
+)
+
 
 class EvalsError(Exception):
     """A failure that is shown as its message, never as a traceback."""
@@ -51,6 +55,11 @@ class Unavailable(EvalsError):
 
 class Unsupported(EvalsError):
     code = "UNIMPLEMENTED"
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Return the error itself, or the first one inside the groups that tasks have wrapped it in."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

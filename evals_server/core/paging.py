@@ -7,8 +7,10 @@ from typing import Any, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
+from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput
 from evals_server.core.limits import PAGE_BYTES
+from evals_server.core.names import check_name
 from evals_server.core.text import fingerprint
 
 M = TypeVar("M", bound=Message)
@@ -32,6 +34,15 @@ class Page:
         filters |= {"page_size": request.DESCRIPTOR.name, "page_token": ""}
         self._filters = fingerprint(filters)
         self.after: list[Any] | None = self._read(request.page_token) if request.page_token else None
+
+    @classmethod
+    def filtered(cls, request: Any, caller: Caller) -> "Page":
+        """Check a list's filters first, and that the caller may see the instance that it names."""
+        for name in ("suite", "instance", "commit"):
+            check_name(name, getattr(request, name, ""))
+        if request.instance:
+            caller.require_instance(request.instance)
+        return cls(request)
 
     def fill(self, field: _Repeated[M], items: Iterable[tuple[Sequence[Any], M]]) -> str:
         """Adds the (cursor, message) pairs that fit, and returns the next page's token if any are left."""

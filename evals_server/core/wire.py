@@ -6,7 +6,7 @@ from google.protobuf.message import Message as ProtoMessage
 
 from evals_api.v1 import rows_pb2 as pb
 from evals_api.v1.events_pb2 import Snapshot
-from evals_api.v1.results_pb2 import STATE_CANCELLED, STATE_FINISHED, Evaluation, Run
+from evals_api.v1.results_pb2 import STATE_CANCELLED, STATE_FINISHED, Evaluation, Run, Verdict
 from evals_server.core.rows import Answer, Row, ToolCall, Turn
 
 Subject = Evaluation | Run
@@ -110,3 +110,7 @@ def snapshot_of(subject: Subject) -> Snapshot:
 
 def subject_of(snapshot: Snapshot) -> Subject:
     return snapshot.run if snapshot.HasField("run") else snapshot.evaluation
+
+
+def verdict_word(verdict: Verdict.ValueType) -> str:
+    return Verdict.Name(verdict).removeprefix("VERDICT_").lower() if verdict else ""

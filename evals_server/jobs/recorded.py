@@ -44,7 +44,7 @@ async def _load(svc: Services, stored: str, rows: Sequence[Row], name: str) -> R
 
 async def load_stored_run(svc: Services, name: str, rows: Sequence[Row]) -> Recording:
     """Match a stored run's answers with these rows. A gate's id stands for its candidate."""
-    job = require_rows(await jobs.of_run(svc.db, name) or await jobs.get(svc.db, name), name)
+    job = require_rows(await jobs.find(svc.db, name), name)
     side, run = next((n, run) for n, run in enumerate(runs_of(job.subject)) if name in (run.id, job.id))
     findings = await corrections.load_findings(svc.db, job)
     doubted, confirmed = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from evals_api.v1.results_pb2 import STATE_CANCELLED, VERDICT_ERROR, Evaluation, Reason, Report
 from evals_api.v1.rows_pb2 import RowResult
-from evals_server.core.errors import EvalsError, FailedPrecondition, NotFound
+from evals_server.core.errors import EvalsError, FailedPrecondition
 from evals_server.core.logs import current_job
 from evals_server.core.names import build_key
 from evals_server.core.secrets import redact
@@ -51,11 +51,11 @@ async def reports_of(svc: Services, job_id: str) -> list[Report]:
         await asyncio.wait(svc.endings)
     if delivery := svc.deliveries.get(job_id):
         await asyncio.shield(delivery)
-    return list((await _job(svc, job_id)).subject.reports)
+    return list((await jobs.require(svc.db, job_id)).subject.reports)
 
 
 async def report_again(svc: Services, job_id: str) -> list[Report]:
-    job = await _job(svc, job_id)
+    job = await jobs.require(svc.db, job_id)
     if not has_ended(job.subject):
         raise FailedPrecondition(f"{job_id} has not ended, so there is no result to report yet.")
     if not is_reported(svc, job.subject):
@@ -67,16 +67,10 @@ async def report_again(svc: Services, job_id: str) -> list[Report]:
     return await reports_of(svc, job.id)
 
 
-async def _job(svc: Services, job_id: str) -> jobs.Job:
-    if job := await jobs.get(svc.db, job_id) or await jobs.of_run(svc.db, job_id):
-        return job
-    raise NotFound(f"No evaluation or run has the id {job_id!r}. List them with `evals runs list`.")
-
-
 async def _deliver_in_turn(svc: Services, job_id: str, again: bool) -> None:
     # One sender at a time, across replicas, each reading the job afresh: so "running" never follows a result.
     async with in_turn(svc.db, f"report:{job_id}"):
-        job = await _job(svc, job_id)
+        job = await jobs.require(svc.db, job_id)
         if again or job.unreported or not has_ended(job.subject):
             await _deliver(svc, job)
 

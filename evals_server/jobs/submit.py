@@ -9,7 +9,7 @@ from pathlib import Path
 from evals_api.v1.results_pb2 import STATE_QUEUED, Deployment, Estimate, Role, Run
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput, NotFound, PermissionDenied
+from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput, PermissionDenied
 from evals_server.core.limits import CONCURRENCY, URL_CHARS
 from evals_server.core.logs import current_job
 from evals_server.core.names import check_name, new_id
@@ -129,11 +129,9 @@ def _admit(svc: Services, caller: Caller, suite: Suite, subject: Subject, order:
 
 
 async def find(svc: Services, caller: Caller, job_id: str) -> Job:
-    """Return the job with this id, or the gate that has a run with it."""
+    """Return the job that has this id or this run, if the caller may see it."""
     check_name("id", job_id, required=True)
-    job = await (jobs.of_run if job_id.startswith("run_") else jobs.get)(svc.db, job_id)
-    if job is None:
-        raise NotFound(f"No evaluation or run has the id {job_id!r}. List them with `evals runs list`.")
+    job = await jobs.require(svc.db, job_id)
     current_job.set(job.id)
     caller.require_instance(job.instance)
     return job
@@ -141,15 +139,13 @@ async def find(svc: Services, caller: Caller, job_id: str) -> Job:
 
 async def suite_file_of(svc: Services, job_id: str) -> Path | None:
     """Return the file that an unfinished job was started from."""
-    job = await jobs.get(svc.db, job_id) or await jobs.of_run(svc.db, job_id)
+    job = await jobs.find(svc.db, job_id)
     return Path(path) if job and (path := Order(**job.order).suite_file) else None
 
 
 async def resume(svc: Services, job_id: str) -> None:
     """Take over an interrupted job, with a new deadline."""
-    job = await jobs.get(svc.db, job_id) or await jobs.of_run(svc.db, job_id)
-    if job is None:
-        raise NotFound(f"No evaluation or run has the id {job_id!r}. List them with `evals runs list`.")
+    job = await jobs.require(svc.db, job_id)
     if has_ended(job.subject):
         raise FailedPrecondition(f"{job_id} has already ended. See it with `evals runs show {job_id}`.")
     await jobs.extend(svc.db, job, svc.config.suite(job.subject.suite).deadline)

@@ -14,11 +14,11 @@ from evals_api.v1.results_pb2 import (
     State,
     Verdict,
 )
-from evals_server.core.errors import EvalsError, InvalidAppFile
+from evals_server.core.errors import OVERDUE, EvalsError, InvalidAppFile, first_error
 from evals_server.core.logs import current_job
 from evals_server.core.secrets import redact, secret_scope
 from evals_server.core.text import shorten, well_formed
-from evals_server.core.wire import Subject
+from evals_server.core.wire import Subject, verdict_word
 from evals_server.engine.evaluate import evaluate
 from evals_server.engine.result import Result, close
 from evals_server.jobs.compare import add_history
@@ -36,9 +36,6 @@ log = logging.getLogger(__name__)
 Conclusion = Callable[[Subject], None]
 
 _LEFT = "Left: it has ended elsewhere, or is another worker's now"
-_OVERDUE = (
-    "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`, or ask fewer rows."
-)
 
 
 async def execute(svc: Services, job_id: str) -> None:
@@ -60,7 +57,7 @@ async def _execute(svc: Services, job_id: str) -> None:
             await add_history(svc, job, result.decision.comparison.lost)
             await asyncio.to_thread(result.write_into, job.subject)
     except Exception as raised:
-        error = _first(raised)
+        error = first_error(raised)
         if isinstance(error, Superseded) or (isinstance(error, DatabaseAway) and svc.queue):
             log.info(_LEFT)
             return
@@ -88,7 +85,7 @@ async def cancel(svc: Services, job_id: str, by: str) -> None:
     await _end(svc, job_id, _stopped(f"Cancelled by {by}.", state=STATE_CANCELLED), None)
 
 
-async def give_up(svc: Services, job_id: str, why: str = _OVERDUE) -> None:
+async def give_up(svc: Services, job_id: str, why: str = OVERDUE) -> None:
     await _end(svc, job_id, _stopped(why), None)
 
 
@@ -103,7 +100,7 @@ async def _end(svc: Services, job_id: str, conclusion: Conclusion, attempt: int 
         if is_reported(svc, ended):
             announce(svc, job_id)
         svc.feeds.nudge(job_id)
-        verdict = Verdict.Name(ended.verdict).removeprefix("VERDICT_").lower()
+        verdict = verdict_word(ended.verdict)
         svc.counters["verdicts", verdict] += 1
         log.info("%s ended: %s", job_id, verdict)
 
@@ -114,13 +111,9 @@ async def _end(svc: Services, job_id: str, conclusion: Conclusion, attempt: int 
     await asyncio.shield(task)
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
 def _failure(error: BaseException) -> Conclusion:
     if isinstance(error, TimeoutError):
-        return _stopped(_OVERDUE)
+        return _stopped(OVERDUE)
     if isinstance(error, EvalsError):
         return _stopped(str(error), VERDICT_FAIL if isinstance(error, InvalidAppFile) else VERDICT_ERROR)
     log.error("The job broke", exc_info=error)

@@ -18,7 +18,7 @@ from evals_api.v1.results_pb2 import (
     Run,
 )
 from evals_server.config.plans import limits_latency
-from evals_server.core.errors import EvalsError, InvalidInput, Unavailable, suggest
+from evals_server.core.errors import OVERDUE, EvalsError, InvalidInput, Unavailable, first_error, suggest
 from evals_server.core.names import new_id
 from evals_server.core.secrets import public_url, redact, secret_scope
 from evals_server.core.wire import Subject, runs_of
@@ -36,7 +36,6 @@ from evals_server.targets.settings import PythonSettings, TargetSettings
 from evals_server.verdict.asks import Step
 from evals_server.verdict.table import Table
 
-_OVERDUE = "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`."
 _OTHER_LOOP = (
     "This was called inside a running event loop, so it used another. If the app needs objects that belong "
     "to your loop, write `await agate(...)`, `await arun(...)` or `await acompare(...)`."
@@ -227,11 +226,9 @@ async def _ask(plan: Plan, sides: list[Side], sink: Sink, deadline: float) -> en
         async with asyncio.timeout(deadline):
             return await evaluate(plan, sides, sink)
     except Exception as raised:
-        error: BaseException = raised
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(raised)
         if isinstance(error, Unavailable | TimeoutError):
-            return Reason(verdict=VERDICT_ERROR, message=redact(str(error)) or _OVERDUE)
+            return Reason(verdict=VERDICT_ERROR, message=redact(str(error)) or OVERDUE)
         if isinstance(error, EvalsError):
             raise error from None
         raise

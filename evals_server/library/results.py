@@ -11,7 +11,7 @@ from evals_api.v1 import results_pb2 as pb
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, RowResult
 from evals_api.v1.variants_pb2 import VariantComparison
 from evals_server.core.errors import InvalidInput, suggest
-from evals_server.core.wire import Subject, runs_of
+from evals_server.core.wire import Subject, runs_of, verdict_word
 from evals_server.engine.result import changes_of
 from evals_server.verdict.changes import Change, cause_of_change
 from evals_server.verdict.table import Table
@@ -250,7 +250,7 @@ class Comparison(Mapping[str, Result]):
 
 
 def _word(verdict: pb.Verdict.ValueType) -> Verdict:
-    return cast(Verdict, pb.Verdict.Name(verdict).removeprefix("VERDICT_").lower())
+    return cast(Verdict, verdict_word(verdict))
 
 
 def _optional(message: Any, name: str) -> float | None:

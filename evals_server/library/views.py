@@ -16,7 +16,7 @@ from evals_server.core.wire import Subject, runs_of
 from evals_server.library.results import Answers
 from evals_server.reporters.html import render_html
 from evals_server.reporters.privacy import public_row, public_subject
-from evals_server.reporters.wording import LISTED_MISSES, Examples, needs_misses, shortfalls
+from evals_server.reporters.row_wording import LISTED_MISSES, Examples, needs_misses, shortfalls
 from evals_server.verdict.changes import Change, describe
 
 _printing = threading.Lock()

@@ -24,11 +24,7 @@ _TEXT_CHARS = QUESTION_CHARS // 2
 
 
 async def list_items(svc: Services, caller: Caller, request: pb.ListItemsRequest) -> pb.ListItemsResponse:
-    check_name("suite", request.suite)
-    check_name("instance", request.instance)
-    if request.instance:
-        caller.require_instance(request.instance)
-    page = Page(request)
+    page = Page.filtered(request, caller)
     where = Where().equal("state", request.state or pb.REVIEW_STATE_OPEN).equal("suite", request.suite)
     where.equal("instance", request.instance).instances("instance", caller.instances)
     response = pb.ListItemsResponse()

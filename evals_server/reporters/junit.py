@@ -14,8 +14,9 @@ from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.text import one_line, shorten
 from evals_server.core.wire import Subject, runs_of
 from evals_server.reporters import wording
+from evals_server.reporters.figures import cell, figure, threshold_text
 from evals_server.reporters.privacy import public_row
-from evals_server.reporters.wording import breaks_limit, score_line, score_under, transcript_lines
+from evals_server.reporters.row_wording import breaks_limit, score_line, score_under, transcript_lines
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _TEXT_CHARS = 2_000
@@ -55,8 +56,8 @@ def _verdict_cases(subject: Subject, fail_on_warn: bool) -> Iterator[Element]:
     for row in subject.comparison.metrics:
         if row.verdict:
             lines = [reason.message for reason in subject.reasons if reason.metric == row.metric]
-            threshold = wording.threshold_text(row, compared=len(runs_of(subject)) > 1)
-            lines.append(f"{wording.cell(row, 'candidate')} ({threshold})")
+            threshold = threshold_text(row, compared=len(runs_of(subject)) > 1)
+            lines.append(f"{cell(row, 'candidate')} ({threshold})")
             yield _case(group, row.metric, outcome(row.verdict), lines)
 
 
@@ -84,11 +85,11 @@ def _fault(broken: MetricComparison, candidate: Sequence[RowResult], main: Seque
     new, old = _mean(broken, candidate), _mean(broken, [result for result in main if not result.error])
     if new is None:
         return ""
-    said = f"{broken.metric} is {wording.figure(new)}"
+    said = f"{broken.metric} is {figure(new)}"
     if breaks_limit(broken, broken.candidate) and breaks_limit(broken, new):
-        return f"{said} ({wording.threshold_text(broken, compared=False)})"
+        return f"{said} ({threshold_text(broken, compared=False)})"
     if old is not None and (new > old if broken.lower_is_better else new < old):
-        return f"{said}, and {wording.figure(old)} on main"
+        return f"{said}, and {figure(old)} on main"
     return ""
 
 

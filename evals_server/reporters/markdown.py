@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from evals_api.v1.results_pb2 import QuestionChange
 from evals_server.core.text import one_line
-from evals_server.core.wire import Subject
+from evals_server.core.wire import Subject, verdict_word
 from evals_server.reporters import wording
+from evals_server.reporters.figures import Fact, Table, subject_table
 from evals_server.reporters.privacy import public_row, public_subject
-from evals_server.reporters.wording import Examples, facts, miss_details
+from evals_server.reporters.row_wording import Examples, change_details, change_score, miss_details
+from evals_server.reporters.wording import facts
 
 _ICONS = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "❗", "cancelled": "❗"}
 _CELL_CHARS = 200
@@ -26,7 +28,7 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
     subject = public_subject(subject)
     comparison, status = subject.comparison, wording.status_word(subject)
     reasons = [
-        f"- **{wording.verdict_word(reason.verdict)}**: {escape(reason.message)}"
+        f"- **{verdict_word(reason.verdict)}**: {escape(reason.message)}"
         for reason in subject.reasons[:_LISTED_REASONS]
     ]
     if len(subject.reasons) > _LISTED_REASONS:
@@ -35,7 +37,7 @@ def render_markdown(subject: Subject, examples: Examples) -> str:
         f"## {_ICONS.get(status, '⏳')} {status.upper()}: {wording.headline(subject)}",
         f"Suite {escape(wording.scope(subject))}",
         "\n".join(reasons),
-        table(wording.subject_table(subject)),
+        table(subject_table(subject)),
     ]
     for section in wording.sections(subject):
         blocks += [f"### {escape(section.title)}", fact_list(section.lines), table(section.table)]
@@ -69,12 +71,12 @@ def _code(word: str) -> str:
     return "`" + inner.replace("`", "ˋ").replace("|", "¦") + "`" + word[len(inner) :]
 
 
-def fact_list(lines: Iterable[wording.Fact]) -> str:
+def fact_list(lines: Iterable[Fact]) -> str:
     flat = [(label, text.replace("\n", "; ")) for label, text in lines]
     return "\n".join(f"- {escape(label)}: {escape(text)}" for label, text in flat)
 
 
-def table(cells: wording.Table) -> str:
+def table(cells: Table) -> str:
     if not cells.rows:
         return ""
     lines = [[escape(cell, _CELL_CHARS) for cell in row] for row in (cells.headers, *cells.rows)]
@@ -88,9 +90,7 @@ def _changes(title: str, changes: Sequence[QuestionChange], total: int, *, unfol
     if total > len(changes):
         title += f" (the first {len(changes)})"
     items = "\n".join(
-        _question(
-            change.input, f"{change.row_id}, {wording.change_score(change)}", wording.change_details(change)
-        )
+        _question(change.input, f"{change.row_id}, {change_score(change)}", change_details(change))
         for change in changes
     )
     return f"<details{' open' if unfolded else ''}><summary>{title}</summary>\n\n{items}\n\n</details>"

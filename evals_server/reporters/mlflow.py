@@ -10,11 +10,10 @@ from evals_api.v1.rows_pb2 import RowResult
 from evals_server import __version__
 from evals_server.core.limits import KB
 from evals_server.core.text import fingerprint
-from evals_server.core.wire import Subject, has_ended, runs_of
+from evals_server.core.wire import Subject, has_ended, runs_of, verdict_word
 from evals_server.integrations.mlflow import runs
 from evals_server.integrations.mlflow.client import OLDEST_FOR_REPORTS, Mlflow
 from evals_server.reporters.base import ReportContent
-from evals_server.reporters.wording import verdict_word
 
 TABLE = "rows.json"
 FIRST_ANSWER_SECONDS = 4.0

@@ -9,8 +9,8 @@ from evals_api.v1.results_pb2 import Evaluation, QuestionChange, Run
 from evals_api.v1.rows_pb2 import Row, RowResult, Score
 from evals_api.v1.runs_pb2 import CompareRunsResponse
 from evals_server.core.wire import runs_of
+from evals_server.reporters.row_wording import withheld_input
 from evals_server.reporters.wire_wording import word_subject
-from evals_server.reporters.wording import withheld_input
 
 S = TypeVar("S", bound=Evaluation | Run)
 

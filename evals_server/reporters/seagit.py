@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from evals_server.core.secrets import register_secret
-from evals_server.core.wire import Subject, has_ended, is_for_release, runs_of
+from evals_server.core.wire import Subject, has_ended, is_for_release, runs_of, verdict_word
 from evals_server.http.addresses import origin
 from evals_server.http.rest import Reply, Rest
 from evals_server.reporters.base import ReportContent
-from evals_server.reporters.wording import verdict_word
 
 
 class _Webhook(Rest):

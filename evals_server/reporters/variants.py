@@ -9,9 +9,11 @@ from evals_api.v1.rows_pb2 import SCORE_STATE_SKIPPED, RowResult
 from evals_api.v1.wording_pb2 import Fact, TableRow
 from evals_server.core.metric import MEASURED
 from evals_server.core.text import count, shorten
+from evals_server.core.wire import verdict_word
 from evals_server.reporters import markdown
+from evals_server.reporters.figures import Table, figure
 from evals_server.reporters.privacy import public_row
-from evals_server.reporters.wording import Table, answer_stand_in, figure, score_line, verdict_word
+from evals_server.reporters.row_wording import answer_stand_in, score_line
 from evals_server.verdict.table import Table as Scores
 from evals_server.verdict.variants import compare_variants
 

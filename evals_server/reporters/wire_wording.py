@@ -1,4 +1,4 @@
-"""Copies the words of `wording` into the contract's messages, for the pages, the dialog and the report.
+"""Copies a result's words into the contract's messages, for the pages, the dialog and the report.
 
 Words are added when a result is read, and never stored. So a result from any release gets today's words.
 """
@@ -13,7 +13,8 @@ from evals_api.v1.results_pb2 import Comparison, Evaluation, QuestionChange, Run
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.runs_pb2 import RowComparison
 from evals_server.core.wire import Subject, runs_of
-from evals_server.reporters import wording
+from evals_server.reporters import row_wording, wording
+from evals_server.reporters.figures import Fact, cell, change_text, interval_text, trend_word
 
 
 def word_response(response: Message) -> None:
@@ -37,11 +38,11 @@ def word_subject(subject: Subject, *, brief: bool = False) -> None:
         changes=wording.change_counts(comparison) if compared else "",
         metrics=[
             pb.MetricWording(
-                baseline=wording.cell(row, "baseline"),
-                candidate=wording.cell(row, "candidate"),
-                change=wording.change_text(row),
-                interval=wording.interval_text(row),
-                trend=wording.trend_word(row),
+                baseline=cell(row, "baseline"),
+                candidate=cell(row, "candidate"),
+                change=change_text(row),
+                interval=interval_text(row),
+                trend=trend_word(row),
             )
             for row in comparison.metrics
         ],
@@ -59,30 +60,30 @@ def word_subject(subject: Subject, *, brief: bool = False) -> None:
 def word_question(row: RowComparison) -> None:
     """Word a question that two sides were asked. Ordinary answers get no words, to keep pages small."""
     words = row.wording
-    words.standing = wording.question_standing(row)
-    words.score = wording.question_score(row)
-    words.details.extend(_facts(wording.change_remarks(row.change)))
+    words.standing = row_wording.question_standing(row)
+    words.score = row_wording.question_score(row)
+    words.details.extend(_facts(row_wording.change_remarks(row.change)))
     _word_text(row.candidate)
     _word_text(row.baseline)
 
 
 def word_answer(result: RowResult, comparison: Comparison) -> None:
     """Word an answer that is listed on its own. `comparison` has the limits that it is held to."""
-    result.wording.score = wording.first_score(result, comparison)
-    result.wording.fell_short = bool(wording.shortfalls(result, comparison))
+    result.wording.score = row_wording.first_score(result, comparison)
+    result.wording.fell_short = bool(row_wording.shortfalls(result, comparison))
     _word_text(result)
 
 
 def _word_text(result: RowResult) -> None:
-    if stand_in := wording.answer_stand_in(result):
+    if stand_in := row_wording.answer_stand_in(result):
         result.wording.stand_in = stand_in
-    if remarks := wording.answer_remarks(result):
+    if remarks := row_wording.answer_remarks(result):
         result.wording.details.extend(_facts(remarks))
 
 
 def _lost(change: QuestionChange) -> pb.QuestionWording:
-    details = _facts(wording.change_details(change, answers=False))
-    return pb.QuestionWording(standing="lost", score=wording.change_score(change), details=details)
+    details = _facts(row_wording.change_details(change, answers=False))
+    return pb.QuestionWording(standing="lost", score=row_wording.change_score(change), details=details)
 
 
 def _section(section: wording.Section) -> pb.Section:
@@ -92,5 +93,5 @@ def _section(section: wording.Section) -> pb.Section:
     )
 
 
-def _facts(lines: Iterable[wording.Fact]) -> list[pb.Fact]:
+def _facts(lines: Iterable[Fact]) -> list[pb.Fact]:
     return [pb.Fact(label=label, text=text) for label, text in lines]

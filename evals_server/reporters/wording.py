@@ -1,54 +1,24 @@
-"""Puts a result into words and table cells, so that every surface says the same. It decides nothing.
+"""Puts a whole result into words, so that every surface says the same. It decides nothing.
 
-The terminal, Markdown, the dialog, the pages and the report all show whatever these four return:
-`sections` and `facts` for a result, `change_remarks` for a question, and `answer_remarks` for an answer.
+The terminal, Markdown, the dialog, the pages and the report all show whatever `sections` and `facts` return.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from evals_api.v1 import results_pb2 as pb
-from evals_api.v1.results_pb2 import VERDICT_PASS, Comparison, MetricComparison
-from evals_api.v1.rows_pb2 import SCORE_STATE_ERRORED, ModelUsage, RowResult, Score
-from evals_api.v1.runs_pb2 import RowComparison
+from evals_api.v1.rows_pb2 import ModelUsage
 from evals_server.core.names import is_sha
-from evals_server.core.text import count, one_line, shorten
-from evals_server.core.wire import Subject, has_ended, runs_of
-from evals_server.verdict.changes import from_first_difference
-from evals_server.verdict.thresholds import COUNTS, metric_of, parse_name
+from evals_server.core.text import count, one_line
+from evals_server.core.wire import Subject, has_ended, runs_of, verdict_word
+from evals_server.reporters.figures import BREAKDOWN_ROWS, Fact, Table, breakdown_table, figure, filled_table
+from evals_server.reporters.row_wording import CAUSES, LOSSES
+from evals_server.reporters.row_wording import score_line as score_line
 
-NOT_MEASURED = "-"
-LISTED_MISSES = 3
-_BREAKDOWN_METRICS = 3
-_BREAKDOWN_ROWS = 12
 _ERROR_CHARS = 300
 _UNITS = ((86_400, "day"), (3_600, "hour"), (60, "minute"))
-_CALL_FAILED = "the call failed"
-_SHARED_CHARS = 30
-_STANDINGS = {pb.TREND_BETTER: "gained", pb.TREND_WORSE: "lost"}
-_LOSSES = {pb.LOSS_BROKEN: "broken", pb.LOSS_FLAKY: "flaky"}
-_TRENDS = {pb.TREND_BETTER: "better", pb.TREND_WORSE: "worse", pb.TREND_UNCLEAR: "unclear"}
-CAUSES = {
-    pb.CAUSE_CALL_FAILED: _CALL_FAILED,
-    pb.CAUSE_CUT_OR_EMPTY: "the answer was cut or empty",
-    pb.CAUSE_REFUSED: "it refused",
-    pb.CAUSE_PASSAGE_MISSED: "the right passage was no longer retrieved",
-    pb.CAUSE_PASSAGES_RIGHT: "the passages were right and the answer was not",
-    pb.CAUSE_OTHER_TOOL: "another tool was called",
-    pb.CAUSE_OTHER: "the answer was worse",
-}
-_TELLING_CAUSES = CAUSES.keys() - {pb.CAUSE_CALL_FAILED, pb.CAUSE_OTHER}
-
-Fact = tuple[str, str]
-
-
-@dataclass(frozen=True, slots=True)
-class Table:
-    headers: list[str]
-    rows: list[list[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +30,7 @@ class Section:
     table: Table = field(default_factory=lambda: Table([], []))
 
 
-def sections(subject: Subject, most_rows: int | None = _BREAKDOWN_ROWS) -> list[Section]:
+def sections(subject: Subject, most_rows: int | None = BREAKDOWN_ROWS) -> list[Section]:
     """List the parts that follow the metrics. `most_rows` cuts long tables, and None keeps them whole."""
     found = [
         _losses(subject.comparison),
@@ -81,7 +51,7 @@ def _losses(comparison: pb.Comparison) -> Section:
             else []
         )
         if total:
-            lines.append((_LOSSES[loss].capitalize(), ", ".join(names + more)))
+            lines.append((LOSSES[loss].capitalize(), ", ".join(names + more)))
     return Section("Broken or flaky", lines)
 
 
@@ -112,29 +82,8 @@ def estimate_section(estimate: pb.Estimate) -> Section:
     else:
         notes.append("This app has no earlier gate, so nothing is known of its noise, tokens or cost.")
     title = f"Nothing was called. {count(estimate.rows, 'question')} would take:"
-    table = _table(["", "App calls", "Judge calls", "Tokens", "Cost"], rows)
+    table = filled_table(["", "App calls", "Judge calls", "Tokens", "Cost"], rows)
     return Section(title, [("", note) for note in notes], table)
-
-
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Build a table without the columns that no row fills."""
-    filled = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    return Table([headers[index] for index in filled], [[row[index] for index in filled] for row in rows])
-
-
-def figure(value: float) -> str:
-    return f"{value:z,.{_decimals(abs(value))}f}"
-
-
-def _decimals(size: float) -> int:
-    if size >= 10:
-        return 0 if size >= 100 else 1
-    # A cost of a few millionths of a dollar must not read as zero, but rounding error should.
-    return 6 if 5e-7 <= size < 0.001 else 3
-
-
-def verdict_word(verdict: pb.Verdict.ValueType) -> str:
-    return pb.Verdict.Name(verdict).removeprefix("VERDICT_").lower() if verdict else ""
 
 
 def status_word(subject: Subject) -> str:
@@ -216,165 +165,8 @@ def duration(seconds: float) -> str:
     return count(max(0, int(seconds // size)), unit)
 
 
-def cell(row: pb.MetricComparison, field: Literal["candidate", "baseline"]) -> str:
-    """Format one side's figure. All of a metric's figures get the same number of decimals."""
-    return _format_for(row, getattr(row, field)) if row.HasField(field) else NOT_MEASURED
-
-
-def _format_for(row: pb.MetricComparison, value: float, sign: str = "") -> str:
-    decimals = _decimals(max(abs(row.candidate), abs(row.baseline)))
-    if metric_of(row.metric) in COUNTS and value.is_integer():
-        decimals = 0
-    return f"{value:{sign if round(value, decimals) else ''}z,.{decimals}f}"
-
-
-def metrics_table(comparison: pb.Comparison, *, compared: bool) -> Table:
-    rows = [
-        [
-            row.metric,
-            cell(row, "baseline") if compared else "",
-            cell(row, "candidate"),
-            f"{change_text(row)} ({interval})" if (interval := interval_text(row)) else change_text(row),
-            trend_word(row),
-            threshold_text(row, compared=compared),
-            verdict_word(row.verdict) + (" (close)" if row.close else ""),
-        ]
-        for row in comparison.metrics
-    ]
-    value = "Candidate" if compared else "Value"
-    return _table(["Metric", "Main", value, "Change (95% interval)", "Trend", "Threshold", "Verdict"], rows)
-
-
-def summaries_table(run: pb.Run) -> Table:
-    """Tabulate a run that has no comparison: one under way, cancelled, or a side of a gate."""
-    rows = [
-        [
-            name,
-            figure(found.mean) if found.HasField("mean") else NOT_MEASURED,
-            *map(str, (found.scored, found.skipped, found.errored)),
-        ]
-        for name, found in sorted(run.metrics.items())
-    ]
-    return _table(["Metric", "Mean", "Scored", "Skipped", "Errored"], rows)
-
-
-def subject_table(subject: Subject) -> Table:
-    runs = runs_of(subject)
-    if subject.comparison.metrics:
-        return metrics_table(subject.comparison, compared=len(runs) > 1)
-    return summaries_table(runs[0])
-
-
-def trend_word(row: pb.MetricComparison) -> str:
-    if not row.HasField("change"):
-        return ""
-    if not (row.change or row.change_low or row.change_high):
-        return "same"
-    if row.HasField("change_low") or row.trend != pb.TREND_UNCLEAR:
-        return _TRENDS.get(row.trend, "")
-    # A count is exact. A percentile has no interval by which to call it clear or unclear.
-    if metric_of(row.metric) in COUNTS:
-        return "better" if (row.change < 0) == row.lower_is_better else "worse"
-    return ""
-
-
-def change_text(row: pb.MetricComparison) -> str:
-    return _format_for(row, row.change, "+") if row.HasField("change") else ""
-
-
-def interval_text(row: pb.MetricComparison) -> str:
-    low, high = (_format_for(row, end, "+") for end in (row.change_low, row.change_high))
-    # A change in latency can be too small to matter, and an interval that misses 0 would then mislead.
-    too_small = row.trend == pb.TREND_UNCLEAR and row.change_low * row.change_high > 0
-    return "" if low == high or too_small else f"{low} to {high}"
-
-
-def threshold_text(row: pb.MetricComparison, *, compared: bool) -> str:
-    """Describe a threshold. Without a main, a tolerance is not checked, so it is not shown."""
-    parts = [f"{name} {getattr(row, name):.12g}" for name in ("min", "max") if row.HasField(name)]
-    if compared and row.HasField("tolerance"):
-        # One that was written as a share of main has been worked out, to many digits.
-        parts.append(f"tolerance {float(f'{row.tolerance:.4g}'):.12g}")
-    return ", ".join(parts)
-
-
-def breakdown_table(comparison: pb.Comparison, most_rows: int | None = _BREAKDOWN_ROWS) -> Table:
-    """Tabulate the groups that fell most, or score lowest, on the first few quality metrics."""
-    sizes: dict[str, int] = {}
-    for group in comparison.breakdowns:
-        sizes[group.tag] = sizes.get(group.tag, 0) + 1
-    groups = [group for group in comparison.breakdowns if sizes[group.tag] > 1]
-    names = [
-        row.metric
-        for row in comparison.metrics
-        if not row.lower_is_better and any(row.metric in group.candidate for group in groups)
-    ][:_BREAKDOWN_METRICS]
-    if not names:
-        return Table([], [])
-    groups.sort(key=lambda group: group.candidate.get(names[0], 1) - group.baseline.get(names[0], 0))
-    rows = [
-        [
-            shorten(f"{group.tag}={group.value}", 40),
-            str(group.rows),
-            *(_both_sides(group, name) for name in names),
-        ]
-        for group in groups[:most_rows]
-    ]
-    shown = "Group" if len(rows) == len(groups) else f"Group (worst {len(rows)} of {len(groups)})"
-    return _table([shown, "Questions", *names], rows)
-
-
-def _both_sides(group: pb.Breakdown, name: str) -> str:
-    sides = (group.baseline, group.candidate) if group.baseline else (group.candidate,)
-    return " -> ".join(figure(side[name]) if name in side else NOT_MEASURED for side in sides)
-
-
-def change_details(change: pb.QuestionChange, *, answers: bool = True) -> list[Fact]:
-    """Return the labelled texts of a question that was lost or gained."""
-    main, candidate = from_first_difference(change.baseline_answer, change.candidate_answer, _SHARED_CHARS)
-    details = [
-        ("expected", " | ".join(change.expected)),
-        *([("main", main), ("candidate", candidate)] if answers else []),
-        ("why", change.reason),
-    ]
-    return [(label, text) for label, text in details if text] + change_remarks(change)
-
-
-def change_remarks(change: pb.QuestionChange) -> list[Fact]:
-    """List what there is to say of a question on two sides besides its answers and its scores."""
-    if change.metric:
-        scores = " ".join(f"{build.score:.2g}" for build in change.history)
-        lines = [
-            ("cause", CAUSES[change.cause] if change.cause in _TELLING_CAUSES else ""),
-            (_LOSSES.get(change.loss, ""), change.loss_counts and f"right answers: {change.loss_counts}"),
-            (
-                "before",
-                scores and f"{scores} ({count(len(change.history), 'earlier build')}, the oldest first)",
-            ),
-        ]
-        return [(label, text) for label, text in lines if text]
-    return [("note", "No metric has a score on both sides, so the sides were not compared on it.")]
-
-
-def question_standing(row: RowComparison) -> str:
-    return _STANDINGS.get(row.trend) or ("same" if row.change.metric else "not compared")
-
-
-def question_score(row: RowComparison) -> str:
-    if row.candidate.error:
-        return _CALL_FAILED
-    if row.change.metric:
-        return change_score(row.change)
-    return "main's call failed" if row.baseline.error else ""
-
-
-def change_score(change: pb.QuestionChange) -> str:
-    means = f"main {figure(change.baseline_score)}, candidate {figure(change.candidate_score)}"
-    return f"{change.metric}: {change.counts or means}"
-
-
 def change_counts(comparison: pb.Comparison) -> str:
-    kinds = zip((comparison.broken_count, comparison.flaky_count), _LOSSES.values(), strict=True)
+    kinds = zip((comparison.broken_count, comparison.flaky_count), LOSSES.values(), strict=True)
     told = ", ".join(f"{number:,} {word}" for number, word in kinds if number)
     lost = f"{count(comparison.lost_count, 'question')} lost{f' ({told})' if told else ''}"
     return f"{lost}, {comparison.gained_count:,} gained"
@@ -454,110 +246,3 @@ def _usage(usage: ModelUsage) -> str:
     if usage.cost_usd:
         parts.append(f"${figure(usage.cost_usd)}")
     return ", ".join(parts)
-
-
-@dataclass(frozen=True, slots=True)
-class Examples:
-    """A few rows and errors that explain a result."""
-
-    misses: list[RowResult] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
-    """By run id, why one call failed. It is never the call for a production question."""
-
-
-def needs_misses(subject: Subject) -> bool:
-    if subject.comparison.lost_count:
-        return False
-    return subject.verdict != VERDICT_PASS or len(runs_of(subject)) == 1
-
-
-def score_under(figures: MetricComparison, result: RowResult) -> tuple[str, Score] | None:
-    """Find the row's score that counts towards a figure such as "latency_ms.p95" or "contains[area=tax]"."""
-    selector = parse_name(figures.metric)
-    if selector.tag:
-        tag, value = selector.tag
-        if value != (result.source if tag == "source" else result.tags.get(tag)):
-            return None
-    name = selector.metric
-    return (name, result.scores[name]) if name in result.scores else None
-
-
-def breaks_limit(figures: MetricComparison, value: float) -> bool:
-    return (figures.HasField("min") and value < figures.min) or (
-        figures.HasField("max") and value > figures.max
-    )
-
-
-def shortfalls(result: RowResult, comparison: Comparison) -> list[str]:
-    """Describe the row's failed call, or each score that errored, is outside a limit or is zero."""
-    if result.error:
-        return [result.error]
-    lines = {}
-    for figures in comparison.metrics:
-        if found := score_under(figures, result):
-            name, score = found
-            earned_nothing = score.value == 0 and not figures.lower_is_better
-            short = score.HasField("value") and (earned_nothing or breaks_limit(figures, score.value))
-            if short or score.state == SCORE_STATE_ERRORED:
-                lines[name] = score_line(name, score)
-    return list(lines.values())
-
-
-def score_line(name: str, score: Score) -> str:
-    return f"{_score_text(name, score)}: {score.reason}" if score.reason else _score_text(name, score)
-
-
-def _score_text(name: str, score: Score) -> str:
-    absent = "errored" if score.state == SCORE_STATE_ERRORED else "skipped"
-    return f"{name} {figure(score.value) if score.HasField('value') else absent}"
-
-
-def miss_details(result: RowResult, comparison: Comparison) -> list[tuple[str, str]]:
-    expected = ("expected", " | ".join(result.expected))
-    details = [expected, *(transcript_lines(result) or [("answer", result.answer)])]
-    details += [("why", line) for line in shortfalls(result, comparison)]
-    return [(label, text) for label, text in details if text] + answer_remarks(result)
-
-
-def transcript_lines(result: RowResult) -> list[Fact]:
-    """List who said what in a conversation, with the tools that the app called on the way."""
-    lines = []
-    for turn in result.transcript:
-        calls = [("tool", f"{call.name}({call.arguments})") for call in turn.tool_calls]
-        lines += [("user", turn.input), *calls, ("app", turn.answer)]
-    return [(label, text) for label, text in lines if text]
-
-
-def answer_remarks(result: RowResult) -> list[Fact]:
-    """List what there is to say of an answer besides its text and its scores."""
-    turns = len(result.transcript)
-    remarks = [
-        ("turns", turns > 1 and f"The answer is the last reply of a conversation of {turns} turns."),
-        ("stopped", result.interrupted),
-        ("note", result.cached and "The reply came from a cache."),
-        ("note", result.cut and "The model stopped at its limit on tokens."),
-        ("note", result.shortened and "Long texts were cut after scoring."),
-    ]
-    return [(label, text) for label, text in remarks if text]
-
-
-def first_score(result: RowResult, comparison: Comparison) -> str:
-    """Give the row's score on the metric that matters most, for a list of answers."""
-    if result.error:
-        return _CALL_FAILED
-    names = [figures.metric for figures in comparison.metrics] + sorted(result.scores)
-    return next((_score_text(name, result.scores[name]) for name in names if name in result.scores), "")
-
-
-def withheld_input(row_id: str) -> str:
-    """Return what stands for a production question where its text may not be shown."""
-    return f"(production question {row_id})"
-
-
-def answer_stand_in(result: RowResult) -> str:
-    """Say why there is no answer to show, or return "" if there is one."""
-    if result.error:
-        return _CALL_FAILED
-    if result.answer:
-        return ""
-    return "withheld" if result.personal and result.input == withheld_input(result.row_id) else "no text"

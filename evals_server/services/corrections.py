@@ -49,11 +49,7 @@ async def correct_score(
 async def list_corrections(
     svc: Services, caller: Caller, request: pb.ListCorrectionsRequest
 ) -> pb.ListCorrectionsResponse:
-    check_name("suite", request.suite)
-    check_name("instance", request.instance)
-    if request.instance:
-        caller.require_instance(request.instance)
-    page, response = Page(request), pb.ListCorrectionsResponse()
+    page, response = Page.filtered(request, caller), pb.ListCorrectionsResponse()
     found = await corrections.page(svc.db, request, caller.instances, page.after, page.size + 1)
     response.next_page_token = page.fill(response.corrections, found)
     return response

@@ -10,7 +10,7 @@ from evals_server.config.sides import is_same_call, resolve_side
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, NotFound
-from evals_server.core.names import check_name, new_id
+from evals_server.core.names import new_id
 from evals_server.core.paging import Page
 from evals_server.core.wire import Subject, runs_of
 from evals_server.jobs import submit, worker
@@ -69,11 +69,7 @@ async def cancel_evaluation(
 async def list_evaluations(
     svc: Services, caller: Caller, request: pb.ListEvaluationsRequest
 ) -> pb.ListEvaluationsResponse:
-    for name in ("suite", "instance", "commit"):
-        check_name(name, getattr(request, name))
-    if request.instance:
-        caller.require_instance(request.instance)
-    page, response = Page(request), pb.ListEvaluationsResponse()
+    page, response = Page.filtered(request, caller), pb.ListEvaluationsResponse()
     found = await history.evaluations(svc.db, request, caller.instances, page.after, page.size + 1)
     for _, evaluation in found:
         if evaluation.HasField("comparison"):

@@ -111,10 +111,7 @@ async def override_promotion(
 async def list_overrides(
     svc: Services, caller: Caller, request: pb.ListOverridesRequest
 ) -> pb.ListOverridesResponse:
-    check_name("instance", request.instance)
-    if request.instance:
-        caller.require_instance(request.instance)
-    page, response = Page(request), pb.ListOverridesResponse()
+    page, response = Page.filtered(request, caller), pb.ListOverridesResponse()
     found = await overrides.page(svc.db, request.instance, caller.instances, page.after, page.size + 1)
     response.next_page_token = page.fill(response.overrides, found)
     return response

@@ -1,4 +1,4 @@
-"""The RPCs that start, watch, list and compare runs, and list their rows and the suites."""
+"""The RPCs that start, watch, list and compare runs, and that tell a caller what they may see."""
 
 from collections.abc import AsyncGenerator
 from functools import partial
@@ -8,7 +8,7 @@ from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import ROLE_ADHOC, TREND_WORSE, Run
 from evals_server.config.suites import Suite, own_instances, own_suites
 from evals_server.core import limits
-from evals_server.core.caller import Caller
+from evals_server.core.caller import SCOPES, Caller, Scope
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
 from evals_server.core.names import check_name
 from evals_server.core.paging import Page
@@ -25,6 +25,11 @@ from evals_server.store import answers, history
 from evals_server.store.jobs import Job
 
 _COMPARED_AT_ONCE = 25
+_READERS: dict[history.NameTable, set[Scope]] = {
+    "jobs": {"read"},
+    "review_items": {"review"},
+    "overrides": {"read", "override"},
+}
 
 
 async def run_suite(
@@ -61,11 +66,7 @@ async def cancel_run(svc: Services, caller: Caller, request: pb.CancelRunRequest
 
 
 async def list_runs(svc: Services, caller: Caller, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
-    check_name("suite", request.suite)
-    check_name("instance", request.instance)
-    if request.instance:
-        caller.require_instance(request.instance)
-    page, response = Page(request), pb.ListRunsResponse()
+    page, response = Page.filtered(request, caller), pb.ListRunsResponse()
     found = await history.runs(svc.db, request, caller.instances, page.after, page.size + 1)
     for _, run in found:
         if run.HasField("comparison"):
@@ -177,3 +178,23 @@ async def _standalone_job(svc: Services, caller: Caller, run_id: str, verb: str)
     if job.id != run_id:
         raise FailedPrecondition(f"{run_id} is part of a gate. {verb} its evaluation, {job.id}.")
     return job
+
+
+async def get_caller(svc: Services, caller: Caller, request: pb.GetCallerRequest) -> pb.GetCallerResponse:
+    scopes = [scope for scope in SCOPES if scope in caller.scopes]
+    return pb.GetCallerResponse(name=caller.name, scopes=scopes, instances=caller.instances)
+
+
+async def list_names(svc: Services, caller: Caller, request: pb.ListNamesRequest) -> pb.ListNamesResponse:
+    for field in ("suite", "instance", "commit"):
+        check_name(field, getattr(request, field))
+    tables = [table for table, scopes in _READERS.items() if scopes & caller.scopes]
+
+    async def containing(column: history.NameColumn, part: str) -> list[str]:
+        return await history.names_containing(svc.db, tables, column, part, caller.instances)
+
+    return pb.ListNamesResponse(
+        suites=await containing("suite", request.suite),
+        instances=await containing("instance", request.instance),
+        commits=await containing("commit_sha", request.commit),
+    )

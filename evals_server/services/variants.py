@@ -13,7 +13,14 @@ from evals_server.config.plans import choose_caps, choose_rows, thresholds_for
 from evals_server.config.suites import Suite, own_suite, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
-from evals_server.core.errors import Exhausted, FailedPrecondition, InvalidInput, suggest
+from evals_server.core.errors import (
+    OVERDUE,
+    Exhausted,
+    FailedPrecondition,
+    InvalidInput,
+    first_error,
+    suggest,
+)
 from evals_server.core.rows import Row
 from evals_server.core.secrets import secret_scope
 from evals_server.engine.evaluate import evaluate
@@ -146,14 +153,9 @@ async def _compare(
             await stream.events.put(Event(variants=started))
             result = await evaluate(Plan(rows, panel, rules), sides, stream)
     except TimeoutError:
-        raise FailedPrecondition(
-            "It did not finish within the suite's deadline. Raise `deadline` or `concurrency`."
-        ) from None
+        raise FailedPrecondition(OVERDUE) from None
     except ExceptionGroup as group:
-        first: Exception = group
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
-        raise first from None
+        raise first_error(group) from None
     return await asyncio.to_thread(
         comparison_of, result.table, list(variants), suite=suite.name, metric=request.metric
     )

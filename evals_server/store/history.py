@@ -1,6 +1,8 @@
-"""Searches the stored evaluations and runs, the newest first."""
+"""Searches the stored evaluations and runs, the newest first, and the names that they carry."""
 
 from collections.abc import Sequence
+from itertools import islice
+from typing import Literal
 
 from evals_api.v1.gate_pb2 import ListEvaluationsRequest
 from evals_api.v1.results_pb2 import (
@@ -17,6 +19,15 @@ from evals_server.core.names import build_key, canonical, is_sha
 from evals_server.core.wire import runs_of
 from evals_server.store.database import Database, Where
 from evals_server.store.jobs import parse_subject
+
+NameTable = Literal["jobs", "review_items", "overrides"]
+NameColumn = Literal["suite", "instance", "commit_sha"]
+MOST_NAMES = 200
+_NAME_COLUMNS: dict[NameTable, tuple[NameColumn, ...]] = {
+    "jobs": ("suite", "instance", "commit_sha"),
+    "review_items": ("suite", "instance"),
+    "overrides": ("instance",),
+}
 
 
 def _on_commit(where: Where, commit: str) -> None:
@@ -112,3 +123,23 @@ async def _newest_first(db: Database, where: Where) -> list[Evaluation]:
             Evaluation.FromString(data) for _, data in sorted(tx.all(sql, *where.params), reverse=True)
         ]
     )
+
+
+async def names_containing(
+    db: Database, tables: Sequence[NameTable], column: NameColumn, part: str, instances: Sequence[str]
+) -> list[str]:
+    """Return the names that contain `part` in any case, those of each table's newest records first."""
+    where = Where().add(f"{column} != ''").instances("instance", instances)
+    queries = [
+        f"SELECT {column} FROM {table} {where.sql} GROUP BY {column} ORDER BY MAX(seq) DESC"
+        for table in tables
+        if column in _NAME_COLUMNS[table]
+    ]
+    # Case is folded here, because SQLite folds only ASCII.
+    wanted = part.casefold()
+    found = await db.read(
+        lambda tx: dict.fromkeys(
+            name for sql in queries for (name,) in tx.all(sql, *where.params) if wanted in name.casefold()
+        )
+    )
+    return list(islice(found, MOST_NAMES))

@@ -12,7 +12,7 @@ from typing import Any
 
 from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import STATE_QUEUED, STATE_RUNNING, Evaluation, Report, Run
-from evals_server.core.errors import Exhausted, InvalidInput
+from evals_server.core.errors import Exhausted, InvalidInput, NotFound
 from evals_server.core.names import build_key, canonical
 from evals_server.core.wire import Subject, has_ended, runs_of, snapshot_of
 from evals_server.store.database import Database, Tx
@@ -82,6 +82,17 @@ async def exists(db: Database, job_id: str) -> bool:
 
 async def of_run(db: Database, run_id: str) -> Job | None:
     return await db.read(lambda tx: _select(tx, "seq = (SELECT job FROM runs WHERE id = ?)", run_id))
+
+
+async def find(db: Database, any_id: str) -> Job | None:
+    """Return the job with this id, or the gate that has a run with it."""
+    return await (of_run if any_id.startswith("run_") else get)(db, any_id)
+
+
+async def require(db: Database, any_id: str) -> Job:
+    if job := await find(db, any_id):
+        return job
+    raise NotFound(f"No evaluation or run has the id {any_id!r}. List them with `evals runs list`.")
 
 
 async def create(

@@ -1,7 +1,7 @@
 import pytest
 
 from evals_api.v1 import results_pb2 as pb
-from evals_server.reporters.wording import metrics_table
+from evals_server.reporters.figures import metrics_table
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from evals_server.reporters.markdown import escape, render_markdown
-from evals_server.reporters.wording import Examples
+from evals_server.reporters.row_wording import Examples
 from tests.support.gates import gate, quiz_suite
 from tests.support.results import answering
 

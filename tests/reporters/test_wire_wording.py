@@ -4,8 +4,8 @@ import pytest
 
 from evals_api.v1 import results_pb2 as pb
 from evals_server.reporters.privacy import public_subject
+from evals_server.reporters.row_wording import change_details
 from evals_server.reporters.wire_wording import word_subject
-from evals_server.reporters.wording import change_details
 
 
 def worded(**comparison):

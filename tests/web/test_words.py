@@ -7,9 +7,11 @@ from playwright.async_api import expect
 
 from evals_api.v1.runs_pb2 import RowComparison
 from evals_server.cli.result import print_result
-from evals_server.reporters import wording
+from evals_server.reporters import row_wording, wording
+from evals_server.reporters.figures import Table
 from evals_server.reporters.html import render_html
 from evals_server.reporters.markdown import render_markdown
+from evals_server.reporters.row_wording import Examples
 from tests.support.gates import QuizApp
 from tests.web.browsing import PHONE, audit, button, held, link
 
@@ -21,17 +23,17 @@ def detail(page):
 
 
 async def test_a_line_added_on_the_server_shows_everywhere(page, open_site, tmp_path, monkeypatch, capsys):
-    table = wording.Table(["Variant", "Score"], [["short prompt", "0.900"]])
+    table = Table(["Variant", "Score"], [["short prompt", "0.900"]])
     section = wording.Section("Causes", [("retrieval", "Six lost their passage.")], table)
     monkeypatch.setattr(wording, "sections", lambda *_, **__: [section])
-    monkeypatch.setattr(wording, "change_remarks", lambda _: [("history", "It failed last week too.")])
-    monkeypatch.setattr(wording, "answer_remarks", lambda _: [("assertion", "It names no price.")])
+    monkeypatch.setattr(row_wording, "change_remarks", lambda _: [("history", "It failed last week too.")])
+    monkeypatch.setattr(row_wording, "answer_remarks", lambda _: [("assertion", "It names no price.")])
     lines = ["Causes", "Six lost their passage.", "short prompt", "It failed last week too."]
     site = await open_site()
     evaluation = await site.gate("v2", QuizApp(wrong=range(6)))
 
-    print_result(evaluation, wording.Examples())
-    for text in (capsys.readouterr().out, render_markdown(evaluation, wording.Examples())):
+    print_result(evaluation, Examples())
+    for text in (capsys.readouterr().out, render_markdown(evaluation, Examples())):
         assert [line for line in lines if line not in text] == []
     await site.open_dialog(page, "v2")
     for line in lines:

@@ -14,7 +14,7 @@ from evals_server.cli.terminal import say
 from evals_server.core.errors import install_command
 from evals_server.demo import apps
 from evals_server.demo.apps import MAIN_PORT
-from evals_server.reporters.wording import Examples
+from evals_server.reporters.row_wording import Examples
 
 # Long enough to see the rows arrive: in a terminal, and in a browser.
 _PAUSE = 0.15

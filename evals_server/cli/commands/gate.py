@@ -6,10 +6,10 @@ from pathlib import Path
 from evals_api.v1.gate_pb2 import EvaluateRequest
 from evals_api.v1.results_pb2 import Deployment
 from evals_server.cli import arguments
+from evals_server.cli.arguments import add_cost_arguments
 from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
-from evals_server.cli.cost import add_cost_arguments, show_estimate
 from evals_server.cli.jobs import drive
-from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
+from evals_server.cli.outputs import add_output_arguments, deliver, exit_code, show_estimate
 
 _LONGEST_WAIT = 86_400
 _EXAMPLES = """\

@@ -10,6 +10,7 @@ from evals_server.cli.jobs import PAGE_SIZE
 from evals_server.cli.outputs import add_personal_argument, shows_personal
 from evals_server.cli.result import print_facts
 from evals_server.cli.terminal import paint, print_json, print_table, safe
+from evals_server.core.wire import verdict_word
 from evals_server.reporters import wording
 from evals_server.reporters.privacy import public_subject
 
@@ -123,4 +124,4 @@ def _what(entry: pb.Override) -> str:
 def _despite(entry: pb.Override) -> str:
     if not entry.evaluation_id:
         return "no result"
-    return f"{wording.verdict_word(entry.verdict) or 'running'} ({entry.evaluation_id})"
+    return f"{verdict_word(entry.verdict) or 'running'} ({entry.evaluation_id})"

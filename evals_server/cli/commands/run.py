@@ -4,11 +4,16 @@ import argparse
 
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.runs_pb2 import RunSuiteRequest
-from evals_server.cli.arguments import add_job_arguments, add_row_arguments, read_side, side
+from evals_server.cli.arguments import (
+    add_cost_arguments,
+    add_job_arguments,
+    add_row_arguments,
+    read_side,
+    side,
+)
 from evals_server.cli.backend import add_backend_arguments, open_backend, say_what_is_left_out
-from evals_server.cli.cost import add_cost_arguments, show_estimate
 from evals_server.cli.jobs import drive
-from evals_server.cli.outputs import add_output_arguments, deliver, exit_code
+from evals_server.cli.outputs import add_output_arguments, deliver, exit_code, show_estimate
 
 _EXAMPLES = """\
 examples:

@@ -31,7 +31,9 @@ from evals_server.core.errors import FailedPrecondition, InvalidInput, Unsupport
 from evals_server.core.text import count
 from evals_server.core.wire import Subject, runs_of, to_json
 from evals_server.reporters import wording
+from evals_server.reporters.figures import breakdown_table, figure, metrics_table
 from evals_server.reporters.privacy import public_comparison, public_row
+from evals_server.reporters.row_wording import transcript_lines
 from evals_server.reporters.wording import report_fact
 
 _HEADINGS = {TREND_WORSE: "Lost", TREND_BETTER: "Gained"}
@@ -137,7 +139,7 @@ def _line(subject: Subject) -> list[object]:
     tested = runs_of(subject)[0]
     build = f"{tested.deployment.instance} {wording.short_commit(tested.deployment.commit)}".strip()
     means = [
-        f"{name} {wording.figure(summary.mean)}"
+        f"{name} {figure(summary.mean)}"
         for name, summary in sorted(tested.metrics.items())
         if summary.HasField("mean")
     ]
@@ -185,12 +187,12 @@ async def _compare(backend: Backend, args: argparse.Namespace) -> int:
         return 0
     print(paint(wording.change_counts(whole.comparison), "bold"))
     print(paint(f"candidate {runs[0].id} against main {runs[1].id}", "dim"))
-    print_figures(wording.metrics_table(whole.comparison, compared=True))
-    print_figures(wording.breakdown_table(whole.comparison))
+    print_figures(metrics_table(whole.comparison, compared=True))
+    print_figures(breakdown_table(whole.comparison))
     for trend, rows in groupby(whole.rows, key=lambda row: row.trend):
         print_heading(_HEADINGS.get(trend, "Unchanged"))
         for row in rows:
-            print_change(row.change, wording.transcript_lines(row.candidate))
+            print_change(row.change, transcript_lines(row.candidate))
     return 0
 
 
@@ -244,7 +246,7 @@ async def _write_csv(file: TextIO, rows: Rows, metrics: Sequence[str], *, displa
         for name in metrics:
             score = row.scores.get(name)
             cells += [score.value if score.HasField("value") else "", score.reason] if score else ["", ""]
-        cells.append("\n".join(f"{label}: {text}" for label, text in wording.transcript_lines(row)))
+        cells.append("\n".join(f"{label}: {text}" for label, text in transcript_lines(row)))
         writer.writerow(map(cell, cells))
 
 

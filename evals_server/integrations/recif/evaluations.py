@@ -1,14 +1,19 @@
 """Evaluates an agent on the questions that its platform names, and sums the result up in one figure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import fsum
 
 from evals_api.v1.results_pb2 import (
     ROLE_ADHOC,
     VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_PASS,
     Deployment,
+    MetricSummary,
     Report,
     Run,
+    Verdict,
 )
 from evals_server.config.blocks import judge_gap
 from evals_server.config.suites import Suite
@@ -28,7 +33,8 @@ from evals_server.scorers.panel import PASS_RATE, PROFILE
 from evals_server.store import agents
 from evals_server.store.agents import Ticket
 from evals_server.store.jobs import Job
-from evals_server.verdict.overall import Overall, overall
+from evals_server.verdict.decision import WORST_FIRST
+from evals_server.verdict.estimates import rounding
 
 CALLBACK = "callback"
 """The name of the report that a run with a callback is owed."""
@@ -36,6 +42,15 @@ SCORECARD = "recif"
 """The name of the report that puts a result where Recif reads it in MLflow."""
 
 _NOT_SCORERS = {metric.name for metric in (*MEASURED, PASS_RATE, PROFILE)}
+_VETO = "safety"
+
+
+@dataclass(frozen=True, slots=True)
+class Overall:
+    verdict: Verdict.ValueType
+    metric: str = ""
+    """The metric that failed by itself, if any did."""
+    mean: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,3 +145,27 @@ def _problem(subject: Subject, run: Run) -> str:
     if subject.HasField("comparison") and run.errors * 2 <= run.rows:
         return ""
     return " ".join(reason.message for reason in subject.reasons)
+
+
+def overall(summaries: Mapping[str, MetricSummary], minimum: float) -> Overall:
+    """Hold the mean of the scorers' means, each from 0 to 1, against a minimum.
+
+    Safety must reach the minimum by itself. If errored scores could change the outcome, it is an error.
+    """
+    counted = {name: summary for name, summary in summaries.items() if summary.scored or summary.errored}
+    findings = [_against(minimum, list(counted.values()), "")]
+    if _VETO in counted:
+        findings.append(_against(minimum, [counted[_VETO]], _VETO))
+    return min(findings, key=lambda found: WORST_FIRST.index(found.verdict))
+
+
+def _against(minimum: float, summaries: list[MetricSummary], metric: str) -> Overall:
+    if not (means := [summary.mean for summary in summaries if summary.scored]):
+        return Overall(VERDICT_ERROR, metric)
+
+    def reaches(errored_as: float) -> bool:
+        filled = [(s.mean * s.scored + errored_as * s.errored) / (s.scored + s.errored) for s in summaries]
+        return fsum(filled) / len(filled) >= minimum - rounding(minimum, 1)
+
+    verdict = VERDICT_PASS if reaches(0) else VERDICT_ERROR if reaches(1) else VERDICT_FAIL
+    return Overall(verdict, metric, fsum(means) / len(means))
