@@ -83,7 +83,8 @@ class Row:
         return Answer(self.output or "", retrieved, self.tool_calls)
 
 
-@dataclass(frozen=True, slots=True)
+# It is never changed, but is not frozen, because that would make one several times slower to create.
+@dataclass(slots=True)
 class Answer:
     """What one call gave. With `error` set, it is a failed call and has no text."""
 

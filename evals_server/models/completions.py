@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from yarl import URL
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "tool_input", "input_parameters")
 _MOST_TOKENS = 2**32
+# Whatever has passed through protobuf, as A2A's metadata has, holds 10 as 10.0.
+_NUMBERS = (int, float)
 # Anthropic, Bedrock and Gemini leave these out of their count of input.
 _FURTHER_INPUT = (
     *("cache_creation_input_tokens", "cache_read_input_tokens"),
@@ -50,7 +52,8 @@ class ChatRequest:
     """The `params` that nobody asked for, which are dropped for a model that refuses a temperature."""
 
 
-class Tokens(NamedTuple):
+@dataclass(slots=True)
+class Tokens:
     input: int
     output: int
 
@@ -119,20 +122,22 @@ def read_tokens(*usages: object) -> Tokens | None:
 
     A stream may report its usage in several events, each with running totals of some of the counts.
     """
-    counts: dict[str, int] = {}
+    counts: dict[str, float] = {}
     for usage in usages:
         for name, value in as_object(usage).items():
-            # Whatever has passed through protobuf, as A2A's metadata has, holds 10 as 10.0.
-            kind = _COUNTS.get(name) if type(value) in (int, float) else None
-            if kind and counts.get(kind, 0) <= value < _MOST_TOKENS:
-                counts[kind] = int(value)
+            if (
+                (kind := _COUNTS.get(name))
+                and type(value) in _NUMBERS
+                and counts.get(kind, 0) <= value < _MOST_TOKENS
+            ):
+                counts[kind] = value
     if not counts:
         return None
     # Gateways pass Anthropic's counts on beside a prompt_tokens that already includes them.
     given = counts.get("prompt_tokens") or sum([counts.get(name, 0) for name in ("input", *_FURTHER_INPUT)])
     made = counts.get("output", 0) + counts.get("thoughtsTokenCount", 0)
     # Gemini and xAI count thinking only in the total, and bill it as output.
-    return Tokens(given, max(made, counts.get("total", 0) - given))
+    return Tokens(int(given), int(max(made, counts.get("total", 0) - given)))
 
 
 def total_tokens(usages: Iterable[object]) -> Tokens | None:

@@ -91,7 +91,7 @@ class HttpJson(Dialect):
     ) -> Completion:
         """`documents` holds the reply's one JSON value, or the events of its `stream`."""
         calls = self._read_calls(documents, stream) if self._tool_calls else ()
-        reason = _finish_reason(documents[-3:])
+        reason = _finish_reason(documents)
         if stream:
             text, began_ms = self._streamed_text(stream)
         else:
@@ -194,8 +194,8 @@ def _kind(stream: EventStream, place: int) -> object:
 
 def _finish_reason(documents: list[object]) -> str:
     """Find why the model stopped, where apps and providers usually say it."""
-    for document in map(as_object, reversed(documents)):
-        if _LEADS_TO_A_REASON.isdisjoint(document):
+    for document in documents[:-4:-1]:
+        if not isinstance(document, dict) or _LEADS_TO_A_REASON.isdisjoint(document):
             continue
         for holder in (document, *as_objects(document.get("choices") or document.get("candidates"))[:1]):
             for key in _REASON_KEYS:

@@ -22,6 +22,8 @@ def compile_path(path: str) -> Finder:
             (key, wanted) if key else name or (int(index) if index else None)
             for name, index, key, wanted in re.findall(_STEP, path)
         ]
+        if all(isinstance(step, str) for step in steps):
+            return partial(_descend, steps)
         return partial(_walk, steps)
     return library_path(path)
 
@@ -35,6 +37,15 @@ def find_items(find: Finder | None, documents: list[object]) -> list[Any]:
         for match in find(document):
             items += match if isinstance(match, list) else (match,)
     return [item for item in items if item is not None] if None in items else items
+
+
+def _descend(names: list[_Step], found: object) -> list[Any]:
+    """Follow a path that has only names, as most have."""
+    for name in names:
+        if not isinstance(found, dict) or name not in found:
+            return []
+        found = found[name]
+    return [found]
 
 
 def _walk(steps: list[_Step], document: object) -> list[Any]:

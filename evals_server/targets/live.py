@@ -32,6 +32,8 @@ _PAUSE_SHARE = 0.04
 """The pause between two polls, as a share of the time so far. It bounds the error in the latency."""
 _PAUSE_AFTER_FAILURE = 0.25
 
+_ENCODER = json.JSONEncoder(check_circular=False)
+
 _WITHHELD = (
     "The target's key and headers were withheld, because this address is not the suite's own. "
     "To send them, add its host to gate.allowed_hosts."
@@ -81,7 +83,7 @@ class Call:
         return await asyncio.to_thread(read, reply) if reply.is_large else read(reply)
 
     async def _request(self, body: object, tally: Tally, method: str, path: str) -> Reply:
-        data = None if body is None else json.dumps(body).encode()
+        data = None if body is None else _ENCODER.encode(body).encode()
         url, session = self._url, self.session
         if path:
             path, _, query = path.partition("?")
