@@ -29,6 +29,7 @@ Json = dict[str, Any]
 MOST_REQUESTS = 24
 
 _SAMPLE = Row("sample", "What can you help me with?")
+_REDIRECTS = range(300, 400)
 _PAGE_SECONDS = 10
 _CHAT_ROUTES = {
     "/chat/completions": "openai-chat",
@@ -69,6 +70,7 @@ class Discovery:
         self._given, self._name, self._pool, self._report = given, name, pool, report
         self._requests = 0
         self._refused = False
+        self._redirect = ""
         self._missing: set[str] = set()
 
     async def find(self) -> Found:
@@ -85,6 +87,8 @@ class Discovery:
                 return await self._verify(settings)
         if self._refused:
             raise NotIdentified("it wants a key or a token, which --api-key-env or --auth can give")
+        if self._redirect:
+            raise NotIdentified(self._redirect)
         raise NotIdentified("it answered none of the usual requests")
 
     async def _guesses(self) -> AsyncIterator[Json]:
@@ -156,7 +160,7 @@ class Discovery:
                 # The app may take only ids that it has issued.
                 reply, session = await self._sample(settings, ""), ""
             else:
-                if failure.status in (404, 405, 501):
+                if failure.status in (*_REDIRECTS, 404, 405, 501):
                     self._missing.add(path)
                 raise
         found = reply_settings(reply)
@@ -243,6 +247,8 @@ class Discovery:
             if isinstance(failure, TimedOut) and body is not None:
                 raise NotIdentified(f"there was {failure}") from None
             self._refused |= failure.status in (401, 403)
+            if failure.status in _REDIRECTS and (body is not None or not self._redirect):
+                self._redirect = f"{method} {url.path} got {str(failure).rstrip('.')}"
             raise
         self._report(f"{method} {url.path}{keys}: OK")
         return reply

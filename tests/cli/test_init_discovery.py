@@ -196,3 +196,16 @@ async def test_routes_that_may_change_data_are_sent_nothing(evals, http_app):
     app = site({"/openapi.json": {"paths": paths}})
     await evals("init", "--url", await http_app(app))
     assert {path for path in paths if f"POST {path}" in app.seen} == set(asking)
+
+
+async def test_a_redirect_is_named_and_neither_followed_nor_asked_again(evals, http_app):
+    elsewhere = site({})
+    address = await http_app(elsewhere)
+
+    async def redirect(request):
+        raise web.HTTPTemporaryRedirect(f"{address}/ask/")
+
+    app = site({"/ask": redirect})
+    outcome = await evals("init", "--url", await http_app(app) + "/ask")
+    assert f"a redirect to {address}/ask/, which is not followed" in " ".join(outcome.err.split())
+    assert (app.seen.count("POST /ask"), elsewhere.seen) == (1, [])
