@@ -123,9 +123,9 @@ class Poller:
         try:
             async with asyncio.timeout(self._timeout - call.seconds):
                 while True:
-                    await asyncio.sleep(max(pause, _SHORTEST_PAUSE))
+                    await asyncio.sleep(pause)
                     looked_at = call.seconds
-                    pause = looked_at * _PAUSE_SHARE
+                    pause = max(looked_at * _PAUSE_SHARE, _SHORTEST_PAUSE)
                     try:
                         seen = await look()
                     except CallFailed as failure:
