@@ -124,6 +124,102 @@ tests: [{vars: {q: a}}]
     assert variants["app"].url == "https://ada:set@example.com/ask?api_key=set&v=1"
 
 
+def convert(folder, text, **files):
+    for name, content in {"config": text, **files}.items():
+        (folder / f"{name}.yaml").write_text(content)
+    return import_promptfoo(folder / "config.yaml")
+
+
+APP = "{id: 'http://app/ask', config: {body: {q: '{{prompt}}'}, %s}}"
+
+
+@pytest.mark.parametrize(
+    "provider",
+    [
+        APP % "headers: {Authorization: 'Bearer {{login}}'}",
+        APP % "headers: {Authorization: 'Bearer {{env.LOGIN}}'}",
+        APP % "headers: {X-Session: sk-hush-0123456789abcdef}",
+        APP % "headers: {Cookie: 'sid=hush-1; q={{q}}'}",
+        "{id: 'http://app/ask', config: {body: {q: '{{prompt}}', auth: {value: hush-1}}}}",
+        "{id: 'http://app/ask', config: {body: {q: '{{prompt}}', token: 40404040}}}",
+        "{id: 'https://hush-1@app/ask', config: {body: {q: '{{prompt}}'}}}",
+        "{id: 'openai:responses:m', config: {tools: [{type: mcp, authorization: hush-1}]}}",
+        "{id: 'openai:responses:m', config: {tools: [{type: mcp, headers: {X-Api-Key: hush-1}}]}}",
+        "{id: 'openai:m'}",
+    ],
+)
+def test_a_key_is_known_by_its_use_or_its_form(provider, tmp_path):
+    login = "login: hush-2," if "login" in provider else ""
+    config = f"""env: {{LOGIN: hush-3}}
+prompts: ['{{{{q}}}}']
+providers: [file://provider.yaml]
+tests: [{{vars: {{{login} openai_api_key: hush-4, q: a}}}}]"""
+
+    result = convert(tmp_path, config, provider=provider)
+
+    assert result.lost == []
+    assert "hush" not in repr(result)
+    assert "40404040" not in repr(result)
+
+
+def test_ordinary_settings_are_not_taken_for_keys(tmp_path):
+    body = "{q: '{{prompt}}', keywords: [tax], author: Ada, max_token: 5}"
+
+    result = convert(tmp_path, f"prompts: [Hi]\nproviders: [{{id: 'http://app', config: {{body: {body}}}}}]")
+
+    assert result.notes == []
+    assert "${" not in result.files["suites.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{% for name, size in sizes %}{{name}}={{size}};{% endfor %}", "ab=1;cd=2;"),
+        ("{% if sizes.ab === 1 and sizes.cd !== 1 %}yes{% endif %}", "yes"),
+        ("{% if none_yet %}true{% else %}false{% endif %}", "true"),
+        ("{{ sizes.cd * 3 }}", "6"),
+    ],
+)
+def test_a_template_is_filled_as_nunjucks_does(template, text, tmp_path):
+    tests = [{"vars": {"sizes": {"ab": 1, "cd": 2}, "none_yet": []}}]
+
+    result = convert(tmp_path, json.dumps({"prompts": [template], "providers": ["openai:m"], "tests": tests}))
+
+    assert json.loads(result.files["questions.jsonl"])["tags"]["filled_1"] == text
+
+
+@pytest.mark.parametrize(
+    "grader",
+    ["{embedding: {id: 'bedrock:embeddings:e'}}", "{id: 'azure:embeddings:e'}", "openai:embedding:e"],
+)
+def test_a_model_for_embeddings_is_not_made_the_judge(grader, tmp_path):
+    check = f"{{type: similar, value: Oslo, provider: {grader}}}"
+
+    result = convert(tmp_path, f"prompts: [Hi]\nproviders: [openai:m]\ntests: [{{assert: [{check}]}}]")
+
+    assert result.lost == []
+    assert yaml.safe_load(result.files["suites.yaml"])["judge"]["model"] == "m"
+
+
+def test_a_check_on_the_context_is_carried_only_with_a_context(tmp_path):
+    result = convert(
+        tmp_path,
+        """prompts: ['{{q}}']
+providers: [{id: 'cloudflare-ai:chat:m', config: {include_reasoning: false}}]
+defaultTest: {assert: [{type: context-recall, value: It is Oslo.}]}
+tests: [{vars: {q: a, context: Oslo is the capital.}}, {vars: {q: b}}]
+scenarios: [{tests: [{vars: {q: c}}]}]""",
+    )
+
+    first, second = map(json.loads, result.files["questions.jsonl"].splitlines())
+    assert first["assert"][0]["value"].endswith("It is Oslo.\nText:\nOslo is the capital.")
+    assert "context-recall" in second["tags"]["not_imported"]
+    assert [lost.rpartition(": ")[2] for lost in result.lost] == [
+        "the test has no variable `context`.",
+        "the scenario has no `config`, so it has no tests.",
+    ]
+
+
 async def test_a_prompt_with_no_variable_is_still_asked(evals):
     outcome = await imported(evals, "providers: [openai:m]\nprompts: [Tell me a joke.]")
 

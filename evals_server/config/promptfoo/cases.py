@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+from evals_server.config.promptfoo.keys import key_variables
 from evals_server.config.promptfoo.reading import (
     FILE,
     VARIABLE,
@@ -32,7 +33,8 @@ from evals_server.scorers.assertions import TYPES, read_assertions
 
 _TEST_KEYS = ("description", "vars", "assert", "threshold", "metadata", "options", "providerOutput")
 _OPTIONS = ("prefix", "suffix", "provider", "disableVarExpansion", "disableDefaultAsserts", "runSerially")
-_KEY_NAME = re.compile(r"(api|access|secret|private)_?key|^key$|token$|secret|password", re.IGNORECASE)
+_API_KEY = re.compile(r"api_?key|(access|auth|bearer)_?token", re.IGNORECASE)
+_MEDIA = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".mp3", ".wav", ".mp4")
 _MEASURED = ("levenshtein", "llm-rubric", "latency", "cost", "assert-set")
 _RUBRICS = {
     "model-graded-closedqa": "{value}",
@@ -42,6 +44,9 @@ _RUBRICS = {
     "similar": "The answer means much the same as this text:\n{value}",
     "is-refusal": "The answer refuses to do what was asked.",
     "context-faithfulness": "Every claim in the answer is supported by this text:\n{context}",
+    "context-recall": "Ignore the answer. Every claim in the reference is supported by the text.\n"
+    "Reference:\n{value}\nText:\n{context}",
+    "context-relevance": "Ignore the answer. This text is needed to answer the question:\n{context}",
 }
 """Types that promptfoo grades by a method of its own, and the nearest rubric for each."""
 
@@ -71,12 +76,13 @@ class Cases:
         self.default: dict[str, Node] = {}
         self.keys: dict[str, Node] = {}
         """The variables that hand a provider its key. They are kept out of the rows."""
-        sent = VARIABLE.findall(str([source.root.get(key).value for key in ("providers", "targets")]))
-        self._key_names = set(filter(_KEY_NAME.search, sent))
+        self._key_names = key_variables(source)
         with source.trying(source.root.get("defaultTest"), "defaultTest"):
             self.default = source.follow(source.root.get("defaultTest")).items()
         tests = [[test] for test in self._tests(source.root.get("tests"))]
         for scenario in self._tests(source.root.get("scenarios")):
+            if not scenario.get("config").value:
+                source.lose(scenario, "the scenario has no `config`, so it has no tests")
             own = list(self._tests(scenario.get("tests"))) or [Node({}, scenario.file, scenario.line)]
             tests += [[shared, test] for shared in self._tests(scenario.get("config")) for test in own]
         self.all: list[Case] = []
@@ -178,17 +184,7 @@ class Cases:
                 choices.append(item.removesuffix("\n") if isinstance(item, str) else item)
                 continue
             for path in self._source.paths(item):
-                if path.suffix.lower() in (
-                    ".pdf",
-                    ".png",
-                    ".jpg",
-                    ".jpeg",
-                    ".gif",
-                    ".webp",
-                    ".mp3",
-                    ".wav",
-                    ".mp4",
-                ):
+                if path.suffix.lower() in _MEDIA:
                     raise CannotImport(f"{path.name} is not text")
                 is_yaml = path.suffix.lower() in (".yaml", ".yml")
                 text = (
@@ -200,11 +196,12 @@ class Cases:
         return choices
 
     def _question_variable(self) -> str:
-        """Choose the variable that is each row's `input`, and make the others its tags."""
+        """Choose the variable that is each row's `input`, and make the others its tags, but for keys."""
         names = [
             name
             for name in (self.all[0].variables if self.all else ())
-            if all(isinstance(value := case.variables.get(name), str) and value.strip() for case in self.all)
+            if not _API_KEY.search(name)
+            and all(isinstance(value := case.variables.get(name), str) and value.strip() for case in self.all)
         ]
 
         def rank(name: str) -> tuple[bool, int, int]:
@@ -216,7 +213,7 @@ class Cases:
             case.tags |= {
                 name: value if isinstance(value, dict | list) else as_text(value)
                 for name, value in case.variables.items()
-                if name != question
+                if name != question and not _API_KEY.search(name)
             }
             case.input = case.variables.get(question, "")
         return question
@@ -323,26 +320,14 @@ class Cases:
             ]
         if "value" in given:
             found = self._source.follow(given["value"])
-            value = (
-                found.value.strip()
-                if found.file != node.file and isinstance(found.value, str)
-                else found.value
-            )
-            items = (
-                [
-                    render(one, case.variables) if isinstance(one, str) else one
-                    for one in Node(value, node.file, 0).value
-                ]
-                if isinstance(value, list)
-                else None
-            )
-            result["value"] = (
-                items
-                if items is not None
-                else render(value, case.variables)
-                if isinstance(value, str)
-                else value
-            )
+            value = found.value
+            if isinstance(value, str):
+                value = render(value if found.file == node.file else value.strip(), case.variables)
+            elif isinstance(value, list):
+                value = [render(one, case.variables) if isinstance(one, str) else one for one in value]
+            result["value"] = value
+        if base.startswith("context-") and not case.variables.get("context"):
+            raise CannotImport("the test has no variable `context`")
         if base in _RUBRICS:
             self._source.note(
                 node, f"`{base}` became an `llm-rubric`, so its scores and its threshold differ"
@@ -359,7 +344,9 @@ class Cases:
         if base == "cost":
             self.costs.append(node)
         if result["type"].endswith("llm-rubric"):
-            self.graders.append(grader)
+            # A model that makes embeddings cannot read a rubric.
+            embeds = "embedding" in as_text(grader.get("id").value or grader.value)
+            self.graders.append(grader.get("text") if embeds or grader.get("text").value else grader)
         return plain(result)  # type: ignore[no-any-return]
 
 

@@ -283,7 +283,7 @@ class _Importer:
         judge = None
         for node in named[:1]:
             with source.trying(node, "the grading provider"):
-                (provider,) = self._providers.read(node.get("text") if node.get("text").value else node)
+                (provider,) = self._providers.read(node)
                 if provider.is_http:
                     raise CannotImport("a judge must be a chat model")
                 judge = self._providers.target(provider, str)

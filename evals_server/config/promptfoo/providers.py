@@ -2,18 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
-from evals_server.config.promptfoo.reading import FILE, VARIABLE, CannotImport, Node, Source, as_text, plain
+from evals_server.config.promptfoo.keys import Convert, Keys
+from evals_server.config.promptfoo.reading import FILE, CannotImport, Node, Source, as_text
 
 _SERVICES = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "azure": ("", "AZURE_API_KEY"),
     "cerebras": ("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
+    "cloudflare-ai": (
+        "https://api.cloudflare.com/client/v4/accounts/${CLOUDFLARE_ACCOUNT_ID}/ai/v1",
+        "CLOUDFLARE_API_KEY",
+    ),
     "deepseek": ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
     "fireworks": ("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"),
     "google": ("https://generativelanguage.googleapis.com/v1beta/openai", "GOOGLE_API_KEY"),
@@ -33,7 +38,8 @@ _PARAMS = (
     *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "max_output_tokens", "seed"),
     *("stop", "stop_sequences", "presence_penalty", "frequency_penalty", "response_format", "tools"),
     *("tool_choice", "functions", "function_call", "reasoning", "reasoning_effort", "verbosity", "thinking"),
-    *("service_tier", "instructions", "metadata", "user", "store"),
+    *("service_tier", "instructions", "metadata", "user", "store", "parallel_tool_calls"),
+    *("include_reasoning", "reasoning_format", "logit_bias", "safe_prompt", "random_seed"),
 )
 _RENAMED = {
     "maxOutputTokens": "max_tokens",
@@ -41,19 +47,15 @@ _RENAMED = {
     "topP": "top_p",
     "maxTokens": "max_tokens",
 }
-_NO_EFFECT = ("apiKeyRequired", "omitDefaults", "showThinking", "maxRetries", "stream", "anthropic_version")
-_REASONING = re.compile(r"(^|/)(o[134]|gpt-[5-9])")
-_ENVIRONMENT = re.compile(r"""\{\{\s*env\.(\w+)\s*(?:\|\s*default\(\s*["']([^"'{}]*)["']\s*\)\s*)?\}\}""")
-_SECRET = re.compile(
-    r"key|token(?!s)|secret|passw|auth|cookie|credential|signature|^(sig|code)$", re.IGNORECASE
+_NO_EFFECT = (
+    *("apiKeyRequired", "omitDefaults", "showThinking", "maxRetries", "stream", "anthropic_version"),
+    "isReasoningModel",
 )
+_REASONING = re.compile(r"(^|/)(o[134]|gpt-[5-9])")
 _RESPONSE_PATH = re.compile(
     r"""(?:\(?json(?:, *\w+)*\)? *=> *)?"""
     r"""json((?:\??\.\w+|(?:\?\.)?\[(?:\d+|'[^'\\]*'|"[^"\\]*")\])*);?"""
 )
-
-Convert = Callable[[str], str]
-"""Turns one of promptfoo's templates into ours."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +75,7 @@ class Provider:
 class Providers:
     def __init__(self, source: Source, keys: Mapping[str, Node]) -> None:
         """`keys` are the tests' variables that hold a key."""
-        self._source, self._key_variables = source, keys
-        self._keys: dict[str, str] = {}
-        """The variable that stands for each key that was written in the file."""
-        self._environment = source.root.get("env").items()
-        for name, node in self._environment.items():
-            if _SECRET.search(name):
-                source.note(node, f"the key was not copied. Set the environment variable {name:.60} to it")
+        self._source, self._keys = source, Keys(source, keys)
 
     def read(self, entry: Node) -> list[Provider]:
         """Read an entry of `providers`: an id, a mapping, or a file of either."""
@@ -101,7 +97,9 @@ class Providers:
             for key, item in given.items():
                 self._source.lose(item, f"the provider's `{key:.60}` has no equivalent")
             short = (
-                "app" if name.startswith("http") else re.sub(r"^\w+:(chat:|messages:|converse:)?", "", name)
+                "app"
+                if name.startswith("http")
+                else re.sub(r"^[\w-]+:(chat:|messages:|converse:)?", "", name)
             )
             found.append(Provider(node, name, label or short, config, prompts))
         return found
@@ -109,22 +107,11 @@ class Providers:
     def target(self, provider: Provider, convert: Convert) -> dict[str, Any]:
         """Return the provider's settings as a suite file holds them, without a chat target's prompt."""
         config = dict(provider.config)
-        build = (
-            self._http
-            if provider.is_http
-            else self._bedrock
-            if provider.id.startswith("bedrock:")
-            else self._chat
-        )
-        target = build(provider, config, convert)
+        chat = self._bedrock if provider.id.startswith("bedrock:") else self._chat
+        target = (self._http if provider.is_http else chat)(provider, config, convert)
         if "headers" in config:
-            target["headers"] = self._data(config.pop("headers"), convert, texts=True)
-        if (
-            costs := [config.pop(key) for key in ("inputCost", "outputCost") if key in config]
-            or [config.pop("cost")] * 2
-            if config.keys() & {"cost", "inputCost"}
-            else []
-        ):
+            target["headers"] = self._keys.data(config.pop("headers"), convert, texts=True)
+        if costs := [config.pop(key) for key in ("inputCost", "cost", "outputCost") if key in config]:
             each = [round(float(as_text(cost.value)) * 1e6, 9) for cost in costs]
             target["price"] = {"input": each[0], "output": each[-1]}
         for key, node in config.items():
@@ -153,31 +140,38 @@ class Providers:
         usual, variable = _SERVICES[service]
         base = f"{service.upper()}_BASE_URL"
         url = f"${{{base}:-{usual}}}" if service in ("openai", "anthropic") else usual
-        if written := config.pop("apiBaseUrl", None) or self._environment.get(base):
-            url = self._address(written, as_text(written.value), convert) + (
+        if written := config.pop("apiBaseUrl", None) or self._keys.environment.get(base):
+            url = self._keys.address(written, as_text(written.value), convert) + (
                 "/v1" if service == "ollama" else ""
             )
         elif host := config.pop("apiHost", None):
-            url = self._address(
+            url = self._keys.address(
                 host, f"https://{host.value}" + ("" if service == "azure" else "/v1"), convert
             )
         if service == "azure":
             version = as_text(config.pop("apiVersion").value) if "apiVersion" in config else "2024-10-21"
             url = f"{url or 'https://${AZURE_API_HOST}'}/openai/deployments/{model}?api-version={version}"
-        target: dict[str, Any] = {"type": kind, "url": url, "model": self._text(model, convert)}
+        target: dict[str, Any] = {
+            "type": kind,
+            "url": url,
+            "model": self._keys.text(provider.node, model, convert),
+        }
         if node := config.pop("apiKeyEnvar", None):
             variable = as_text(node.value)
         if node := config.pop("apiKey", None):
-            named = _ENVIRONMENT.fullmatch(VARIABLE.sub(self._as_environment, as_text(node.value).strip()))
             # A key for another address must not be confused with the service's own.
             own = variable if variable and usual and usual in url else "TARGET_API_KEY"
-            variable = named[1] if named else self._variable_for(node, as_text(node.value), own)
+            variable = self._keys.variable_for(node, own)
         elif "apiKeyRequired" in config and config["apiKeyRequired"].value is False:
             variable = ""
         if variable:
             target["api_key_env"] = variable
         params = self._params(config, convert)
-        if "omitDefaults" not in config and service == "openai" and not _REASONING.search(model):
+        if (
+            config.keys().isdisjoint(("omitDefaults", "isReasoningModel"))
+            and service == "openai"
+            and not _REASONING.search(model)
+        ):
             params = {"temperature": 0, **({"max_tokens": 1024} if kind == "openai-chat" else {})} | params
         elif service == "anthropic":
             params = {"max_tokens": 1024} | params
@@ -187,10 +181,10 @@ class Providers:
         model = provider.id.removeprefix("bedrock:").removeprefix("converse:").removeprefix("completion:")
         if model.partition(":")[0] in (*_NOT_CHAT, "agent", "agents"):
             raise CannotImport("it has no equivalent")
-        target: dict[str, Any] = {"type": "bedrock", "model": self._text(model, convert)}
+        target: dict[str, Any] = {"type": "bedrock", "model": self._keys.text(provider.node, model, convert)}
         for key in ("region", "endpoint"):
-            if key in config:
-                target[key] = self._text(as_text(config.pop(key).value), convert)
+            if node := config.pop(key, None):
+                target[key] = self._keys.address(node, as_text(node.value), convert)
         secrets = {"accessKeyId": "AWS_ACCESS_KEY_ID", "secretAccessKey": "AWS_SECRET_ACCESS_KEY"}
         secrets |= {
             "sessionToken": "AWS_SESSION_TOKEN",
@@ -208,11 +202,13 @@ class Providers:
     def _params(self, config: dict[str, Node], convert: Convert) -> dict[str, Any]:
         names = [key for key in config if key in _PARAMS or key in _RENAMED]
         params = {
-            _RENAMED.get(key, key): self._data(self._source.follow(config.pop(key)), convert, hide=False)
+            _RENAMED.get(key, key): self._keys.data(
+                self._source.follow(config.pop(key)), convert, by_name=False
+            )
             for key in names
         }
         for key in config.keys() & {"passthrough", "extra_body"}:
-            params |= self._data(config.pop(key), convert)
+            params |= self._keys.data(config.pop(key), convert)
         return params
 
     def _http(self, provider: Provider, config: dict[str, Node], convert: Convert) -> dict[str, Any]:
@@ -226,7 +222,7 @@ class Providers:
             parts = re.split(r"(\{\{.*?\}\})", as_text(node.value))
             parts[::2] = [quote(part, safe="") for part in parts[::2]]
             url += f"{'&' if '?' in url else '?'}{quote(name)}={''.join(parts)}"
-        target: dict[str, Any] = {"type": "http-json", "url": self._address(where, url, convert)}
+        target: dict[str, Any] = {"type": "http-json", "url": self._keys.address(where, url, convert)}
         method = (
             as_text(config.pop("method").value).upper()
             if "method" in config
@@ -245,7 +241,7 @@ class Providers:
                     body = Node(json.loads(quoted), body.file, body.line)
                 except ValueError:
                     raise CannotImport("its `body` is not JSON") from None
-            target["request"] = self._data(body, convert)
+            target["request"] = self._keys.data(body, convert)
         parser = config.pop("transformResponse", None) or config.pop("responseParser", None)
         written = as_text(parser.value).strip() if parser else "json"
         if not (path := _RESPONSE_PATH.fullmatch("json" if written == "text" else written)):
@@ -253,74 +249,3 @@ class Providers:
                 "its `transformResponse` is code, which is not run. Only a path like json.text is read"
             )
         return target | {"answer_path": "$" + path[1].replace("?.[", "[").replace("?.", ".")}
-
-    def _address(self, node: Node, url: str, convert: Convert) -> str:
-        def hide(found: re.Match[str]) -> str:
-            name, value = found[1] or "password", found[2] or found[3]
-            if "{{" in value or not _SECRET.search(name):
-                return found[0]
-            return found[0].replace(value, f"{{{{env.{self._variable_for(node, unquote(value), name)}}}}}")
-
-        return self._text(
-            re.sub(r"(?<=[?&])([\w-]+)=([^&#]+)|(?<=//)[^/:@]*:([^/@]+)@", hide, url), convert, apart=True
-        )
-
-    def _data(
-        self, node: Node, convert: Convert, name: str = "", *, texts: bool = False, hide: bool = True
-    ) -> Any:
-        """Convert each text in a block. A text under a name such as `api_key` becomes a variable."""
-        if isinstance(node.value, dict):
-            return {
-                key: self._data(node.get(key), convert, key, texts=texts, hide=hide) for key in node.value
-            }
-        if isinstance(node.value, list):
-            return [self._data(self._source.follow(item), convert, name, hide=hide) for item in node.each()]
-        if not (texts or isinstance(node.value, str)):
-            return plain(node.value)
-        text = as_text(node.value)
-        if hide and text and "{{" not in text and (_SECRET.search(name) or text.startswith("Bearer ")):
-            scheme, _, key = (
-                text.rpartition(" ") if re.match(r"(?i)(bearer|basic|token) ", text) else ("", "", text)
-            )
-            variable = self._variable_for(
-                node, key, "TARGET_API_KEY" if name.lower() == "authorization" else name
-            )
-            return f"{scheme} ${{{variable}}}".strip()
-        return self._text(text, convert)
-
-    def _text(self, text: str, convert: Convert, *, apart: bool = False) -> str:
-        """Write promptfoo's {{env.NAME}} as ${NAME}. With `apart`, convert each placeholder by itself."""
-        parts = _ENVIRONMENT.split(VARIABLE.sub(self._as_environment, text))
-        result = []
-        for at in range(0, len(parts), 3):
-            pieces = re.split(r"(\{\{.*?\}\})", parts[at]) if apart else [parts[at]]
-            result.append("".join(map(convert, pieces)).replace("${", "$${"))
-            if at + 1 < len(parts):
-                name, default = parts[at + 1 : at + 3]
-                default = as_text(self._environment[name].value) if name in self._environment else default
-                result.append(
-                    f"${{{name}}}"
-                    if not default or _SECRET.search(name) or re.search("[@?{}]", default)
-                    else f"${{{name}:-{default}}}"
-                )
-        return "".join(result)
-
-    def _as_environment(self, placeholder: re.Match[str]) -> str:
-        if (node := self._key_variables.get(placeholder[1])) is None:
-            return placeholder[0]
-        if _ENVIRONMENT.fullmatch(key := as_text(node.value)):
-            return key
-        return f"{{{{env.{self._variable_for(node, key, placeholder[1])}}}}}"
-
-    def _variable_for(self, node: Node, key: str, name: str) -> str:
-        if key not in self._keys:
-            stem = variable = (
-                re.sub(r"\W+", "_", name, flags=re.ASCII).upper().strip("_0123456789") or "TARGET_KEY"
-            )
-            while variable in self._keys.values():
-                variable = f"{stem}_{len(self._keys) + 1}" if variable == stem else f"{variable}_"
-            self._keys[key] = variable
-        self._source.note(
-            node, f"the key was not copied. Set the environment variable {self._keys[key]} to it"
-        )
-        return self._keys[key]

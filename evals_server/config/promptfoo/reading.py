@@ -197,12 +197,12 @@ def render(template: str, variables: Mapping[str, Any]) -> str:
 @lru_cache(maxsize=256)
 def _compile(template: str) -> Any:
     """Nunjucks is a port of Jinja. This one can read the variables, and reach nothing else."""
-    from jinja2 import ChainableUndefined, Undefined
+    from jinja2 import ChainableUndefined, Undefined, nodes
     from jinja2.runtime import LoopContext
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     class DataOnly(ImmutableSandboxedEnvironment):
-        intercepted_binops = frozenset({"**"})
+        intercepted_binops = frozenset({"*", "**"})
 
         def getattr(self, obj: Any, attribute: Any) -> Any:
             if isinstance(obj, LoopContext):
@@ -219,12 +219,26 @@ def _compile(template: str) -> Any:
             return self.getattr(obj, argument)
 
         def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-            return float(left) ** right
+            # As in JavaScript, these take only numbers, so neither can fill the memory.
+            result = float(left) * float(right) if operator == "*" else float(left) ** right
+            return int(result) if isinstance(result, float) and result.is_integer() else result
 
     environment = DataOnly(
         undefined=ChainableUndefined,
         keep_trailing_newline=True,
         finalize=lambda value: "" if isinstance(value, Undefined) else as_text(value),
     )
-    environment.filters |= {"dump": _dump, "load": json.loads}
-    return environment.from_string(template)
+    environment.filters |= {
+        "dump": _dump,
+        "load": json.loads,
+        "_pairs": lambda value: value.items() if isinstance(value, dict) else value,
+        "_true": lambda value: isinstance(value, list | dict) or bool(value),
+    }
+    tree = environment.parse(re.sub(r"\{%.*?%\}", lambda tag: re.sub("([=!]=)=", r"\1", tag[0]), template))
+    # In Nunjucks, a loop with two names gives a mapping's keys and values, and an empty list is true.
+    for loop in list(tree.find_all(nodes.For)):
+        if isinstance(loop.target, nodes.Tuple):
+            loop.iter = nodes.Filter(loop.iter, "_pairs", [], [], None, None)
+    for choice in list(tree.find_all(nodes.If)):
+        choice.test = nodes.Filter(choice.test, "_true", [], [], None, None)
+    return environment.from_string(tree.set_environment(environment))
