@@ -110,9 +110,16 @@ class _Scores:
 
     def beats(self, one: int, other: int, *, z: float = 0, at_best: bool = False) -> bool:
         """Tell whether a variant beats another whatever the missing scores were, or `at_best` if it could."""
+        if not at_best and self._lacks_what_has_no_worst(one, other):
+            return False
         own, theirs = (self.best[one], self.worst[other]) if at_best else (self.worst[one], self.best[other])
         mean, reach = self._paired(list(map(sub, own, theirs)), z or self._z)
         return mean > reach
+
+    def _lacks_what_has_no_worst(self, one: int, other: int) -> bool:
+        """A call that failed may have been slower or dearer than any that was seen."""
+        own, theirs = self._missing[one], self._missing[other]
+        return self._sign < 0 and not self._metric.bounded and any(own[at] > theirs[at] for at in self.rows)
 
     def _paired(self, differences: Sequence[float], z: float) -> tuple[float, float]:
         """Return the mean difference, and how far from it chance alone could take it.

@@ -87,6 +87,7 @@ async def test_the_suites_cap_holds_for_all_variants_together(evals, http_app, c
     outcome = await evals("compare", "suites.yaml", "--rounds", 3)
 
     assert (app.calls.total(), message in outcome.out + outcome.err) == (calls, True)
+    assert "72/72" not in outcome.err
 
 
 @pytest.mark.slow
@@ -121,6 +122,18 @@ async def test_a_rivals_failed_calls_count_only_if_they_are_its_real_behaviour(
     assert compared.json["outcome"] == f"VARIANT_OUTCOME_{outcome}"
     assert compared.json["variants"][1]["failed_calls"] == failed
     assert compared.code == (2 if outcome == "INCOMPLETE" else 0)
+
+
+@pytest.mark.slow
+async def test_a_variant_does_not_win_on_latency_by_failing_rows(evals, http_app):
+    urls = [await http_app(app.handle) for app in (App(pause=0.3), App(lambda model, row, times: row > 19))]
+    rows = [{"input": str(number), "expected": "right"} for number in range(24)]
+    variants = {"slow": {}, "failing": {"url": urls[1]}}
+    Path("suites.yaml").write_text(suite(urls[0], variants, rows, model="large"))
+
+    compared = await evals("compare", "suites.yaml", "--metric", "latency_ms", "--json")
+
+    assert (compared.json["outcome"], compared.code) == ("VARIANT_OUTCOME_INCOMPLETE", 2)
 
 
 @pytest.mark.parametrize(

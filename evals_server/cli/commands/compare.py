@@ -76,7 +76,7 @@ async def _follow(backend: Backend, request: CompareVariantsRequest) -> tuple[Va
     async with aclosing(backend.stream("Runs.CompareVariants", request)) as events:
         async for event in events:
             if event.variants.outcome:
-                say(f"  {total:,}/{total:,} answers")
+                say(f"  {sum(map(len, answers)):,}/{total:,} answers")
                 return event.variants, answers
             if event.HasField("variants"):
                 started = event.variants
