@@ -22,6 +22,7 @@ _REFERENCE = ("contexts", "context", "reference_contexts")
 _RETRIEVED = ("retrieved_contexts", "retrieval_context")
 _DEEPEVAL_SOURCE = re.compile(r"^deepeval_source=.*?,deepeval_context=", re.DOTALL)
 _EXPORT = frozenset({"role", "rowid", "round", "input"})
+_SIDES = ("candidate", "baseline", "adhoc")
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[-=+@＝＋－＠]|[\t\r])")
 
 # Any other text before a colon is part of the expected answer, so all of promptfoo's types must be known.
@@ -92,6 +93,8 @@ def _lone_input(record: Record, variables: Collection[str], mapped: Collection[s
 
 def _our_export(record: Record, mapped: Collection[str]) -> None:
     """Read a line of `evals runs export` as a recorded answer. Its old scores are results, not data."""
+    if {fold(name): value for name, value in record.items()}["role"] not in _SIDES:
+        return
     if "row_id" in record and "contexts" in record and isinstance(record["contexts"], str):
         for name, cell in record.items():
             record[name] = _ESCAPED_FORMULA.sub("", cell) if type(cell) is str else cell
@@ -192,9 +195,9 @@ def _deepeval(record: Record, mapped: Collection[str]) -> None:
             ]
     for name, field in (("tools_called", "tool_calls"), ("expected_tools", "expected_tool_calls")):
         if name in record and field not in record:
-            record[field] = _calls(
-                _split(record.pop(name) or None, ";"), "inputParameters", "input_parameters"
-            )
+            calls = parsed(record.pop(name) or None)
+            calls = re.split("[;,]", calls) if isinstance(calls, str) else calls
+            record[field] = _calls(calls, "inputParameters", "input_parameters")
     for name in ("additional_metadata", "custom_column_key_values"):
         if isinstance(tags := parsed(record.get(name)), Mapping):
             del record[name]
@@ -337,12 +340,20 @@ def _bfcl(record: Record) -> None:
             for call in truth
             for name, accepted in call.items()
         ]
+    elif isinstance(truth, list) and all(isinstance(call, str) for call in truth):
+        record["expected_tool_calls"] = [call.partition("(")[0] for call in truth]
+
+
+def _holds_a_mapping(value: object) -> bool:
+    return isinstance(value, Mapping) or (isinstance(value, list) and any(map(_holds_a_mapping, value)))
 
 
 def _only_accepted(accepted: object) -> object:
     """Return the arguments if each has just one accepted value. Otherwise only the name can be compared."""
     if isinstance(accepted, Mapping) and all(
-        isinstance(one, list) and len(one) == 1 for one in accepted.values()
+        # The values inside a nested mapping are lists of accepted ones too.
+        isinstance(one, list) and len(one) == 1 and not _holds_a_mapping(one)
+        for one in accepted.values()
     ):
         return {name: one[0] for name, one in accepted.items() if one != [""]}
     return None

@@ -33,6 +33,8 @@ _MONTHS = (
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 # Excel shows these two in the reader's own regional form, which the file does not hold.
 _REGIONAL = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
+_FOREIGN_NAMES = re.compile(r"\[\$-(?!\w*09\]|F[48]00|en\b|x-sys)[\w-]+\].*(mmm|ddd)", re.IGNORECASE)
+"""A format that names the month or the day in a language other than English."""
 _EXACT = Context(prec=700, rounding=ROUND_HALF_UP)
 
 
@@ -162,7 +164,7 @@ def shown(value: bool | float | date | time | timedelta, code: str) -> str:
     """Write a value in an Excel number format, in English. Raises ValueError for a rare format."""
     if isinstance(value, bool):
         return str(value).upper()
-    if len(code) > 255 or re.search(r"\[[<>=]", code):
+    if len(code) > 255 or re.search(r"\[[<>=]", code) or _FOREIGN_NAMES.search(code):
         raise ValueError(code)
     sections = _SECTION.findall(_REGIONAL.get(code, code)) or ["General"]
     if not isinstance(value, int | float):
@@ -186,7 +188,8 @@ def shown(value: bool | float | date | time | timedelta, code: str) -> str:
             width = len(digits) if place == places[0] else min(len(tokens[place]), len(digits))
             digits, taken = digits[: len(digits) - width], digits[len(digits) - width :]
             parts[place] = taken.rjust(tokens[place].count("0"), "0")
-    return ("-" if value < 0 and at == 0 else "") + " ".join("".join(parts).split())
+    text = " ".join("".join(parts).split())
+    return f"-{text}" if value < 0 and at == 0 and re.search("[1-9]", text) else text
 
 
 def _literal(token: str) -> str:
@@ -210,6 +213,8 @@ def _digits(number: Decimal, pattern: str) -> str:
     pattern, _, exponent = pattern.upper().partition("E")
     if exponent:
         power = number.adjusted() if number else 0
+        # With ##0.0E+0, as engineers write, the power is a multiple of three.
+        power -= power % max(1, len(pattern.partition(".")[0]))
         return f"{_digits(number.scaleb(-power), pattern)}E{power:+0{len(exponent)}d}"
     number = number.scaleb(-3 * (len(pattern) - len(pattern.rstrip(","))))
     before, _, after = pattern.rstrip(",").partition(".")

@@ -196,6 +196,18 @@ def _explain(error: "MarkedYAMLError", text: str, name: str) -> InvalidInput:
     return InvalidInput(f"{name}:{line + 1}: not valid YAML: {error.problem}{context}. {advice}")
 
 
+def _refuse_cut_text(text: str, refuse: Callable[[int, str], None]) -> None:
+    """Refuse unquoted text such as `order #12`, of which YAML takes the end for a comment."""
+    import yaml
+
+    lines = text.split("\n")
+    for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+        if isinstance(event, yaml.ScalarEvent) and not event.style and (end := event.end_mark):
+            after = "".join(lines[end.line : end.line + 1])[end.column : end.column + 3]
+            if re.match(r" #\d", after):
+                refuse(end.line + 1, "YAML drops what follows a # as a comment. Put the text in quotes.")
+
+
 def yaml_records(text: str, name: str) -> Iterator[tuple[int, dict[str, object]]]:
     """Yield each row of a YAML list with its line."""
 
@@ -203,6 +215,8 @@ def yaml_records(text: str, name: str) -> Iterator[tuple[int, dict[str, object]]
         raise InvalidInput(f"{name}:{line}: {cause}")
 
     rows = parse_yaml(text, name, refuse)
+    if re.search(r" #\d", text):
+        _refuse_cut_text(text, refuse)
     if isinstance(rows, Seq):
         for index, row in enumerate(rows):
             if not isinstance(row, Map):

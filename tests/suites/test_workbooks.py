@@ -26,6 +26,9 @@ SHOWN = [
     (123456789, "000-00-0000", "123-45-6789"),
     (1500000, '0.0,,"M"', "1.5M"),
     (12345, "0.00E+00", "1.23E+04"),
+    (12345, "##0.0E+0", "12.3E+3"),
+    (-0.001, "0.00", "0.00"),
+    (MOMENT, "[$-409]mmm\\ d", "Mar 1"),
     (1.5, "# ?/?", "1 1/2"),
     (30, '0" days"', "30 days"),
     (True, "General", "TRUE"),
@@ -59,6 +62,14 @@ def test_numbers_and_dates_are_read_as_the_sheet_shows_them():
     rows = parse_dataset(formats_workbook(), "d.xlsx")
 
     assert [row.expected[0] for row in rows] == [text for _, _, text in SHOWN]
+
+
+def test_a_month_that_the_sheet_names_in_another_language_is_refused():
+    def in_german(book):
+        book.active["B2"].number_format = "[$-407]d\\.\\ mmmm\\ yyyy"
+
+    with pytest.raises(InvalidInput, match="cell B2 has the format"):
+        parse_dataset(workbook(["input", "expected"], ["q", MOMENT], change=in_german), "d.xlsx")
 
 
 def test_a_sheet_as_people_keep_it_gives_the_rows_of_a_clean_table():
