@@ -3,7 +3,6 @@
 A labels file is a dataset whose rows also hold a recorded answer and a person's mark for it.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,9 +14,9 @@ from evals_server.core import limits
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.rows import Row, Source
 from evals_server.datasets.columns import suggest_columns
-from evals_server.datasets.decoding import check_size, decode, size_text
+from evals_server.datasets.decoding import check_size, decode
 from evals_server.datasets.fields import Ambiguous, fraction, meaning_of
-from evals_server.datasets.json_records import TOO_LONG, json_records
+from evals_server.datasets.json_records import json_records
 from evals_server.datasets.rows import row_fields
 from evals_server.datasets.shapes import reshape, squad_questions
 from evals_server.datasets.tables import table_records
@@ -70,7 +69,9 @@ def read_records(
 
     check_size(data, name, largest)
     if ending == ".parquet":
-        return _parquet_records(data, name, largest)
+        from evals_server.datasets.parquet import parquet_records
+
+        return parquet_records(data, name, largest)
     if ending == ".xlsx":
         from evals_server.datasets.workbooks import workbook_records
 
@@ -84,48 +85,6 @@ def read_records(
         )
     records = json_records(text, name, lines=ending in LINE_ENDINGS)
     return ((line, row) for line, record in records for row in squad_questions(record) or (record,))
-
-
-def _parquet_records(data: bytes, name: str, largest: int) -> Iterator[tuple[int, dict[str, object]]]:
-    try:
-        import pyarrow
-        from pyarrow import parquet
-    except ImportError:
-        raise InvalidInput(f"{name}: Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
-    too_large = InvalidInput(f"{name}: unpacks to more than the limit of {size_text(largest)}. Split it.")
-    try:
-        file = parquet.ParquetFile(pyarrow.BufferReader(data))
-        sizes = [file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)]
-        if sum(sizes) > largest:
-            raise too_large
-        number, room = 0, largest
-        # Each row may repeat one stored value that is as large as its whole group.
-        for batch in file.iter_batches(batch_size=min(1024, largest // max(1, *sizes, 1))):
-            if (room := room - batch.nbytes) < 0:
-                raise too_large
-            for record in batch.to_pylist(maps_as_pydicts="strict"):
-                number += 1
-                record.pop("__index_level_0__", None)
-                if len(str(record)) > limits.ROW_BYTES:
-                    raise InvalidInput(f"{name}:{number}: {TOO_LONG}")
-                yield number, {key: _from_arrow(value, f"{name}:{number}") for key, value in record.items()}
-    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError, RecursionError):
-        raise InvalidInput(f"{name}: is not a Parquet file, or it is damaged. Save it again.") from None
-
-
-def _from_arrow(value: object, where: str) -> object:
-    """Return JSON's types. A column of mappings gives each the keys of all, so the null ones are dropped."""
-    if isinstance(value, dict):
-        return {str(key): _from_arrow(item, where) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_from_arrow(item, where) for item in value]
-    if isinstance(value, bytes):
-        raise InvalidInput(
-            f"{where}: holds binary data, such as an image. Save the file without that column."
-        )
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def parse_dataset(

@@ -152,3 +152,17 @@ def test_parquet_keeps_nested_values_and_the_limit_after_unpacking():
         parse_dataset(saved([{"input": "x" * 10_000}] * 100), "d.parquet", largest=200 * 1024)
     with pytest.raises(InvalidInput, match="is not a Parquet file"):
         parse_dataset(b"PAR1", "d.parquet")
+
+
+@pytest.mark.slow
+def test_a_text_that_parquet_repeats_within_one_row_is_measured_before_it_is_unpacked():
+    import pyarrow as arrow
+    from pyarrow import parquet
+
+    repeated = arrow.DictionaryArray.from_arrays([0] * 2_000, ["x" * 100_000])
+    table = arrow.table({"input": ["q"], "contexts": arrow.ListArray.from_arrays([0, 2_000], repeated)})
+    parquet.write_table(table, file := io.BytesIO(), store_schema=False)
+
+    with pytest.raises(InvalidInput, match="unpacks to more than"):
+        parse_dataset(file.getvalue(), "d.parquet", largest=2**20)
+    assert arrow.default_memory_pool().max_memory() < 100 * 2**20

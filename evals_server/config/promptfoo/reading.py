@@ -241,4 +241,5 @@ def _compile(template: str) -> Any:
             loop.iter = nodes.Filter(loop.iter, "_pairs", [], [], None, None)
     for choice in list(tree.find_all(nodes.If)):
         choice.test = nodes.Filter(choice.test, "_true", [], [], None, None)
-    return environment.from_string(tree.set_environment(environment))
+    tree.set_environment(environment)
+    return environment.from_string(tree)
