@@ -88,9 +88,12 @@ def limits_latency(thresholds: Mapping[str, Threshold]) -> bool:
     return any(metric_of(name) == LATENCY.name for name in thresholds)
 
 
-def calls_in_a_round(rows: Sequence[Row], sides: int, judged_scorers: int) -> int:
-    """Return the most calls to the apps and the judge that asking every row once can take."""
-    return sides * (sum(row.most_calls for row in rows) + len(rows) * judged_scorers)
+def calls_in_a_round(rows: Sequence[Row], sides: int, judged_scorers: int, recorded: int = 0) -> int:
+    """Return the most calls to the apps and the judge that asking every row once can take.
+
+    Of the sides, `recorded` are only scored.
+    """
+    return (sides - recorded) * sum(row.most_calls for row in rows) + sides * len(rows) * judged_scorers
 
 
 def choose_caps(

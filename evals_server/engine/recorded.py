@@ -15,7 +15,7 @@ from evals_server.core.wire import answer_of
 from evals_server.verdict.asks import CHECK, Asks, Step
 from evals_server.verdict.table import CANDIDATE, MAIN, Table
 
-_LACKING = Answer(interrupted="no answer to this question was recorded")
+_LACKING = Answer(interrupted="no answer was recorded for this question and round")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,8 @@ class Recording:
     def answer(self, position: int, round: int, checks_left: int) -> Answer:
         if round == CHECK:
             return self.checks[position][-checks_left]
-        return self.answers[position][round - 1] if self.answers[position] else _LACKING
+        given = self.answers[position]
+        return given[round - 1] if round <= len(given) else _LACKING
 
     @property
     def has_passages(self) -> bool:
@@ -167,16 +168,18 @@ def recorded_steps(table: Table, recordings: Mapping[int, Recording]) -> Iterato
         side: [len(checks) for checks in each.checks] or [0] * len(each.answers)
         for side, each in recordings.items()
     }
-    is_all = len(recordings) == len(table.sides)
-    most = max((len(given) for each in recordings.values() for given in each.answers), default=0)
-    for round in range(1, most + 1):
-        asks = []
-        for side, recording in recordings.items():
-            due = [
-                at for at in table.sides[side].lacking(round) if round <= max(1, len(recording.answers[at]))
-            ]
-            asks += [Asks(side, round, due)] if due else []
-        begins = is_all and round > table.rounds and any(each.side == CANDIDATE for each in asks)
+    rounds = {side: max([1, *map(len, each.answers)]) for side, each in recordings.items()}
+
+    def due(side: int, round: int) -> list[int]:
+        """Return the rows to score. The candidate's rounds must be whole, and main's need not be."""
+        lacking = table.sides[side].lacking(round) if round <= rounds[side] else []
+        if side == CANDIDATE or round == 1:
+            return lacking
+        return [at for at in lacking if round <= len(recordings[side].answers[at])]
+
+    for round in range(1, max(rounds.values(), default=0) + 1):
+        asks = [Asks(side, round, rows) for side in recordings if (rows := due(side, round))]
+        begins = len(recordings) == len(table.sides) and table.rounds < round <= rounds[CANDIDATE]
         yield Step(
             asks, "Scoring its recorded answers." if begins and round > 1 else "", round if begins else 0
         )

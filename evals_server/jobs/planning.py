@@ -188,8 +188,9 @@ async def _caps(
         used = [gate.usage for gate in await history.latest_gates(svc.db, suite.name, job.instance)]
         if calls := sum(usage.target.calls for usage in used) * (1 + judged):
             cost_of_a_call = sum(usage.target.cost_usd + usage.judge.cost_usd for usage in used) / calls
-    called = sum(not run.recorded_from for run in runs_of(job.subject))
-    return choose_caps(suites, callers, calls_in_a_round(rows, called, judged), prices, cost_of_a_call)
+    recorded = sum(bool(run.recorded_from) for run in runs_of(job.subject))
+    first_round = calls_in_a_round(rows, len(sides), judged, recorded)
+    return choose_caps(suites, callers, first_round, prices, cost_of_a_call)
 
 
 def _roles(job: jobs.Job) -> Sequence[Role]:

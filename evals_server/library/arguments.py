@@ -149,7 +149,7 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     caps = choose_caps(
         Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
         Caps(plain.max_calls or 0, plain.max_cost_usd or 0),
-        calls_in_a_round(rows, len(calls), judged),
+        calls_in_a_round(rows, len(sides), judged, len(recorded)),
         [*(call.price for call in calls), judge.price if judge and judged else None],
     )
     rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait, caps=caps)

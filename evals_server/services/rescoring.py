@@ -93,7 +93,7 @@ def why_recorded_does_not_count(suite: Suite, caller: Caller, gate: Evaluation) 
     for role, run in zip(roles, runs_of(gate), strict=False):
         # A `recorded` target also takes the answers in the app's golden.jsonl, which a pull request writes.
         from_repository = (
-            gate.candidate.deployment.repository and suite.calls[role].filled["type"] == "recorded"
+            gate.candidate.deployment.repository and suite.calls[role].filled.get("type") == "recorded"
         )
         if (run.recorded_from or from_repository) and not caller.local and role not in suite.allow_recorded:
             whose = "Main's" if role == "main" else "The candidate's"

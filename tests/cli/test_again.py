@@ -312,3 +312,39 @@ async def test_a_gate_against_recorded_answers_goes_on_after_a_crash(services, h
 
     result = await finished(svc, started)
     assert (result.verdict, result.baseline.metrics["contains"].scored) == (VERDICT_PASS, 10)
+
+
+async def test_a_missing_answer_that_cannot_matter_is_no_error(evals, quiz_url):
+    url, limit = await quiz_url(), {"contains": {"min": 0.5}}
+    Path("suites.yaml").write_text(quiz_suite(url, thresholds=limit))
+    await evals("run", "suites.yaml", "--rounds", 2)
+    Path("suites.yaml").write_text(quiz_suite(url, 11, thresholds=limit))
+
+    assert (await evals("runs", "rescore", "suites.yaml")).code == 0
+
+
+async def test_conversations_are_scored_again_turn_by_turn(evals, quiz_url):
+    def suite(first):
+        turns = [{"input": "q1", "expected": first}, {"input": "q2", "expected": "a2."}]
+        target = {"request": {"q": "{{input}}", "session": "{{session}}"}}
+        rows = {"rows": [{"turns": turns}]}
+        Path("suites.yaml").write_text(
+            quiz_suite(url, dataset=rows, target=target, thresholds={"contains": {"min": 1}})
+        )
+
+    url = await quiz_url()
+    suite("wrong")
+    failed = await evals("run", "suites.yaml")
+    suite("a1.")
+
+    assert (failed.code, (await evals("runs", "rescore", "suites.yaml")).code) == (1, 0)
+
+
+async def test_a_dry_run_counts_no_call_to_a_recorded_side(evals, quiz_url):
+    Path("suites.yaml").write_text(quiz_suite(await quiz_url()))
+    options = ["--main", write("main.jsonl", right()), "--max-calls", 10]
+
+    estimate = (await evals("gate", "suites.yaml", *options, "--dry-run", "--json")).json
+
+    assert estimate.get("estimate", estimate)["fewest"]["target"]["calls"] == 10
+    assert (await evals("gate", "suites.yaml", *options)).code == 0

@@ -280,3 +280,16 @@ async def test_a_refusal_says_what_to_do_and_holds_no_key(http_app, status, body
             await mlflow.find_experiment("app")
 
     assert "mlflow-token" not in str(raised.value)
+
+
+async def test_a_corrected_score_replaces_the_figures_and_the_table(client, services, quiz_url, name):
+    svc = await services(quiz_suite(await quiz_url(), 4, name=name, thresholds={"contains": {"min": 1}}))
+    result = await run(svc)
+    await reports_of(svc, result.id)
+
+    await call(svc, "Gate.CorrectScore", run_id=result.id, row_id="r0", value=0, actor="Ada", reason="Rude.")
+    await reports_of(svc, result.id)
+
+    [found] = runs(client, name)
+    assert (found.data.metrics["contains"], found.data.tags["sg.verdict"]) == (0.75, "fail")
+    assert "corrected by Ada" in table(client, found).to_string()

@@ -320,3 +320,42 @@ async def test_the_command_corrects_lists_and_calibrates(evals, suite_source, qu
         ["r3", "contains", "0", "->", "1"],
     ]
     assert (report["rows"], report["misses"], report["false_passes"]) == (2, 1, 1)
+
+
+async def test_a_question_that_the_change_dropped_still_counts(served_github, quiz, quiz_url):
+    svc, own = await quiz(), [{"id": f"own{n}", "input": f"q{n}", "expected": f"a{n}."} for n in (77, 78)]
+    old = served_github.commit("acme/shop", {".seagit/evals/golden.jsonl": "\n".join(map(json.dumps, own))})
+    new = served_github.commit("acme/shop", {".seagit/evals/golden.jsonl": json.dumps(own[0])})
+    build = {"repository": "acme/shop", "commit": new}
+    failed = await gate(svc, await quiz_url(wrong=[3, 78]), candidate=build, main={"commit": old})
+
+    still = await correct(svc, failed, "r3")
+
+    assert (still.verdict, "main's own commit" in still.reasons[0].message) == (VERDICT_FAIL, True)
+    assert (await correct(svc, failed, "own78")).verdict == VERDICT_PASS
+
+
+async def test_answers_that_the_gate_doubted_stay_missing(quiz, http_app):
+    class Cached(QuizApp):
+        async def __call__(self, request):
+            response = await super().__call__(request)
+            response.headers["X-Cache"] = "HIT"
+            return response
+
+    svc = await quiz()
+    doubted = await gate(svc, await http_app(Cached(wrong=[3]).handler))
+    again = (await call(svc, "Gate.Rescore", id=doubted.id, wait=True)).result.evaluation
+
+    assert [each.verdict for each in (doubted, again, await correct(svc, doubted, "r3"))] == [
+        VERDICT_ERROR
+    ] * 3
+
+
+async def test_a_person_can_score_what_the_scorer_could_not(quiz, tmp_path):
+    (tmp_path / "touchy.py").write_text("def score(input):\n    return 1 / int(input[1:]) > 0\n")
+    scorer = {"python": {"function": "touchy:score", "name": "fine", "range": [0, 1]}}
+    svc = await quiz(scorers=[scorer], thresholds={"fine": {"min": 1}})
+    errored = await run(svc)
+
+    assert (errored.verdict, (await correct(svc, errored, "r0")).verdict) == (VERDICT_ERROR, VERDICT_PASS)
+    assert (await run(svc)).verdict == VERDICT_PASS

@@ -92,3 +92,27 @@ async def test_an_agents_dataset_evaluation_and_release_are_there(stored):
     assert [case["input"] for case in cases] == ["q1", "q2"]
     assert (release.proposal.changelog, release.allowed) == ("The first", True)
     assert agent_runs.outcome_of(*evaluation).means["contains"] == 1
+
+
+async def test_an_old_gate_can_be_rescored_and_corrected(stored, services):
+    facts = stored[1]
+    suites = json.loads(stored[0].config.path.read_text())["suites"]
+    svc = await services(json.dumps({"suites": [suite | {"scorers": ["contains"]} for suite in suites]}))
+    old = (await call(svc, "Gate.GetEvaluation", id=facts["gate"])).evaluation
+    lost = old.comparison.lost[0]
+
+    again = (await call(svc, "Gate.Rescore", id=old.id, wait=True)).result.evaluation
+    fields = {
+        "row_id": lost.row_id,
+        "metric": lost.metric,
+        "value": 1,
+        "actor": "Ada",
+        "reason": "It is right.",
+    }
+    corrected = (await call(svc, "Gate.CorrectScore", run_id=old.id, **fields)).result.evaluation
+
+    assert [each.row_id for each in again.comparison.lost] == [each.row_id for each in old.comparison.lost]
+    assert again.candidate.metrics["contains"].mean == old.candidate.metrics["contains"].mean
+    assert corrected.comparison.lost_count == old.comparison.lost_count - 1
+    rows = (await call(svc, "Runs.ListRows", id=old.candidate.id)).rows
+    assert {row.scores[lost.metric].value for row in rows if row.row_id == lost.row_id} == {1}
