@@ -95,8 +95,8 @@ def _follow(value: object, steps: tuple[str | int | slice, ...]) -> object:
 def unwrap_objects(record: Record, columns: Columns) -> Record:
     """Replace an object that stands for a question or an answer by the one text that it holds.
 
-    An answer in a table's cell may really be JSON. So it is opened only if its question was, or if it is an
-    expected answer whose key says so.
+    An answer may really be JSON, as `json_match` expects. So it is opened only if its question was, or if it
+    is an expected answer whose key says so.
     """
     wrapped = False
     for field, name in _text_fields(tuple(record), columns):
@@ -105,10 +105,12 @@ def unwrap_objects(record: Record, columns: Columns) -> Record:
         keys = [fold(str(key)) for key in value]
         labelled = any(key in ("answer", "role") or meaning_of(key) == field for key in keys)
         labelled = labelled or (len(keys) == 1 and keys[0] in _ANSWER_KEYS)
-        if field == "input" or wrapped or (field == "expected" and (labelled or value is record[name])):
+        if field == "input" or wrapped or (field == "expected" and labelled):
             wrapped, record = True, dict(record)
             record[name], others = _only_text(value, name, field)
             record |= {TAG + key: item for key, item in others.items()}
+        elif field == "expected" and value and value is record[name]:
+            record = {**record, name: fields._json_text(value)}
     return record
 
 

@@ -61,7 +61,8 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     if pairing:
         # The last thing that the verdict did may have been to doubt some of main's answers.
         await pairing.update()
-    return await conclude(table, await _compute(table, table.decide), sink.answers)
+    decide = partial(table.decide, *(pairing.reasons() if pairing else ()))
+    return await conclude(table, await _compute(table, decide), sink.answers)
 
 
 async def conclude(table: Table, decision: Decision, fetch: FetchAnswers) -> Result:

@@ -7,15 +7,18 @@ that. Main's answers may later be replaced, doubted or thrown away, and the pair
 import asyncio
 from collections import defaultdict
 
-from evals_api.v1.rows_pb2 import RowResult, Usage
+from evals_api.v1.results_pb2 import VERDICT_ERROR, Reason
+from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, RowResult, Usage
 from evals_server.core.rows import Answer
 from evals_server.core.wire import answer_of, merge_usage
 from evals_server.engine.plan import Plan, Sink
-from evals_server.scorers.base import TIE
+from evals_server.scorers.base import BY_POSITION, SAME_ANSWER, TIE
 from evals_server.verdict.asks import Step
 from evals_server.verdict.table import CANDIDATE, MAIN, Table
+from evals_server.verdict.thresholds import metric_of
 
 _JUDGED_AT_ONCE = 100
+_ENOUGH_PAIRS, _NEARLY_ALL = 20, 0.95
 
 
 class Pairing:
@@ -27,6 +30,8 @@ class Pairing:
         """For each of the candidate's answers, main's answer that its scores refer to."""
         self._outdated: set[int] = set()
         """Main's rounds from before a spot check found a better answer. Any later round is used instead."""
+        self._by_position: defaultdict[str, dict[int, bool]] = defaultdict(dict)
+        """By metric and position, whether the pick between two different answers followed their order."""
         self._main_is_asked = False
         self._arrived: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
@@ -82,6 +87,21 @@ class Pairing:
             results = await self._sink.answers(stale[start : start + _JUDGED_AT_ONCE])
             await asyncio.gather(*map(self._judge_again, results))
 
+    def reasons(self) -> list[Reason]:
+        """A judge that only ever goes by position gives nothing but ties, which would let any build pass."""
+        gated = set(map(metric_of, self._table.rules.thresholds))
+        return [
+            Reason(
+                metric=name,
+                verdict=VERDICT_ERROR,
+                message=f"{name} checked nothing: the judge's pick changed with the order of the answers on "
+                f"{flipped:,} of {len(picks):,} questions. Use a stronger judge.",
+            )
+            for name, picks in self._by_position.items()
+            if name in gated and len(picks) >= _ENOUGH_PAIRS
+            if (flipped := sum(picks.values())) >= _NEARLY_ALL * len(picks)
+        ]
+
     async def _judge_again(self, stored: RowResult) -> None:
         result, table = RowResult(), self._table
         result.CopyFrom(stored)
@@ -99,6 +119,9 @@ class Pairing:
         at = result.position
         partner = self._judged_against[at, result.round] = self._partner(at, result.round)
         await self._plan.panel.compare(self._plan.rows[at], partner, result)
+        for name in self._plan.panel.compares if result.round == 1 and not result.error else ():
+            if (score := result.scores[name]).state == SCORE_STATE_SCORED and score.reason != SAME_ANSWER:
+                self._by_position[name][at] = score.reason == BY_POSITION
 
     def _remember(self, result: RowResult) -> None:
         usable = not result.error and self._plan.panel.is_comparable(result)

@@ -44,6 +44,8 @@ class Score(NamedTuple):
 
 TIE = 0.5
 """The value of a scorer that compares two answers, when neither is better."""
+SAME_ANSWER = "both sides gave the same answer"
+BY_POSITION = "the judge's pick changed with the order of the answers"
 FAILED_CALL = Score(0.0, "the call failed")
 
 

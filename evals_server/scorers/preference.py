@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from evals_server.core.rows import Answer, Row
 from evals_server.scorers import grading
-from evals_server.scorers.base import TIE, Context, Score
+from evals_server.scorers.base import BY_POSITION, SAME_ANSWER, TIE, Context, Score
 from evals_server.scorers.grading import GRADER, JudgedScorer, Section, object_schema, refuse_a_copy
 from evals_server.scorers.text import refuse_placeholders
 
@@ -51,7 +51,7 @@ class Preference(JudgedScorer):
         main = context.main_answer
         assert main is not None, "the panel runs a pairwise scorer only with an answer of main"
         if (answer.text.strip(), answer.tool_calls) == (main.text.strip(), main.tool_calls):
-            return Score(TIE, "both sides gave the same answer")
+            return Score(TIE, SAME_ANSWER)
         # Judges favour a position, so a pick counts only if it holds in both orders.
         # Both calls end before a failure is raised, so that neither outlives the row and goes uncounted.
         first, second = await asyncio.gather(
@@ -64,7 +64,7 @@ class Preference(JudgedScorer):
         if isinstance(second, BaseException):
             raise second
         if first.value != 1 - (second.value or 0):
-            return Score(TIE, "the judge's pick changed with the order of the answers")
+            return Score(TIE, BY_POSITION)
         return first._replace(reason=f"A is the candidate's answer, and B is main's. {first.reason}")
 
     async def _pick(self, row: Row, first: Answer, second: Answer, context: Context) -> Score:

@@ -69,9 +69,9 @@ async def test_gpt35_is_blocked_against_gpt4_and_the_reverse_passes(evals, http_
         plain = [plain_match(record, system) for record in records]
         differing = [records[number] for number, matched in enumerate(plain) if matched != ours[number]]
         assert round(sum(plain) / len(plain), 3) == plain_mean
-        assert gate[side]["metrics"]["contains"]["mean"] == pytest.approx(plain_mean, abs=0.01)
-        # Such as "1", which the plain match finds in "2010", and "4,183", which it misses in "4183".
-        assert len(differing) < len(records) / 50
+        assert gate[side]["metrics"]["contains"]["mean"] == pytest.approx(plain_mean, abs=0.003)
+        # tests/scorers/test_matching.py accounts for each of these.
+        assert len(differing) == {"gpt35": 24, "gpt4": 16}[system]
 
 
 @pytest.mark.timeout(900)

@@ -1,3 +1,6 @@
+import re
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +10,7 @@ from evals_server.scorers.catalog import parse_scorer
 from evals_server.scorers.matching import normalise, occurs
 from evals_server.scorers.text import numbers_in
 from tests.support.judges import ScriptedJudge
+from tests.support.public_data import evouna
 from tests.support.scores import outcome
 
 
@@ -214,3 +218,29 @@ def test_the_warning_flags_missing_and_essay_length_expected_answers():
     assert contains.warning([short]) == ""
     assert "skip 1 of 2 rows" in contains.warning([short, none])
     assert "word for word" in contains.warning([essay])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("system", "plain", "lost", "gained"), [("gpt35", 1511, 10, 14), ("gpt4", 1842, 5, 11)])
+async def test_on_real_answers_only_whole_words_and_spelling_set_it_apart_from_a_substring_search(
+    panel_of, shared_data, system, plain, lost, gained
+):
+    def bare(text):
+        return re.sub(r"[.:]00?\b|\W", "", text)
+
+    panel = await panel_of("contains")
+    tally = Counter()
+    for record in evouna(shared_data):
+        expected, answer = tuple(record["golden_answer"].split("/")), record[f"answer_{system}"]
+        text, *wanted = (" ".join(part.casefold().split()) for part in (answer, *expected))
+        found = [part for part in wanted if part and part in text]
+        ours = await outcome(panel, answer, expected=expected) == 1
+        tally[bool(found), ours] += 1
+        if found and not ours:
+            assert not any(re.search(rf"\b{re.escape(part)}\b", text) for part in found)
+        if ours and not found:
+            assert any(bare(part) in bare(text) for part in wanted)
+
+    assert tally.total() == 3020
+    assert tally[True, True] + tally[True, False] == plain
+    assert (tally[True, False], tally[False, True]) == (lost, gained)

@@ -63,6 +63,16 @@ async def test_a_judge_that_goes_by_position_gives_ties(services, http_app, suit
     assert mean(await gate(svc, await http_app(Terse().handler))) == 0.5
 
 
+async def test_a_judge_that_only_goes_by_position_passes_no_build(services, http_app, suite_of):
+    svc = await services(await suite_of(ScriptedJudge({"winner": "A"}), QuizApp(), 30))
+
+    worse = await gate(svc, await http_app(QuizApp(range(25)).handler))
+    same = await gate(svc, await http_app(QuizApp().handler))
+
+    assert (worse.verdict, same.verdict) == (VERDICT_ERROR, VERDICT_PASS)
+    assert "on 25 of 25 questions" in worse.reasons[0].message
+
+
 @pytest.mark.parametrize("threshold", [{"tolerance": 0.1}, {"min": 0.45}], ids=str)
 async def test_a_judgement_that_fails_in_one_order_never_helps(services, http_app, suite_of, threshold):
     judge = ScriptedJudge(lambda call: {"winner": "A"} if longer_wins(call)["winner"] == "B" else "Hm.")

@@ -155,8 +155,12 @@ def test_langfuses_table_quotes_plain_text():
     assert (row.input, row.expected, row.tags) == ("q", ("a",), {})
 
 
-def test_an_expected_json_answer_in_a_table_stays_json():
-    assert as_table({"input": "q", "expected": {"city": "Oslo"}}).expected == ('{"city": "Oslo"}',)
+@pytest.mark.parametrize("read", [as_lines, as_table])
+@pytest.mark.parametrize("wanted", [{"city": "Oslo"}, {"city": "Oslo", "nights": 2}, {"a": "x", "b": ["y"]}])
+def test_an_expected_object_stays_json(read, wanted):
+    row = read({"input": "q", "expected": wanted})
+
+    assert (row.expected, row.tags) == ((json.dumps(wanted),), {})
 
 
 def test_tool_parts_of_a_conversation_become_text():
