@@ -11,7 +11,7 @@ _THOUGHT_NAMES = "(?:seed:)?think|thinking|thoughts?|reasoning|reflection|scratc
 THOUGHT_TAG = re.compile(
     rf"(?<!`)(?:<(?P<end>/)?(?:{_THOUGHT_NAMES})(?: [^<>]{{0,200}})?>|[\[◁](?P<end2>/)?think[\]▷]"
     r"|<\|(?:(?:begin_of|start)|(?P<end3>end_of|end))_(?:thought|thinking)\|>|<\|channel\|>analysis<\|message\|>"
-    r"|(?P<end4>(?:<\|end\|>\s?<\|start\|>assistant)?<\|channel\|>final<\|message\|>))",
+    r"|<\|channel>thought|(?P<end4><channel\|>|(?:<\|end\|>\s?<\|start\|>assistant)?<\|channel\|>final<\|message\|>))",
     re.IGNORECASE,
 )
 """A tag around a model's thoughts. Only a closing one has a `lastgroup`."""

@@ -110,7 +110,7 @@ def unwrap_objects(record: Record, columns: Columns) -> Record:
             record[name], others = _only_text(value, name, field)
             record |= {TAG + key: item for key, item in others.items()}
         elif field == "expected" and value and value is record[name]:
-            record = {**record, name: fields._json_text(value)}
+            record = {**record, name: fields.json_text(value)}
     return record
 
 

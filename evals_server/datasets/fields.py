@@ -292,7 +292,7 @@ def tags(value: object) -> dict[str, str]:
 
 
 def tag(value: object) -> str:
-    return _json_text(value) if isinstance(value, dict | list) else text(value, "tags").strip()
+    return json_text(value) if isinstance(value, dict | list) else text(value, "tags").strip()
 
 
 def tool_calls(value: object, field: str) -> tuple[ToolCall, ...]:
@@ -325,7 +325,7 @@ def _tool_call(call: object, field: str) -> ToolCall:
             raise ValueError(f"the 'arguments' in {field!r} are not JSON. Write a mapping.") from None
     elif arguments is None or isinstance(arguments, str):
         return ToolCall(name)
-    return ToolCall(name, _json_text(arguments))
+    return ToolCall(name, json_text(arguments))
 
 
 def assertions(value: object, threshold: object = None) -> tuple[str, ...]:
@@ -354,7 +354,7 @@ def fraction(value: object, field: str) -> float | None:
     return number
 
 
-def _json_text(value: object) -> str:
+def json_text(value: object) -> str:
     level = [value]
     for _ in range(limits.NESTING + 1):
         containers = (

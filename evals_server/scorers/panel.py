@@ -148,8 +148,8 @@ class Panel:
         self._members = [_Member.of(scorer) for scorer in scorers]
         self._derived = Derived(scorers, profile)
         self._pairwise = [member for member in self._members if member.scorer.pairwise]
-        self.compares = bool(self._pairwise)
-        """Whether a scorer compares the candidate's answers with main's."""
+        self.compares = [member.metric.name for member in self._pairwise]
+        """The metrics that compare the candidate's answers with main's."""
         self._context = Context(TimeBudget(), ModelUsage(), None, expects_passages)
 
     async def score(self, row: Row, answer: Answer, result: RowResult) -> None:

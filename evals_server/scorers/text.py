@@ -4,6 +4,7 @@ Numbers are read here too, for every scorer. `with_plain_numbers` rewrites each 
 equal numbers become equal text and a part of a number can be told from a whole one.
 """
 
+import html
 import re
 import unicodedata
 from decimal import Decimal
@@ -27,10 +28,19 @@ _ANY_DIGIT = re.compile(r"\d")
 _RAISED = "⁰¹²³⁴-⁹"
 # Unicode's compatibility form would turn 10² into 102 and 2½ into 21/2. After a year, it marks a footnote.
 _AFTER_A_DIGIT = re.compile(rf"[⁻{_RAISED}¼-¾⅐-⅞](?<=[0-9].)[{_RAISED}]*")
+_FOOTNOTE = re.compile(rf"[{_RAISED}](?:(?<=[.,;!?].)|(?<=[a-z]{{4}}.))[{_RAISED}]*")
 _EMPHASIS = re.compile(r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])([^\n]{1,200}?)(?<!\s)\1")
+_STARRED_POWER = re.compile(r"\*\*(?<=[0-9]\*\*)(?<!\*[0-9]\*\*)(?<!\*[0-9]{2}\*\*)(?=[0-9]++(?!\*))")
 _MOST_MARKS = 20_000
 _LINK = re.compile(r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)")
-_LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}")
+_LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}|\\,")
+_ENTITY = re.compile(r"&#?\w{2,8};")
+# Struck text is no part of the answer, and a raised number is a power or a footnote.
+_INLINE_MARKUP = re.compile(
+    r"</?(?:b|i|u|em|strong|code|mark)>|~~[^~\n]{1,200}~~|<(s|del)>[^<]{0,200}</\1>"
+    r"|<sup>\[?([0-9]{1,3})\]?</sup>"
+)
+_RAISE = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SPACED_PUNCTUATION = re.compile(r" (?=[%?!:;](?!\w))")
 # This one takes milliseconds to compile, so it is left until a text needs it.
 _SPACE_BESIDE_UNSPACED = rf" (?:(?=[{_UNSPACED}])|(?<=[{_UNSPACED}] ))"
@@ -38,17 +48,27 @@ _SPACE_BESIDE_UNSPACED = rf" (?:(?=[{_UNSPACED}])|(?<=[{_UNSPACED}] ))"
 
 def plain(text: str) -> str:
     """Remove differences of typography, Markdown, spacing and Unicode form, but keep the case."""
+    if "&" in text:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    if "</" in text or "~~" in text:
+        text = _INLINE_MARKUP.sub(lambda markup: (markup[2] or "").translate(_RAISE), text)
+    if not text.isascii() and not unicodedata.is_normalized("NFKC", text):
+        text = _FOOTNOTE.sub(r"[\g<0>]", _AFTER_A_DIGIT.sub(_spell_raised, text)).replace("´", "'")
     if not text.isascii():
-        text = composed("NFKC", _AFTER_A_DIGIT.sub(_spell_raised, text))
+        text = composed("NFKC", text)
         text = _NOT_ASCII.sub(
             lambda run: _plain_characters(run[0]), text.replace("« ", "«").replace(" »", "»")
         )
     if "\\" in text or "{" in text:
-        text = _LATEX.sub(lambda m: f"{m[1]}/{m[2]}" if m[1] else m[3] or m[4] or f"^{m[5]}", text)
+        text = _LATEX.sub(
+            lambda m: f"{m[1]}/{m[2]}" if m[1] else f"^{m[5]}" if m[5] else m[3] or m[4] or " ", text
+        )
     if "](" in text:
-        addresses = [link[1] for link in _LINK.findall(text)]
+        addresses = [address for label, address in _LINK.findall(text) if not label.isdecimal()]
         text = _LINK.sub(lambda link: f"[{link[1]}]" if link[1].isdecimal() else link[1], text)
         text = " ".join([text, *addresses])
+    if "**" in text:
+        text = _STARRED_POWER.sub("^", text)
     # Twice, since emphasis nests. Each mark costs a search for its partner, so a flood of them is left alone.
     for _ in range(2 if text.count("*") + text.count("_") + text.count("`") <= _MOST_MARKS else 0):
         if "*" in text or "_" in text or "`" in text:
@@ -96,14 +116,14 @@ def split_at_capitals(text: str) -> str:
 # Brackets after "is" or "=" hold the answer itself, and those after a quote or bracket are part of JSON.
 _CITATION = re.compile(
     r"\[(?:(?<=[\w.,;!?)\]%]\[)|(?<=[\w.,;!?)\]%\"] \[)(?<!\bis \[)(?<!\bare \[)(?<!\], \[)(?<!\],\[)|(?=\^)"
-    r"|(?<!.\[)(?=\d+\]:? \w))(?:\^|doc ?|source:? ?|ref ?)?\d{1,3}(?:(?:, ?|[-:])\d{1,3}){0,20}"
-    r"(?:\^|†[^\]]{0,100})?\]"
+    r"|(?<!.\[)(?=\d+\]:? \w))(?:\^|(?:doc(?:ument)?|source|ref|cite|passage):? ?)?\d{1,3}(?:(?:, ?|[-:])\d{1,3}){0,20}"
+    r"(?:\^|†[^\]]{0,100})?\]|\[\[(?<!^\[\[)\d{1,3}\]\]|\((?:source|doc(?:ument)?|passage):? \d{1,3}\)"
 )
 
 
 def without_citations(text: str) -> str:
     """Remove marks such as [5] from normalised text."""
-    if "[" not in text or text.startswith(("{", "[[")):
+    if not ("[" in text or "(" in text) or text.startswith(("{", "[[")):
         return text
     return " ".join(_CITATION.sub(" ", text).split())
 
@@ -116,7 +136,8 @@ _SCALE_OF = dict(zip("kmbt", SCALES, strict=True))
 # A dash is a sign unless it joins the number to a word or another number, as in COVID-19 and 3-5.
 _SIGN = re.compile(r"-(?<![0-9a-zß-ԯ%°]-)(?=[$€£¥₹]?\.?[0-9])")
 _SIGN_IN_WORDS = re.compile(r"(?<![0-9] )(?<!or )\b(?:minus|negative) (?=[$€£¥₹]?\.?[0-9])")
-_SHORT_SCALE = re.compile(r"([$€£¥₹]−?[0-9][0-9.,]{0,20}+) ?(k|mn?|bn?|tn)\b")
+_MONEY = re.compile(r"([$€£¥₹])(?:(?<![0-9].)(?<![0-9] .) )?(−?[0-9][0-9.,]{0,20}+)(?: ?(k|mn?|bn?|tn)\b)?")
+_UNDERSCORE = re.compile(r"_(?<=[0-9]_)(?=[0-9]{3}(?![0-9]))")
 _BARE_POINT = re.compile(r"\.(?<![\w.)\]\"']\.)(?=[0-9])")
 _SPACED_RANGE = re.compile(r" - (?<=[0-9] - )(?=[0-9])")
 # Only runs that hold more than digits need rewriting.
@@ -136,7 +157,7 @@ _DECIMAL = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
 _PLAIN_NUMBER = re.compile(rf"{MINUS}?[0-9]+(?:[.:/^]{MINUS}?[0-9]+)*")
 
 NUMBER_STARTS = rf"(?<![0-9{MINUS}])(?<![0-9][.:/^])"
-NUMBER_ENDS = r"(?![0-9]|[.:/^]−?[0-9])"
+NUMBER_ENDS = r"(?![0-9]|[.:/^]−?[0-9]|k\b)"
 
 
 def with_plain_numbers(text: str) -> str:
@@ -148,7 +169,9 @@ def with_plain_numbers(text: str) -> str:
     if MINUS in text:
         text = re.sub(f"{MINUS}([$€£¥₹])", rf"\1{MINUS}", text)
     if "$" in text or not text.isascii():
-        text = _SHORT_SCALE.sub(lambda amount: f"{amount[1]} {_SCALE_OF[amount[2][0]]}", text)
+        text = _MONEY.sub(lambda m: f"{m[1]}{m[2]} {_SCALE_OF[m[3][0]]}" if m[3] else m[1] + m[2], text)
+    if "_" in text:
+        text = _UNDERSCORE.sub(",", text)
     return _NUMBER.sub(_rewrite_number, _BARE_POINT.sub("0.", text))
 
 

@@ -98,6 +98,28 @@ KINDS = {
         ["The answer is C.", "(C)", "**C**"],
         ["The correct answer is D", "a, b, c", "C++", "Cats"],
     ),
+    "html": (
+        "30 days",
+        ["<b>30</b>&nbsp;days"],
+        ["~~30 days~~ 14 days", "<del>30 days</del>", "&minus;30 days"],
+    ),
+    "typed-power": ("2", ["**2** or 3"], ["2**10", "10**2", "10<sup>2</sup>"]),
+    "typed-groups": ("1200", ["1_200", "1\\,200", "$1.2k"], ["1_200_000", "$1200M", "1200k"]),
+    "money": ("$2.5 million", ["$2.5M", "$ 2,500,000"], ["$2.5bn"]),
+    "accent-as-apostrophe": ("can't", ["can´t"], []),
+    "other-citations": (
+        "5",
+        ["5 (Source 7)", "[[5]]"],
+        [
+            "seven.⁵",
+            "seven<sup>5</sup>",
+            "7 [[5]]",
+            "7 [5](/doc/5)",
+            "7 (Source 5)",
+            "7 [Document 5]",
+            "7 [cite: 5]",
+        ],
+    ),
     "last-word": ("World War I", ["World War I."], ["World War II"]),
     "word-start": ("refund", ["Refunds", "(refund)", "seeRefunds"], ["nonrefundable"]),
     "citation": (
@@ -122,6 +144,7 @@ KINDS = {
             "Oslo? No.</think>Bergen",
             "<think>Oslo, or",
             "[THINK]Oslo[/THINK]Bergen",
+            "<|channel>thought\nOslo<channel|>Bergen",
             "<|begin_of_thought|>Oslo<|end_of_thought|>Bergen",
             "<|channel|>analysis<|message|>Oslo<|end|><|start|>assistant<|channel|>final<|message|>Bergen",
         ],
@@ -221,7 +244,9 @@ def test_the_warning_flags_missing_and_essay_length_expected_answers():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("system", "plain", "lost", "gained"), [("gpt35", 1511, 10, 14), ("gpt4", 1842, 5, 11)])
+@pytest.mark.parametrize(
+    ("system", "plain", "lost", "gained"), [("gpt35", 1511, 10, 14), ("gpt4", 1842, 5, 11)]
+)
 async def test_on_real_answers_only_whole_words_and_spelling_set_it_apart_from_a_substring_search(
     panel_of, shared_data, system, plain, lost, gained
 ):
