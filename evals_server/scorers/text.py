@@ -52,10 +52,10 @@ def plain(text: str) -> str:
         text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     if "</" in text or "~~" in text:
         text = _INLINE_MARKUP.sub(lambda markup: (markup[2] or "").translate(_RAISE), text)
-    if not text.isascii() and not unicodedata.is_normalized("NFKC", text):
+    if not (text.isascii() or unicodedata.is_normalized("NFKC", text)):
         text = _FOOTNOTE.sub(r"[\g<0>]", _AFTER_A_DIGIT.sub(_spell_raised, text)).replace("´", "'")
-    if not text.isascii():
         text = composed("NFKC", text)
+    if not text.isascii():
         text = _NOT_ASCII.sub(
             lambda run: _plain_characters(run[0]), text.replace("« ", "«").replace(" »", "»")
         )
@@ -116,14 +116,17 @@ def split_at_capitals(text: str) -> str:
 # Brackets after "is" or "=" hold the answer itself, and those after a quote or bracket are part of JSON.
 _CITATION = re.compile(
     r"\[(?:(?<=[\w.,;!?)\]%]\[)|(?<=[\w.,;!?)\]%\"] \[)(?<!\bis \[)(?<!\bare \[)(?<!\], \[)(?<!\],\[)|(?=\^)"
-    r"|(?<!.\[)(?=\d+\]:? \w))(?:\^|(?:doc(?:ument)?|source|ref|cite|passage):? ?)?\d{1,3}(?:(?:, ?|[-:])\d{1,3}){0,20}"
-    r"(?:\^|†[^\]]{0,100})?\]|\[\[(?<!^\[\[)\d{1,3}\]\]|\((?:source|doc(?:ument)?|passage):? \d{1,3}\)"
+    r"|(?<!.\[)(?=\d+\]:? \w))(?:\^|(?:doc(?:ument)?|source|ref|cite|passage):? ?)?"
+    r"\d{1,3}(?:(?:, ?|[-:])\d{1,3}){0,20}(?:\^|†[^\]]{0,100})?\]|\[\[\d{1,3}\]\]"
 )
+_NAMED_SOURCE = re.compile(r"\((?:source|doc(?:ument)?|passage):? \d{1,3}\)")
 
 
 def without_citations(text: str) -> str:
     """Remove marks such as [5] from normalised text."""
-    if not ("[" in text or "(" in text) or text.startswith(("{", "[[")):
+    if "(" in text:
+        text = _NAMED_SOURCE.sub("", text)
+    if "[" not in text or text.startswith(("{", "[[")):
         return text
     return " ".join(_CITATION.sub(" ", text).split())
 
@@ -168,7 +171,7 @@ def with_plain_numbers(text: str) -> str:
         text = _SIGN_IN_WORDS.sub(MINUS, text)
     if MINUS in text:
         text = re.sub(f"{MINUS}([$€£¥₹])", rf"\1{MINUS}", text)
-    if "$" in text or not text.isascii():
+    if any(sign in text for sign in "$€£¥₹"):
         text = _MONEY.sub(lambda m: f"{m[1]}{m[2]} {_SCALE_OF[m[3][0]]}" if m[3] else m[1] + m[2], text)
     if "_" in text:
         text = _UNDERSCORE.sub(",", text)
