@@ -8,7 +8,8 @@ from pathlib import Path
 
 from evals_api.v1.results_pb2 import Deployment
 from evals_api.v1.rows_pb2 import RecordedAnswers
-from evals_server.core.limits import CONCURRENCY, ROUNDS
+from evals_server.core.errors import InvalidInput
+from evals_server.core.limits import CONCURRENCY, MB, REQUEST_BYTES, ROUNDS
 from evals_server.core.names import is_result_id
 from evals_server.http.addresses import check_url
 
@@ -45,12 +46,18 @@ def side(text: str) -> str | Path:
     return address(text)
 
 
-def read_side(given: str | Path | None) -> tuple[str, RecordedAnswers | None]:
+def read_side(given: str | Path | None, server: str | None) -> tuple[str, RecordedAnswers | None]:
     """Return the address that `side` read, or else the recorded answers."""
     if isinstance(given, Path):
         from evals_server.datasets.answers import read_answers
 
-        return "", read_answers(given)
+        answers = read_answers(given)
+        if server is not None and answers.ByteSize() > REQUEST_BYTES:
+            raise InvalidInput(
+                f"{given}: holds more than the {REQUEST_BYTES // MB} MB that a server takes in one request. "
+                "Give a stored run's id in its place, or gate with a suite file."
+            )
+        return "", answers
     return ("", RecordedAnswers(run_id=given)) if given and is_result_id(given) else (given or "", None)
 
 

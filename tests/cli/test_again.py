@@ -10,6 +10,7 @@ from evals_server.core.caller import Caller
 from evals_server.core.errors import InvalidInput, PermissionDenied
 from evals_server.jobs.reporting import reports_of
 from tests.support.gates import QuizApp, call, finished, gate, interrupt, quiz_suite, run
+from tests.support.judges import ScriptedJudge
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -348,3 +349,38 @@ async def test_a_dry_run_counts_no_call_to_a_recorded_side(evals, quiz_url):
 
     assert estimate.get("estimate", estimate)["fewest"]["target"]["calls"] == 10
     assert (await evals("gate", "suites.yaml", *options)).code == 0
+
+
+async def test_a_file_too_large_for_a_server_is_refused(evals, serve, quiz_url, monkeypatch):
+    server = await serve(quiz_suite(await quiz_url()))
+    monkeypatch.setenv("EVALS_API_TOKEN", server.token)
+    large = write("large.jsonl", [each | {"answer": "a" * 500_000} for each in right()])
+
+    outcome = await evals("gate", "--server", server.grpc_address, "--main", large)
+
+    assert (outcome.code, "large.jsonl" in outcome.err, "run's id" in outcome.err) == (2, True, True)
+
+
+async def test_recorded_sides_are_compared_by_a_judge(services, http_app, quiz_url):
+    def a_real_answer_wins(asked):
+        return {
+            "reason": "It answers.",
+            "winner": "B" if "no idea" in asked.user.split("<answer_B")[0] else "A",
+        }
+
+    top = {"judge": {"url": await http_app(ScriptedJudge(a_real_answer_wins).handle), "model": "m"}}
+    rules = {"scorers": ["preference"], "thresholds": {"preference": {"tolerance": 0.1}}, "rounds": 1}
+    svc = await services(quiz_suite(await quiz_url(), top=top, **rules))
+    url, worse = await quiz_url(wrong=range(4)), [each | {"answer": "no idea"} for each in right(range(4))]
+
+    live = await gate(svc, url)
+    results = [
+        live,
+        (await call(svc, "Gate.Rescore", id=live.id, wait=True)).result.evaluation,
+        await gate(svc, url, main_answers={"answers": right()}),
+        await gate(svc, "", candidate_answers={"answers": worse + right(range(4, 10))}),
+    ]
+
+    assert {(each.verdict, each.candidate.metrics["preference"].mean) for each in results} == {
+        (VERDICT_FAIL, 0.3)
+    }

@@ -61,7 +61,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    (url, answers), (main_url, main_answers) = map(arguments.read_side, (args.candidate, args.main))
+    url, answers = arguments.read_side(args.candidate, args.server)
+    main_url, main_answers = arguments.read_side(args.main, args.server)
     request = EvaluateRequest(
         candidate_answers=answers,
         main_answers=main_answers,

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    url, answers = read_side(args.url)
+    url, answers = read_side(args.url, args.server)
     request = RunSuiteRequest(
         answers=answers,
         tags=args.tag,
