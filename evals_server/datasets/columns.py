@@ -20,7 +20,7 @@ Columns = tuple[tuple[str, str], ...]
 _STEP = re.compile(r"\[(json|-?\d{1,9}|(?:-?\d{1,9})?:(?:-?\d{1,9})?)\]|\[\*?\]|([^.\[\]]+)")
 _ABSENT = object()
 _TEXT_FIELDS = ("input", "expected", "output")
-_ANSWER_KEYS = frozenset({"answer", "answers", "response", "output", "text", "content", "result", "message"})
+_ANSWER_KEYS = frozenset({"answer", "answers", "response", "output", "text", "content"})
 _LIKELY = {
     "input": ("question", "query", "prompt", "input", "instruction", "problem", "message", "text"),
     "expected": ("expected", "bestanswer", "answer", "reference", "truth", "target", "output", "response"),
@@ -102,10 +102,12 @@ def unwrap_objects(record: Record, columns: Columns) -> Record:
     for field, name in _text_fields(tuple(record), columns):
         if type(record[name]) is str or not isinstance(value := parsed(record[name]), Mapping):
             continue
-        keys = [fold(str(key)) for key in value]
-        labelled = any(key in ("answer", "role") or meaning_of(key) == field for key in keys)
-        labelled = labelled or (len(keys) == 1 and keys[0] in _ANSWER_KEYS)
-        if field == "input" or wrapped or (field == "expected" and labelled):
+        keys = {fold(str(key)) for key in value}
+        labelled = any(key == "answer" or meaning_of(key) == field for key in keys)
+        said = keys >= {"role", "content"} or (len(keys) == 1 and keys <= _ANSWER_KEYS)
+        if field == "expected" and labelled and not (wrapped or said or len(keys) == 1):
+            raise _several_values(value, name, field)
+        if field == "input" or wrapped or (field == "expected" and (labelled or said)):
             wrapped, record = True, dict(record)
             record[name], others = _only_text(value, name, field)
             record |= {TAG + key: item for key, item in others.items()}
@@ -130,17 +132,23 @@ def _only_text(value: Mapping[str, object], name: str, field: str) -> tuple[obje
     texts = [key for key, item in given.items() if len(given) == 1 or not isinstance(item, int | float)]
     if not given:
         return None, {}
-    if len(texts) != 1:
-        raise Ambiguous(
-            f"{name!r:.60} holds several values ({', '.join(f'{key!r:.30}' for key in list(given)[:10])}), "
-            f"and {field!r} takes one. Pick it with `dataset.columns`, "
-            f"where {name:.60}[json] keeps them all as JSON."
-        )
+    # Beside `answer: 42` or `toxic: true`, a text such as `reason` is not the answer.
+    named = [key for key in value if meaning_of(str(key)) == field or fold(str(key)) in _ANSWER_KEYS]
+    if len(texts) != 1 or ((named or len(given) > 1) and texts != [key for key in named if key in given]):
+        raise _several_values(value, name, field)
     inner = given.pop(texts[0])
     if isinstance(inner, Mapping):
         inner, more = _only_text(inner, name, field)
         given |= more
     return inner, given
+
+
+def _several_values(value: Mapping[str, object], name: str, field: str) -> Ambiguous:
+    return Ambiguous(
+        f"{name!r:.60} holds several values ({', '.join(f'{key!r:.30}' for key in list(value)[:10])}), "
+        f"and {field!r} takes one. Pick it with `dataset.columns`, "
+        f"where {name:.60}[json] keeps them all as JSON."
+    )
 
 
 def suggest_columns(record: Mapping[str, object], columns: Columns) -> str:

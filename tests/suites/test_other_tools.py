@@ -163,6 +163,57 @@ def test_an_expected_object_stays_json(read, wanted):
     assert (row.expected, row.tags) == ((json.dumps(wanted),), {})
 
 
+@pytest.mark.parametrize("read", [as_lines, as_table])
+@pytest.mark.parametrize("answer", [{"role": "admin"}, {"result": 5}, {"message": "ok"}])
+def test_json_that_an_app_may_give_is_not_opened(answer, read):
+    assert read({"input": "q", "expected": answer}).expected == (json.dumps(answer),)
+
+
+@pytest.mark.parametrize("read", [as_lines, as_table])
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"input": "q", "expected": {"answer": "yes", "confidence": 0.9}},
+        {"inputs": {"question": "q"}, "outputs": {"answer": 42, "explanation": "Six sevens."}},
+        {"inputs": {"question": "q"}, "outputs": {"answer": "", "explanation": "Nobody knows."}},
+        {"inputs": {"question": "q"}, "outputs": {"toxic": True, "reason": "It is rude."}},
+    ],
+)
+def test_a_text_beside_the_answer_is_never_taken_for_it(record, read):
+    with pytest.raises(InvalidInput, match="holds several values"):
+        read(record)
+
+
+def test_a_table_that_only_shares_names_with_our_export_keeps_its_columns():
+    row = as_table({"role": "admin", "row_id": 7, "round": 2, "input": "q", "output": "o", "area": "tax"})
+
+    assert (row.output, row.tags["area"]) == ("o", "tax")
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"input": "q", "expected_tools": "search, book"},
+        {"question": [[user("q")]], "ground_truth": ["search(q='x')", "book()"]},
+        {
+            "question": [[user("q")]],
+            "ground_truth": [{"search": {"by": [{"k": ["v"]}]}}, {"book": {"n": [1, 2]}}],
+        },
+    ],
+)
+def test_calls_whose_arguments_cannot_be_compared_keep_their_names(record):
+    assert as_table(record).expected_tool_calls == (ToolCall("search"), ToolCall("book"))
+
+
+@pytest.mark.parametrize("rest", ["input: Where is order #12?", "input: q\n  expected: #1 pick"])
+def test_yaml_text_that_a_comment_would_cut_is_refused(rest):
+    whole = b'- input: "order #12" # asked often\n- input: |\n    order #12\n'
+
+    assert [row.input.strip() for row in parse_dataset(whole, "d.yaml")] == ["order #12"] * 2
+    with pytest.raises(InvalidInput, match="Put the text in quotes"):
+        parse_dataset(whole + f"- {rest}\n".encode(), "d.yaml")
+
+
 def test_tool_parts_of_a_conversation_become_text():
     call = {"id": "1", "function": {"name": "add", "arguments": '{"a": 1}'}}
     openai = [{"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "tool", "content": "2"}]
