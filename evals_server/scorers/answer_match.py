@@ -90,15 +90,11 @@ class _Expected:
         key = sorted({text.terms[place]: place for place in reversed(key)}.values())
         self.numbers = [place for place in key if is_number(text.terms[place])]
         self.letters = _LETTER.findall(written) if content else []
-        self.words = [
-            place
-            for place in key
-            if place not in self.numbers
-            and not (self.numbers and text.terms[place] in UNITS)
-            and not _is_initials(text.words[place])
-        ]
+        if self.numbers:
+            key = [place for place in key if place not in self.numbers and text.terms[place] not in UNITS]
+        self.words = [place for place in key if not _is_initials(text.words[place])]
         self.is_name = "and" not in self.own and all(text.words[p] not in written for p in self.words)
-        self.initials = "".join(text.words[place][0] for place in self.words).upper() if self.is_name else ""
+        self.initials = "".join([text.words[p][0] for p in self.words]).upper() if self.is_name else ""
         self.signs = self._signs()
 
     def _signs(self) -> set[str]:
@@ -341,7 +337,7 @@ def _is_initials(word: str) -> bool:
 
 
 def _quoted(words: Iterable[str]) -> str:
-    return ", ".join(f'"{word}"' for word in islice(dict.fromkeys(words), 12))
+    return '"' + '", "'.join(islice(dict.fromkeys(words), 12)) + '"'
 
 
 class AnswerMatch(TextMatch):

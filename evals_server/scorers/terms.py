@@ -165,18 +165,18 @@ class Terms:
     def __init__(self, text: str) -> None:
         self.words = _words_in(text)
         self.terms = list(map(term_of, self.words))
-        if not _IS_A_NUMBER_WORD.isdisjoint(self.words):
-            for place in compress(count(), map(_NUMBER_WORDS.__contains__, self.words)):
+        if spelled := _IS_A_NUMBER_WORD.intersection(self.words):
+            for place in compress(count(), map(spelled.__contains__, self.words)):
                 if self.terms[place]:
                     _join_number(self.words, self.terms, place)
         self.distinct = set(self.terms)
         # "a year" is one year, unless it follows an amount, as in "$20 a year".
-        for place in () if _PERIODS.isdisjoint(self.distinct) else self.places("a") + self.places("an"):
-            if self.at(place + 1) in _PERIODS and not any(
-                map(is_number, self.terms[max(0, place - 3) : place])
-            ):
-                self.terms[place] = "1"
-                self.distinct.add("1")
+        if not (_PERIODS.isdisjoint(self.distinct) or self.distinct.isdisjoint(("a", "an"))):
+            for place in self.places("a") + self.places("an"):
+                follows_amount = any(map(is_number, self.terms[max(0, place - 3) : place]))
+                if self.at(place + 1) in _PERIODS and not follows_amount:
+                    self.terms[place] = "1"
+                    self.distinct.add("1")
 
     def at(self, place: int) -> str:
         """Return the term at a place. Beyond either end of the text, that is a full stop."""
@@ -191,10 +191,13 @@ class Terms:
             found.append(self.terms.index(term, found[-1] + 1))
         return found[1:]
 
-    def near(self, place: int, step: int, ends: frozenset[str], most: int) -> list[int]:
+    def near(self, place: int, step: int, ends: frozenset[str], most: int) -> range:
         """Return the places before (`step` -1) or after (`step` 1) a place, up to a word in `ends`."""
         stop = min(place + most + 1, len(self.words)) if step > 0 else max(place - most - 1, -1)
-        return list(takewhile(lambda near: self.words[near] not in ends, range(place + step, stop, step)))
+        for near in range(place + step, stop, step):
+            if self.words[near] in ends:
+                return range(place + step, near, step)
+        return range(place + step, stop, step)
 
     def compounds(self, other: "Terms", place: int) -> Iterator[int]:
         """Yield the places where a word of another text is joined to its neighbour, or is split in two."""
