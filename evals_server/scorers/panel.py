@@ -157,10 +157,13 @@ class Panel:
         await self._run(self._members, row, answer, result)
         if answer.interrupted:
             return
-        if answer.input_tokens is not None or answer.output_tokens is not None:
-            _write(result, TOKENS.name, Score((answer.input_tokens or 0) + (answer.output_tokens or 0)))
         if answer.first_token_ms is not None:
             _write(result, FIRST_TOKEN.name, Score(answer.first_token_ms))
+        # The sum of only some turns would let a limit pass.
+        if answer.transcript and len({turn.answer.input_tokens is None for turn in answer.transcript}) > 1:
+            return
+        if answer.input_tokens is not None or answer.output_tokens is not None:
+            _write(result, TOKENS.name, Score((answer.input_tokens or 0) + (answer.output_tokens or 0)))
         if answer.cost_usd is not None:
             _write(result, COST.name, Score(answer.cost_usd))
 

@@ -276,3 +276,14 @@ async def test_a_graph_that_finds_no_passages_for_a_row_scores_0(suite, evals, l
 
     await suite([{"input": name, "contexts": ["Oslo"]} for name in "AB"], ["passage_recall"], Graph())
     assert (await evals("run", "suites.yaml")).code == code
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("silent", "passes"), [("", True), ("Hi", False)])
+async def test_a_limit_on_tokens_is_not_met_by_counting_only_some_turns(silent, passes):
+    def app(question, session):
+        return {"answer": "Oslo", "usage": None if question == silent else {"total_tokens": 5}}
+
+    limits = {"tokens": {"max": 10}}
+    result = await arun(app, rows=[{"turns": ["Hi", "Bye"]}], scorers=["latency_ms"], thresholds=limits)
+    assert (result.verdict == "pass") == passes
