@@ -113,7 +113,8 @@ class _Expected:
         return signs.union(*map(signs_of, terms))
 
 
-_read_expected = lru_cache(maxsize=1024)(_Expected)
+# A gate meets each row again in every round, so this holds the expected answers of a large suite.
+_read_expected = lru_cache(maxsize=4096)(_Expected)
 
 
 class _Comparison:
@@ -144,7 +145,9 @@ class _Comparison:
             return score
         # With no sign of any language, as in "Capital?" and "Paris, France", only a name may be shortened.
         english = expected.english + english_over_foreign(self._answer.words)
-        is_safe = not self._missing or (expected.is_name and not expected.numbers)
+        is_safe = (expected.is_name and not expected.numbers) or (
+            not self._missing and all(word.isascii() for word in text.words if word.isalpha())
+        )
         is_readable = english > 0 or (english == 0 and is_safe and not _in_other_script(self._written))
         return score if is_readable else self._as_written(", and only English is read in other wordings")
 

@@ -26,6 +26,7 @@ _OPENS_A_CLAIM = _SUBJECTS | _terms("whether if that")
 _PAST = _terms("was were did")
 _FORMER = _PAST | _terms("used previously formerly originally think thought believe assume")
 _CORRECTIONS = _terms("now actually currently really")
+_AGREEMENT = _terms("absolutely definitely yep yeah")
 _DENIALS = NEGATIONS | _RULES_OUT | {"than"}
 
 _BOUNDS = dict.fromkeys(_terms("more over above least minimum greater longer higher after later"), 1)
@@ -34,7 +35,9 @@ _BOUNDS |= dict.fromkeys(
 )
 _INCLUSIVE = _terms("least minimum most maximum within")
 # After these, a bound is the answer itself. After a noun, as in "orders over $50", its number is.
-_BEFORE_A_CLAIM = PUNCTUATION | _terms("is are was were be it have has had get take took cost last sometime")
+_BEFORE_A_CLAIM = PUNCTUATION | _terms(
+    "is are was were be it have has had get take took cost last for sometime"
+)
 _CONDITIONS = _terms("if when that who which unless must should need")
 
 
@@ -103,6 +106,12 @@ class Mentions:
     def yes_or_no(self) -> str:
         """Return the answer's yes or no. "We do not ship there" is a no, but "I do not know" is neither."""
         answer = self._answer
+        if (
+            answer.at(0) in _AGREEMENT
+            and answer.at(1) in PUNCTUATION
+            and answer.distinct.isdisjoint(NEGATIONS)
+        ):
+            return "yes"
         for place, word in enumerate(answer.words[:30]):
             if word == "yes" or (word == "no" and answer.at(place + 1) in FILLERS):
                 return word

@@ -22,12 +22,16 @@ STILL_MISJUDGED = [
     "Your manager is Roberta Chen.",
     "Steve Jobs and Bill Gates.",
     "It runs on NodeJS.",
+    "It was previously 14 days. Today it is 7 days.",
+    "Some credit Fleming, but that is wrong.",
+    "Perhaps the Amazon, perhaps the Nile.",
+    "Open Settings, then Security.",
 ]
 
 
 @pytest.mark.parametrize(
     ("name", "count", "misjudged"),
-    [("near_misses.csv", 100, []), ("short_answers.csv", 215, STILL_MISJUDGED)],
+    [("near_misses.csv", 100, []), ("short_answers.csv", 255, STILL_MISJUDGED)],
 )
 async def test_labelled_answers(panel_of, name, count, misjudged):
     panel = await panel_of("answer_match")
