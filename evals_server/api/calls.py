@@ -51,7 +51,7 @@ _HTTP_STATUS = {
 
 
 def status_of(error: EvalsError) -> Any:
-    """Builds a google.rpc.Status. Its reason is the error's class, so `InvalidInput` gives INVALID_INPUT."""
+    """Build a google.rpc.Status. Its reason is the error's class, so `InvalidInput` gives INVALID_INPUT."""
     text = redact(str(error)).encode(errors="replace")
     message = text[:_MESSAGE_BYTES].decode(errors="ignore") + ("…" if len(text) > _MESSAGE_BYTES else "")
     reason = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).upper()
@@ -109,7 +109,7 @@ class Calls:
         return caller
 
     async def _end_revoked_calls(self) -> None:
-        """A stream can last for an hour, and must not go on giving answers to a token that was revoked."""
+        """End the calls of tokens that were revoked, since a stream can last for an hour."""
         while self._open:
             await asyncio.sleep(RECHECK_SECONDS)
             for bearer in {call.bearer for call in self._open.values() if call.bearer}:
@@ -123,7 +123,7 @@ class Calls:
                             timer.reschedule(0)
 
     def drain(self, seconds: float) -> None:
-        """Calls still open after this time fail with UNAVAILABLE, which makes a client resume elsewhere."""
+        """Call still open after this time fail with UNAVAILABLE, which makes a client resume elsewhere."""
         self._deadline = asyncio.get_running_loop().time() + seconds
         if self._rechecking:
             self._rechecking.cancel()

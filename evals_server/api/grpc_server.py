@@ -47,7 +47,7 @@ _Answer = Callable[[Caller, Any, Any], Awaitable[Any]]
 async def serving_grpc(
     calls: Calls, health: Health, host: str, port: int, tls: Tls | None, grace: float
 ) -> AsyncIterator[int]:
-    """Serves until the block ends, and yields the port."""
+    """Serve until the block ends, and yield the port."""
     server = grpc.aio.server(handlers=_handlers(calls), options=_OPTIONS)
     health_pb2_grpc.add_HealthServicer_to_server(health.servicer, server)
     if tls:
@@ -121,7 +121,7 @@ async def _reflect(services: list[str], caller: Caller, requests: Any, context: 
 
 
 async def _naming_services(requests: Any) -> AsyncIterator[Any]:
-    """The library finds no file by a method's name, which `grpcurl describe` asks for."""
+    """Replace a method's name by its service's, since reflection finds no file by a method's name."""
     services = {method.descriptor.full_name: method.service for method in METHODS.values()}
     async for request in requests:
         if service := services.get(request.file_containing_symbol):

@@ -170,7 +170,7 @@ def monitoring_routes(calls: Calls, health: Health) -> list[Route]:
 
 
 def page_routes() -> list[BaseRoute]:
-    """Serves the web pages, which hold no data and need no token: a page calls the API with its own."""
+    """Serve the web pages, which hold no data and need no token: a page calls the API with its own."""
     files = StaticFiles(directory=Path(__file__).parents[1] / "web")
 
     async def send(request: Request, name: str) -> Response:

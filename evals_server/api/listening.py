@@ -38,7 +38,7 @@ def check_tls(cert: Path | None, key: Path | None) -> Tls | None:
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
-    """Binds a port. `flag` is the option that sets it, to name in a refusal."""
+    """Bind a port. `flag` is the option that sets it, to name in a refusal."""
     if not 0 <= port <= 65535:
         raise InvalidInput(f"{flag} must be between 1 and 65535, or 0 for any free port.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -57,7 +57,7 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
 
 
 def allow_many_connections() -> None:
-    """Raises the limit on open files, whose usual 1,024 is less than the watchers alone may need."""
+    """Raise the limit on open files, whose usual 1,024 is less than the watchers alone may need."""
     with suppress(ImportError, OSError, ValueError):
         import resource
 
@@ -72,5 +72,5 @@ def join(host: str, port: int) -> str:
 
 
 def reachable(host: str, port: int) -> str:
-    """Returns the address at which this machine reaches a listener."""
+    """Return the address at which this machine reaches a listener."""
     return join(_LOOPBACK_OF.get(host, host), port)

@@ -66,7 +66,7 @@ class Metrics:
         self._seconds.labels(transport, name).observe(seconds)
 
     async def render(self, *, ready: bool, instances: Sequence[str] = ()) -> bytes:
-        """Returns the text of /metrics. It works without the database, when it is needed most."""
+        """Return the text of /metrics. It works without the database, when it is needed most."""
         jobs = GaugeMetricFamily(
             "evals_jobs", "Unfinished gates and runs, on all replicas.", labels=["state"]
         )

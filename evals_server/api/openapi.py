@@ -120,7 +120,7 @@ def _field(field: Any, schemas: Json) -> Json:
 
 
 def _named(descriptor: Any, schemas: Json) -> Json:
-    """Adds a message or an enum to `schemas`, and refers to it."""
+    """Add a message or an enum to `schemas`, and refer to it."""
     if descriptor.name not in schemas:
         schema: Json = {"description": comment(descriptor)}
         schemas[descriptor.name] = schema
@@ -136,7 +136,7 @@ def _named(descriptor: Any, schemas: Json) -> Json:
 
 
 def comment(descriptor: Any) -> str:
-    """Returns the comment on a service, an RPC, a message, a field or an enum. Descriptors drop comments."""
+    """Return the comment on a service, an RPC, a message, a field or an enum. Descriptors drop comments."""
     return " ".join(_comments().get(descriptor.full_name.removeprefix("evals_api.v1."), "").split())
 
 

@@ -136,7 +136,7 @@ class EventStream(Response):
 
 
 async def _disconnected(receive: Receive) -> None:
-    """Returns when the caller hangs up."""
+    """Return when the caller hangs up."""
     while (await receive())["type"] != "http.disconnect":
         pass
 
@@ -166,7 +166,7 @@ async def _answer(calls: Calls, rule: HttpRule, request: Request) -> Response:
 
 
 async def _while_connected(request: Request, answer: Coroutine[Any, Any, Any]) -> Any:
-    """A caller that hangs up gives back its place among the watchers. The work goes on."""
+    """Await the answer, or raise Abandoned if the caller hangs up first. The job itself goes on."""
     tasks = (asyncio.create_task(answer), asyncio.create_task(_disconnected(request.receive)))
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -193,7 +193,7 @@ async def _read(rule: HttpRule, request: Request) -> Any:
 
 
 def _query(rule: HttpRule, request: Request) -> dict[str, Any]:
-    """Proto3 JSON takes text for every scalar but a boolean."""
+    """Read a query's values. They stay text, which proto3 JSON takes for every scalar but a boolean."""
     fields = rule.other_fields.values()
     flags = {name for f in fields if f.type == f.TYPE_BOOL for name in (f.name, f.json_name)}
     data: dict[str, Any] = {}
@@ -207,7 +207,7 @@ def _query(rule: HttpRule, request: Request) -> dict[str, Any]:
 
 
 def _resume(message: Any, last_event_id: str) -> int:
-    """Applies Last-Event-ID. Returns the number of the last event that the caller has."""
+    """Apply Last-Event-ID. Returns the number of the last event that the caller has."""
     if not last_event_id:
         return 0
     if not (last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 10):

@@ -12,7 +12,7 @@ SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
 def matches(instance: str, patterns: tuple[str, ...]) -> bool:
-    """Says whether a pattern covers the instance. Only `*` is special, so that SQL can do the same."""
+    """Say whether a pattern covers the instance. Only `*` is special, so that SQL can do the same."""
     return any(fnmatchcase(instance, p.replace("[", "[[]").replace("?", "[?]")) for p in patterns)
 
 
@@ -43,7 +43,7 @@ class Caller:
             )
 
     def require_repository(self, repository: str, instance: str, tied: Mapping[str, tuple[str, ...]]) -> None:
-        """Refuses a limited token a repository that is neither its own nor `tied` to the instance it gates.
+        """Refuse a limited token a repository that is neither its own nor `tied` to the instance it gates.
 
         The server reads a repository's files and sets its statuses with the operator's GitHub token.
         """

@@ -63,7 +63,7 @@ def first_error(error: BaseException) -> BaseException:
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """Returns a sentence that names the nearest valid name, or else all of them."""
+    """Return a sentence that names the nearest valid name, or else all of them."""
     from difflib import get_close_matches
 
     names = sorted(valid)

@@ -43,12 +43,12 @@ def canonical(commit: str) -> str:
 
 
 def build_key(commit: str) -> str:
-    """Returns what the short and full names of a commit share, for an index. Confirm with `same_commit`."""
+    """Return what the short and full names of a commit share, for an index. Confirm with `same_commit`."""
     return commit[:_SHORT_SHA_CHARS].lower() if is_sha(commit) else commit
 
 
 def same_commit(one: str, other: str) -> bool:
-    """A short SHA matches the full one. Any other name, such as a version, matches only itself."""
+    """Compare two commits. A short SHA matches the full one, and any other name matches only itself."""
     if is_sha(one) and is_sha(other):
         return all(a == b for a, b in zip(one.lower(), other.lower(), strict=False))
     return one == other

@@ -45,7 +45,7 @@ class Page:
         return cls(request)
 
     def fill(self, field: _Repeated[M], items: Iterable[tuple[Sequence[Any], M]]) -> str:
-        """Adds the (cursor, message) pairs that fit, and returns the next page's token if any are left."""
+        """Add the (cursor, message) pairs that fit, and return the next page's token if any are left."""
         taken = size = 0
         last: Sequence[Any] = ()
         for cursor, message in items:

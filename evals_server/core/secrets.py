@@ -67,7 +67,7 @@ _scopes: ContextVar[tuple[_Secrets, ...]] = ContextVar("secret_scopes", default=
 
 @contextmanager
 def secret_scope() -> Iterator[None]:
-    """Holds the scoped secrets of one job or call, which are forgotten when it ends.
+    """Hold the scoped secrets of one job or call, which are forgotten when it ends.
 
     Tasks that start inside the block, such as reports, keep the scope until they end, and so does
     `asyncio.to_thread`. Other threads do not see it, so redact what they return.
@@ -81,32 +81,32 @@ def secret_scope() -> Iterator[None]:
 
 
 def register_secret(secret: str) -> None:
-    """Masks one of the operator's own keys from now on, also as it looks inside JSON and URLs."""
+    """Mask one of the operator's own keys from now on, also as it looks inside JSON and URLs."""
     _operators.add(secret)
 
 
 def forget_secret(secret: str) -> None:
-    """Stops masking a token that was replaced long ago. Each secret slows the masking of all text."""
+    """Stop masking a token that was replaced long ago. Each secret slows the masking of all text."""
     _operators.discard(secret)
 
 
 def register_scoped_secret(secret: str) -> None:
-    """Masks a secret that a caller may have chosen, in the current scope, or for good outside any."""
+    """Mask a secret that a caller may have chosen, in the current scope, or for good outside any."""
     _scopes.get()[-1].add(secret)
 
 
 def redact(text: str) -> str:
-    """Masks every known secret. Call it before shortening a text, since half a secret is not recognised."""
+    """Mask every known secret. Call it before shortening a text, since half a secret is not recognised."""
     return _replace(text, MASK)
 
 
 def redact_keys(text: str) -> str:
-    """Masks only the secrets that cannot be ordinary words, for text that a person wrote."""
+    """Mask only the secrets that cannot be ordinary words, for text that a person wrote."""
     return _replace_keys(text, lambda key: MASK)
 
 
 def disguise_keys(text: str) -> str:
-    """Swaps each key for a made-up one of the same shape, for text that a judge is to score.
+    """Swap each key for a made-up one of the same shape, for text that a judge is to score.
 
     The judge can still see that an answer gives a key away, and whether two texts hold the same one.
     A secret that could be an ordinary word stays, since the text would mean something else without it.
@@ -144,5 +144,5 @@ def _of_the_same_kind(character: str, choice: int) -> str:
 
 
 def public_url(url: str) -> str:
-    """Returns the address without its credentials, query or fragment."""
+    """Return the address without its credentials, query or fragment."""
     return re.sub(r"(?<=//)[^/]*@", "", re.split(r"[?#]", url, maxsplit=1)[0], count=1)

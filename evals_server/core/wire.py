@@ -16,7 +16,7 @@ _UINT32_MAX = 2**32 - 1
 
 
 def to_json(message: ProtoMessage) -> dict[str, Any]:
-    """Returns the JSON that every interface gives: the proto's own names, with zero values printed."""
+    """Return the JSON that every interface gives: the proto's own names, with zero values printed."""
     from google.protobuf.json_format import MessageToDict
 
     return MessageToDict(message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
@@ -31,7 +31,7 @@ def chat_messages(row: Row) -> list[pb.ChatMessage]:
 
 
 def answer_of(result: pb.RowResult) -> Answer:
-    """Turns a stored result back into an answer that can be scored again."""
+    """Turn a stored result back into an answer that can be scored again."""
     return Answer(
         text=result.answer,
         contexts=tuple(result.contexts),
@@ -59,7 +59,7 @@ def add_usage(
     cost_usd: float = 0.0,
     cache_hits: int = 0,
 ) -> None:
-    """Adds to `total`. An app can claim any number of tokens, so those counts stop at the 32-bit limit."""
+    """Add to `total`. An app can claim any number of tokens, so those counts stop at the 32-bit limit."""
     # Writing to a message is slow, this runs for each row, and most of these are 0.
     total.calls += calls
     if input_tokens or output_tokens:
@@ -84,7 +84,7 @@ def merge_usage(total: pb.Usage, more: pb.Usage) -> None:
 
 
 def runs_of(subject: Subject) -> list[Run]:
-    """Returns the run under test, and then main's if there is one."""
+    """Return the run under test, and then main's if there is one."""
     if isinstance(subject, Run):
         return [subject]
     return [subject.candidate, subject.baseline] if subject.HasField("baseline") else [subject.candidate]
@@ -100,7 +100,7 @@ def has_ended(subject: Subject) -> bool:
 
 
 def mlflow_link(subject: Subject) -> str:
-    """Returns the address of the job's MLflow run, or "" if it was not reported there."""
+    """Return the address of the job's MLflow run, or "" if it was not reported there."""
     return next((report.url for report in subject.reports if report.reporter == "mlflow"), "")
 
 

@@ -127,7 +127,7 @@ def with_assertions(
 
 
 def may_return_passages(targets: Iterable[TargetSettings], rows: Sequence[Row]) -> bool:
-    """Whether any of the targets has a way to return passages, so that returning none scores 0."""
+    """Say whether any of the targets has a way to return passages, so that returning none scores 0."""
     return any(
         any(row.recorded_answer.contexts for row in rows)
         if target.type == "recorded"

@@ -67,7 +67,7 @@ class Replay:
         return list(self._left_unasked(checked)) if rules.gate else []
 
     def _left_unasked(self, checked: set[int]) -> Iterator[Reason]:
-        """A gate stops at a clear fail, so it may lack evidence that it would have gathered for a pass."""
+        """Yield what a pass would still need. A gate stops at a clear fail, and so may not have asked it."""
         table, assessment = self.table, self.table.assess()
         if assessment.verdict not in ALLOWING:
             return

@@ -32,7 +32,7 @@ _REMEMBERED = 4
 class Pairing:
     comparison: Comparison
     changes: list[Change]
-    """Those lost come first, then those gained, then the rest."""
+    """The lost rows come first, then the gained ones, and then the rest."""
     fetch: FetchAnswers
 
     @property

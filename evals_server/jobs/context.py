@@ -89,7 +89,7 @@ def evals_home() -> Path:
 
 @asynccontextmanager
 async def open_services(config: Config, *, app_dir: Path | None = None) -> AsyncIterator[Services]:
-    """On the way out, unfinished jobs are left to be resumed, and reports under way are sent."""
+    """Open what jobs share. On the way out, unfinished jobs are left to be resumed, and reports are sent."""
     home = evals_home()
     db = await open_database(home)
     try:

@@ -58,7 +58,7 @@ class Order:
     app_dir: str = ""
     suite_file: str = ""
     brief: dict[str, Any] | None = None
-    """The rows, scorers and thresholds that the caller brought, in place of the suite's."""
+    """The caller's own rows, scorers and thresholds, in place of the suite's. The name is a stored key."""
 
     @property
     def is_partial(self) -> bool:

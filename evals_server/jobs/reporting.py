@@ -27,7 +27,7 @@ def is_reported(svc: Services, subject: Subject) -> bool:
 
 
 def announce(svc: Services, job_id: str, *, again: bool = False) -> None:
-    """Starts sending the job as it then stands, after its earlier reports."""
+    """Start sending the job as it then stands, after its earlier reports."""
     earlier = svc.deliveries.get(job_id)
 
     async def send() -> None:
@@ -46,7 +46,7 @@ def announce(svc: Services, job_id: str, *, again: bool = False) -> None:
 
 
 async def reports_of(svc: Services, job_id: str) -> list[Report]:
-    """Waits for the reports that are under way."""
+    """Wait for the reports that are under way."""
     if svc.endings:
         await asyncio.wait(svc.endings)
     if delivery := svc.deliveries.get(job_id):
@@ -94,7 +94,7 @@ async def _deliver(svc: Services, job: jobs.Job) -> None:
 
 
 async def _send_for_the_commit(svc: Services, reporter: Reporter, content: ReportContent) -> Report:
-    """A commit has one status for all of its gates, so they take turns, and each sends what then stands."""
+    """Send the result that now stands for the commit. Its gates share one status, so they take turns."""
     gate = content.subject
     assert isinstance(gate, Evaluation)
     build = gate.candidate.deployment
@@ -109,7 +109,7 @@ async def _send_for_the_commit(svc: Services, reporter: Reporter, content: Repor
 
 
 def _latest_attempt(gate: Evaluation, gates: Sequence[Evaluation]) -> Evaluation:
-    """The gate's newest rerun that was not cancelled, else the gate itself. `gates` come newest first."""
+    """Return the gate's newest rerun that was not cancelled, or else itself. `gates` come newest first."""
     instance = gate.candidate.deployment.instance
     for other in gates:
         if other.id == gate.id:

@@ -10,7 +10,7 @@ from evals_server.store import online, retention, review
 
 
 async def prune(svc: Services, days: int) -> None:
-    """Spares overrides, open reviews and the verdicts that promotion still reads."""
+    """Remove results older than `days`, except overrides, open reviews and verdicts that promotion reads."""
     before = time.time() - days * 86400
     for remove in (retention.remove_expired_jobs, retention.remove_expired_rows):
         after: int | None = 0
@@ -23,7 +23,7 @@ async def prune(svc: Services, days: int) -> None:
 
 
 async def forget_personal(svc: Services) -> int:
-    """Removes every gate and run that asked a production question, and returns their number."""
+    """Remove every gate and run that asked a production question, and return their number."""
     # Ended first, so that no release or commit status stays pending.
     for job_id in await svc.db.read(retention.unfinished_personal):
         await give_up(svc, job_id, "It was stopped, to remove the production questions that it asked.")

@@ -46,7 +46,7 @@ class JobRows:
 
 
 async def rows_of_run(svc: Services, suite: Suite, instance: str, *, with_reviewed: bool) -> JobRows:
-    """A question that a gate lost may be a reviewed one, so a run on chosen rows looks among those too."""
+    """Return the suite's rows. A run on chosen rows adds the reviewed ones, as a gate may have lost one."""
     rows = await load_rows(suite, svc.folder)
     return JobRows(
         combine_rows(rows, await load_reviewed(suite, svc.folder, instance)) if with_reviewed else rows
@@ -119,7 +119,7 @@ def _changed_thresholds(ours: AppSettings | None, theirs: AppSettings | None) ->
 def _join(
     candidates: list[Row], mains: list[Row], check_row: Callable[[Row], None]
 ) -> tuple[list[Row], RowChanges]:
-    """A row that was edited counts as one added and one dropped."""
+    """Add main's rows that the candidate lacks. A row that was edited is one added and one dropped."""
     ours, theirs = ({(row.source, row.id): row for row in rows} for rows in (candidates, mains))
     added = frozenset(at for at, row in enumerate(candidates) if theirs.get((row.source, row.id)) != row)
     dropped = []

@@ -63,7 +63,7 @@ async def watch(svc: Services, job: Job, after: int = 0) -> AsyncGenerator[Event
 
 
 async def outcome(svc: Services, job: Job) -> Subject:
-    """Waits for the job to end."""
+    """Wait for the job to end."""
     async with aclosing(watch(svc, job, job.last_sequence)) as log:
         async for event in log:
             if event.HasField("finished"):

@@ -136,7 +136,7 @@ def _check(caller: Caller, deployment: Deployment, main: Deployment) -> None:
 
 
 def _require_instance(config: Config, deployment: Deployment) -> None:
-    """No instance matches `gate.instances`, so a forgotten one would read as an app that nobody watches."""
+    """Refuse a deployment without an instance, which would be allowed as an app that nobody watches."""
     modes = {config.gate.mode, *(suite.mode for suite in config.suites)}
     if "block" in modes and not deployment.instance and not config.watches(""):
         raise InvalidInput("deployment.instance is required, since `gate.instances` is set. Name the app.")

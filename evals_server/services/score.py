@@ -55,7 +55,7 @@ async def grade(
     judge: JudgeSettings | None = None,
     answers: Sequence[Answer] | None = None,
 ) -> pb.ScoreResponse:
-    """Without `answers`, each row's `output` is its answer. `judge` stands in for the configured one."""
+    """Score `answers`, or else each row's `output`. A `judge` replaces the configured one."""
     answers = answers or [row.recorded_answer for row in rows]
     scorers, thresholds = await asyncio.to_thread(with_assertions, scorers, thresholds, rows)
     passages = any(answer.contexts for answer in answers)
@@ -77,7 +77,7 @@ async def grade(
 
 
 def _note_broken_scorers(response: pb.ScoreResponse, scorers: Sequence[Scorer]) -> None:
-    """With no limit to miss, a judge that is down would leave a pass."""
+    """Make it an error if a scorer broke on every row. With no threshold, that would otherwise pass."""
     for scorer in scorers:
         if (summary := response.metrics.get(scorer.name)) and summary.errored and not summary.scored:
             message = f"{scorer.name} errored and scored no row. Each row's score says why."
@@ -102,7 +102,7 @@ def _rows(request: pb.ScoreRequest) -> list[Row]:
 
 
 def read_scorers(entries: Sequence[object]) -> Sequence[Scorer]:
-    """Those that a request names. Raises InvalidInput."""
+    """Parse the scorers that a request names. Raises InvalidInput."""
     if len(entries) > limits.SCORE_SCORERS:
         raise InvalidInput(f"scorers has {len(entries):,} entries. The limit is {limits.SCORE_SCORERS}.")
     scorers: list[Scorer] = []

@@ -35,7 +35,7 @@ async def add(db: Database, ticket: Ticket, job_id: str) -> None:
 async def find(
     db: Database, *, instance: str = "", ticket_id: str = "", job_id: str = ""
 ) -> list[tuple[Ticket, Subject]]:
-    """Returns the newest `LISTED` tickets whose job is still stored, each with that job."""
+    """Return the newest `LISTED` tickets whose job is still stored, each with that job."""
     where = Where().equal("runs.instance", instance).equal("runs.id", ticket_id).equal("job_id", job_id)
     sql = f"""SELECT payload, kind, snapshot FROM agent_runs runs JOIN jobs ON jobs.id = job_id {where.sql}
         ORDER BY runs.seq DESC LIMIT {LISTED}"""
@@ -68,7 +68,7 @@ async def add_dataset(db: Database, instance: str, name: str, dataset_id: str, c
 
 
 async def headings(db: Database, instance: str, fallback: Heading) -> list[Heading]:
-    """Lists an agent's datasets, the newest first. `fallback` is listed if it is alone or has grown."""
+    """List an agent's datasets, the newest first. `fallback` is listed if it is alone or has grown."""
 
     def read(tx: Tx) -> list[Heading]:
         stored = tx.all(
@@ -90,19 +90,19 @@ async def headings(db: Database, instance: str, fallback: Heading) -> list[Headi
 
 
 async def cases(db: Database, instance: str, name: str) -> list[Case] | None:
-    """Returns the cases that a dataset was created with, or None if there is no such dataset."""
+    """Return the cases that a dataset was created with, or None if there is no such dataset."""
     sql = "SELECT cases FROM agent_datasets WHERE instance = ? AND name = ? ORDER BY seq DESC LIMIT 1"
     return await db.read(lambda tx: json.loads(row[0]) if (row := tx.one(sql, instance, name)) else None)
 
 
 async def questions(db: Database, instance: str, name: str) -> list[Case]:
-    """Returns the cases that feedback added to a dataset."""
+    """Return the cases that feedback added to a dataset."""
     sql = "SELECT payload FROM agent_questions WHERE instance = ? AND dataset = ? ORDER BY seq"
     return await db.read(lambda tx: [json.loads(payload) for (payload,) in tx.all(sql, instance, name)])
 
 
 async def add_question(db: Database, instance: str, name: str, origin: str, case: Case) -> bool:
-    """Adds a case, or returns False if feedback has already added it, or one from the same origin."""
+    """Add a case, or return False if feedback has already added it, or one from the same origin."""
     row = (instance, name, _digest(case["input"]), origin, time.time(), json.dumps(case).encode())
     sql = """INSERT INTO agent_questions (instance, dataset, digest, trace_id, created_at, payload)
         VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
@@ -110,7 +110,7 @@ async def add_question(db: Database, instance: str, name: str, origin: str, case
 
 
 async def remove_question(db: Database, instance: str, question: str) -> None:
-    """Takes back what feedback added, if anything."""
+    """Take back what feedback added, if anything."""
     sql = "DELETE FROM agent_questions WHERE instance = ? AND digest = ?"
     await db.write(lambda tx: tx.execute(sql, instance, _digest(question)))
 

@@ -30,7 +30,7 @@ class Tx:
         self._execute = execute
 
     def execute(self, sql: str, *params: object) -> int:
-        """Returns the number of rows changed."""
+        """Return the number of rows changed."""
         return int(self._execute(sql, params).rowcount)
 
     def all(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
@@ -62,7 +62,7 @@ class Database(ABC):
         self._write_failed = False
 
     async def write(self, work: Callable[[Tx], T], *, patience: float = 5) -> T:
-        """Runs `work` in one transaction, and again for `patience` seconds while the database is away."""
+        """Run `work` in one transaction, and again for `patience` seconds while the database is away."""
         try:
             return await self._run(work, write=True, patience=patience)
         except Unavailable:
@@ -73,7 +73,7 @@ class Database(ABC):
         return await self._run(work, write=False, patience=patience)
 
     async def ping(self) -> bool:
-        """Says whether the database can take work, which a full or read-only one cannot."""
+        """Say whether the database can take work, which a full or read-only one cannot."""
         try:
             async with asyncio.timeout(3):
                 if not await self.read(self._can_be_written, patience=0):
@@ -117,15 +117,15 @@ class Database(ABC):
 
     @abstractmethod
     def exclude_others(self, tx: Tx, name: str) -> None:
-        """Waits for other write transactions that gave this name, and holds later ones until `tx` ends."""
+        """Wait for other write transactions that gave this name, and hold later ones until `tx` ends."""
 
     @abstractmethod
     async def compact(self) -> None:
-        """Removes what is left of deleted rows from files that can be copied."""
+        """Remove what is left of deleted rows from files that can be copied."""
 
     @abstractmethod
     def _can_be_written(self, tx: Tx) -> bool:
-        """Says whether writing looks possible, without trying it."""
+        """Say whether writing looks possible, without trying it."""
 
     @abstractmethod
     def _transaction(self, write: bool) -> AbstractContextManager[Tx]: ...
@@ -143,7 +143,7 @@ class Where:
 
     @property
     def sql(self) -> str:
-        """The whole clause, starting with WHERE, or nothing."""
+        """The whole clause, starting with WHERE. It is empty if nothing was added."""
         return f"WHERE {' AND '.join(self._terms)}" if self._terms else ""
 
     def add(self, sql: str, *params: object) -> "Where":
@@ -152,11 +152,11 @@ class Where:
         return self
 
     def equal(self, column: str, value: object) -> "Where":
-        """Filters by a column, unless the value is empty."""
+        """Filter by a column, unless the value is empty."""
         return self.add(f"{column} = ?", value) if value else self
 
     def instances(self, column: str, patterns: Sequence[str]) -> "Where":
-        """Filters as `Caller.may_touch` does: no patterns match all instances, and only `*` is special."""
+        """Keep the instances that a pattern covers, as `Caller.may_touch` does. No patterns means all."""
         if not patterns:
             return self
         likes = [re.sub(r"[!%_]", r"!\g<0>", pattern).replace("*", "%") for pattern in patterns]

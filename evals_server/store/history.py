@@ -31,7 +31,7 @@ _NAME_COLUMNS: dict[NameTable, tuple[NameColumn, ...]] = {
 
 
 def _on_commit(where: Where, commit: str) -> None:
-    """The rule of `same_commit`."""
+    """Keep the jobs on this commit. As in `same_commit`, a short SHA matches the full one."""
     where.add("build = ?", build_key(commit))
     if is_sha(commit):
         sha = canonical(commit)
@@ -80,7 +80,7 @@ async def runs(
 
 
 async def attempts(db: Database, suite: str, deployment: Deployment) -> list[Evaluation]:
-    """Every gate of this build: of its commit or, without one, of its id."""
+    """Return every gate of this build, which is known by its commit or, without one, by its id."""
     if not deployment.commit and not deployment.id:
         return []
     where = Where().add("kind = 'gate' AND suite = ? AND instance = ?", suite, deployment.instance)
@@ -108,7 +108,7 @@ async def latest_gates(db: Database, suite: str, instance: str, before: int = 2*
 
 
 async def gates_of_commit(db: Database, deployment: Deployment) -> list[Evaluation]:
-    """Every gate of this commit in this repository, whatever its suite and instance."""
+    """Return every gate of this commit in this repository, whatever its suite and instance."""
     where, repository = Where().add("kind = 'gate'"), deployment.repository.lower()
     _on_commit(where, deployment.commit)
     gates = await _newest_first(db, where)

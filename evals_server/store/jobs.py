@@ -105,7 +105,7 @@ async def create(
     capacity: int | None,
     request_digest: str = "",
 ) -> Job:
-    """Stores a job and its first event, or returns the one that has this `request_key`.
+    """Store a job and its first event, or return the one that has this `request_key`.
 
     A server gives its `capacity`, the most unfinished jobs that it holds. Servers recover only such jobs.
     """
@@ -161,7 +161,7 @@ async def create(
 
 
 async def claim(db: Database, job_id: str, *, by_force: bool) -> Job | None:
-    """Takes the job. None if it has ended or, unless `by_force`, if its worker shows signs of life."""
+    """Take the job. Return None if it has ended or, unless `by_force`, if its worker is still alive."""
 
     def take(tx: Tx) -> Job | None:
         now = time.time()
@@ -194,9 +194,9 @@ async def end(
     attempt: int | None,
     report: Callable[[Subject], bool],
 ) -> Subject | None:
-    """Lets `conclude` write the outcome into the stored subject, and logs the last event.
+    """Let `conclude` write the outcome into the stored subject, and log the last event.
 
-    With an `attempt`, only that worker may. None if the job was not this caller's to end.
+    With an `attempt`, only that worker may end it. Return None if it was not this caller's to end.
     """
 
     def finish(tx: Tx) -> Subject | None:
@@ -224,7 +224,7 @@ async def end(
 
 
 async def save_reports(db: Database, job: Job, reports: Sequence[Report]) -> None:
-    """Replaces an ended job's reports, unless another replica has done so since `job` was read."""
+    """Replace an ended job's reports, unless another replica has done so since `job` was read."""
 
     def write(tx: Tx) -> None:
         # This also locks the row until the transaction ends.
@@ -240,12 +240,12 @@ async def save_reports(db: Database, job: Job, reports: Sequence[Report]) -> Non
 
 
 async def keep_alive(db: Database, held: Collection[Job]) -> set[tuple[str, int]]:
-    """Gives a sign of life for these jobs, and returns the id and attempt of those that are still ours."""
+    """Renew the leases on these jobs, and return the id and attempt of those that are still ours."""
     return await db.write(lambda tx: _set_alive_at(tx, held, time.time()))
 
 
 async def hand_over(db: Database, held: Collection[Job]) -> None:
-    """Lets another worker take these jobs without waiting out the silence."""
+    """Give up the leases on these jobs, so that another worker can take them at once."""
     await db.write(lambda tx: _set_alive_at(tx, held, 0), patience=0)
 
 
@@ -266,19 +266,19 @@ def _count_active(tx: Tx) -> dict[str, int]:
 
 
 async def silent(db: Database) -> list[tuple[str, int]]:
-    """The id and attempt of servers' unfinished jobs on which nobody is working: queued, or abandoned."""
+    """Return the id and attempt of each unfinished job of a server that nobody is working on."""
     sql = f"SELECT id, attempt FROM jobs WHERE {ACTIVE} AND served = 1 AND alive_at < ?"
     return await db.read(lambda tx: tx.all(sql, time.time() - SILENCE))
 
 
 async def overdue(db: Database) -> list[str]:
-    """Jobs past their deadline on which nobody is working."""
+    """Return the ids of the jobs that are past their deadline, and that nobody is working on."""
     now = time.time()
     return await _ids(db, f"{ACTIVE} AND deadline_at < ? AND alive_at < ?", now, now - SILENCE)
 
 
 async def unreported(db: Database) -> list[str]:
-    """Servers' ended jobs whose reports are not accounted for."""
+    """Return the ids of servers' jobs that have ended, but whose reports may not have been sent."""
     return await _ids(db, "unreported = 1 AND served = 1 AND alive_at < ?", time.time() - SILENCE)
 
 

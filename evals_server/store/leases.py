@@ -11,7 +11,7 @@ from evals_server.store.database import Database
 
 
 async def take(db: Database, name: str, holder: str, seconds: float) -> bool:
-    """Takes or renews the lease, unless another holds it."""
+    """Take or renew the lease, unless another holds it."""
     sql = """
         INSERT INTO leases VALUES (?, ?, ?)
         ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
@@ -28,7 +28,7 @@ async def release(db: Database, name: str, holder: str) -> None:
 
 @asynccontextmanager
 async def hold(db: Database, name: str, seconds: float) -> AsyncIterator[bool]:
-    """Yields whether the lease was free, and renews it. If it is lost, the body ends with Unavailable."""
+    """Yield whether the lease was free, and renew it. If it is lost, the body ends with Unavailable."""
     holder = secrets.token_hex(8)
     if not await take(db, name, holder, seconds):
         yield False
@@ -61,7 +61,7 @@ async def hold(db: Database, name: str, seconds: float) -> AsyncIterator[bool]:
 
 @asynccontextmanager
 async def in_turn(db: Database, name: str, seconds: float = 15) -> AsyncIterator[None]:
-    """Waits until the lease is free, and holds it until the block ends."""
+    """Wait until the lease is free, and hold it until the block ends."""
     while True:
         async with hold(db, name, seconds) as held:
             if held:

@@ -17,7 +17,7 @@ async def append(db: Database, entry: Override) -> None:
 
 
 async def near(db: Database, deployment: Deployment) -> list[Override]:
-    """Returns the entries whose instance and short commit match this deployment, the newest first."""
+    """Return the entries whose instance and short commit match this deployment, the newest first."""
     where = Where().add("instance = ? AND build = ?", deployment.instance, build_key(deployment.commit))
     return [entry for _, entry in await _select(db, where, 1000)]
 

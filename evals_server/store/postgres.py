@@ -57,10 +57,10 @@ class Postgres(Database):
         tx.one("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"evals:{name}".encode()))
 
     async def compact(self) -> None:
-        """Postgres keeps its own files, and vacuums them itself."""
+        """Do nothing, since Postgres keeps its own files and vacuums them itself."""
 
     def connect(self) -> psycopg.Connection[Any]:
-        """Opens a connection in autocommit mode. It blocks."""
+        """Open a connection in autocommit mode. It blocks."""
         with self._explained():
             connection = psycopg.connect(autocommit=True, **self._parameters)
             # A replica that freezes in mid-transaction must not keep its locks from its successor.

@@ -34,7 +34,7 @@ class Release:
 
 
 async def add(db: Database, instance: str, job_id: str, proposal: Proposal) -> int:
-    """Stores a release and returns its version. One without a job is allowed at once."""
+    """Store a release and return its version. One without a job is allowed at once."""
     verdict, why = (0, "") if job_id else (VERDICT_PASS, "It was not gated.")
 
     def insert(tx: Tx) -> int:
@@ -49,7 +49,7 @@ async def add(db: Database, instance: str, job_id: str, proposal: Proposal) -> i
 
 
 async def of_instance(db: Database, instance: str) -> list[Release]:
-    """Returns an agent's releases, the newest first."""
+    """Return an agent's releases, the newest first."""
     if await db.read(_ended):
         await db.write(settle)
     sql = "SELECT version, job_id, verdict, why, payload FROM releases WHERE instance = ? ORDER BY 1 DESC"
@@ -62,7 +62,7 @@ async def of_instance(db: Database, instance: str) -> list[Release]:
 
 
 async def decide(db: Database, instance: str, version: int, verdict: int, why: str) -> None:
-    """Sets a pending release's verdict, unless its gate has ended in the meantime."""
+    """Set a pending release's verdict, unless its gate has ended in the meantime."""
     sql = "UPDATE releases SET verdict = ?, why = ? WHERE instance = ? AND version = ? AND verdict = 0"
 
     def update(tx: Tx) -> None:
@@ -73,7 +73,7 @@ async def decide(db: Database, instance: str, version: int, verdict: int, why: s
 
 
 def settle(tx: Tx) -> None:
-    """Copies the verdicts of gates that have ended to their releases."""
+    """Copy the verdicts of gates that have ended to their releases."""
     sql = "UPDATE releases SET verdict = ?, why = ? WHERE job_id = ? AND verdict = 0"
     for (snapshot,) in _ended(tx):
         gate = Evaluation.FromString(snapshot)

@@ -22,7 +22,7 @@ _PERSONAL_FAILS = f"""SELECT 1 FROM jobs failed WHERE failed.verdict = {VERDICT_
 
 
 def remove_expired_jobs(tx: Tx, before: float, after: int) -> int | None:
-    """Removes a few of the jobs numbered above `after`. Returns the last one's number, or None when done."""
+    """Remove a few of the jobs numbered above `after`. Returns the last one's number, or None when done."""
     sql = f"SELECT seq FROM jobs WHERE seq > ? AND {_EXPIRED} AND NOT ({_OF_A_BUILD}) ORDER BY seq LIMIT ?"
     found = [seq for (seq,) in tx.all(sql, after, before, _JOBS_PER_TRANSACTION)]
     if not found:
@@ -32,7 +32,7 @@ def remove_expired_jobs(tx: Tx, before: float, after: int) -> int | None:
 
 
 def remove_expired_rows(tx: Tx, before: float, after: int) -> int | None:
-    """Likewise for the rows of results that promotion reads, unless one is its app's newest."""
+    """Remove the answers of a few expired gates whose verdicts promotion reads. An app's newest is spared."""
     found = tx.all(
         f"""SELECT seq, snapshot FROM jobs WHERE seq > ? AND row_set <> '' AND {_EXPIRED} AND {_OF_A_BUILD}
         AND EXISTS ({_NEWER}) ORDER BY seq LIMIT ?""",

@@ -11,7 +11,7 @@ _COLUMNS = "trace_id, suite, instance, state, payload"
 
 
 async def add(db: Database, item: ReviewItem) -> ReviewItem:
-    """Queues an item and returns it, or returns the earlier item that has its id."""
+    """Queue an item and return it, or return the earlier item that has its id."""
     row = (item.trace_id, item.suite, item.instance, item.state, item.SerializeToString())
 
     def insert(tx: Tx) -> ReviewItem:
@@ -26,7 +26,7 @@ async def get(db: Database, trace_id: str) -> ReviewItem | None:
 
 
 async def known(db: Database, trace_ids: Sequence[str]) -> set[str]:
-    """Returns those of the ids that are, or have been, in the queue."""
+    """Return those of the ids that are, or have been, in the queue."""
     if not trace_ids:
         return set()
     sql = f"SELECT trace_id FROM review_items WHERE trace_id IN ({marks(trace_ids)})"
@@ -47,7 +47,7 @@ async def reopen(db: Database, item: ReviewItem) -> None:
 async def page(
     db: Database, where: Where, after: Sequence[int] | None, limit: int, byte_limit: int
 ) -> list[tuple[list[int], ReviewItem]]:
-    """Returns items, the oldest first. It stops one after `byte_limit`, to spare reading long texts."""
+    """Return items, the oldest first. It stops one after `byte_limit`, to spare reading long texts."""
     if after:
         where.add("seq > ?", after[0])
     sizes = f"SELECT seq, COALESCE(LENGTH(payload), 0) FROM review_items {where.sql} ORDER BY seq LIMIT ?"
@@ -69,7 +69,7 @@ async def page(
 
 
 def prune(tx: Tx, before: float) -> None:
-    """Drops the texts of items decided before then, and the record of work on older traces."""
+    """Drop the texts of items decided before then, and the record of work on older traces."""
     tx.execute("UPDATE review_items SET payload = NULL WHERE decided_at < ? AND payload IS NOT NULL", before)
     traces.prune(tx, int(before * 1000))
 

@@ -15,7 +15,7 @@ _LATER_FIELDS = ("assertions", "expects_no_tool_calls")
 
 
 def _encode(row: Row) -> list[object]:
-    """A stored format: add to the end, and never reorder."""
+    """Return the row in its stored form. New values go at the end, and the order never changes."""
     # Later fields go in one mapping, only when they are set, so that older rows keep their stored form.
     later = {name: value for name in _LATER_FIELDS if (value := getattr(row, name))}
     if row.output_contexts is not None:
@@ -69,7 +69,7 @@ def _serialise(rows: Sequence[Row]) -> tuple[str, list[bytes]]:
 
 
 async def save(db: Database, rows: Sequence[Row]) -> str:
-    """Returns the name of the set, which is a digest of its content."""
+    """Store the rows, and return the name of their set, which is a digest of its content."""
     name, parts = await asyncio.to_thread(_serialise, rows)
 
     def write(tx: Tx) -> None:

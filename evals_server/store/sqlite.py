@@ -28,7 +28,7 @@ class Sqlite(Database):
         self._connections: dict[int, sqlite3.Connection] = {}
 
     def exclude_others(self, tx: Tx, name: str) -> None:
-        """SQLite has one writer at a time anyway."""
+        """Do nothing, since SQLite has only one writer at a time."""
 
     async def compact(self) -> None:
         def vacuum() -> None:

@@ -42,7 +42,7 @@ class RootToken:
 
 
 def load_root_token(home: Path) -> RootToken:
-    """Returns EVALS_API_TOKEN, or else the token in `home`, which is generated on first use."""
+    """Return EVALS_API_TOKEN, or else the token in `home`, which is generated on first use."""
     value, path = environment.api_token(), None
     if not value:
         path = home / "token"
@@ -57,7 +57,7 @@ def load_root_token(home: Path) -> RootToken:
 
 
 async def authenticate(db: Database, root_token: str, token: str) -> Caller:
-    """Asks the database each time, so that a revocation holds at once on every replica."""
+    """Find a token's caller. The database is asked each time, so a revocation holds at once everywhere."""
     if not token:
         raise Unauthenticated(
             "This call needs a token. Send the header 'Authorization: Bearer TOKEN', or set EVALS_API_TOKEN "
@@ -81,7 +81,7 @@ async def create_token(
     instances: Sequence[str] = (),
     repositories: Sequence[str] = (),
 ) -> str:
-    """Returns the token, which cannot be read again."""
+    """Make a token and return it. Only its hash is stored, so it cannot be read again."""
     if not _NAME.fullmatch(name):
         raise InvalidInput("A token's name is 1 to 64 letters, digits, dots, dashes or underscores.")
     if name.lower() in (ROOT.name, LOCAL.name):

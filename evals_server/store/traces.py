@@ -61,6 +61,6 @@ async def record(db: Database, suite: str, task: Task, done: Sequence[Work]) -> 
 
 
 def prune(tx: Tx, before_ms: int) -> None:
-    """Traces that are forgotten here are too old to be scored from now on."""
+    """Forget the work done on older traces, and make sure that they are not scored again."""
     tx.execute("UPDATE trace_scans SET score_from = ? WHERE score_from < ?", before_ms, before_ms)
     tx.execute("DELETE FROM trace_work WHERE started_ms < ?", before_ms)

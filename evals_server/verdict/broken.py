@@ -29,7 +29,7 @@ class LostRow:
     usual: float = 0.0
     """What main usually scores."""
     scores: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
-    """The candidate's, and then main's."""
+    """The candidate's scores on this row, and then main's."""
     tries: int = 0
 
     def add(self, side: int, value: float) -> None:

@@ -38,7 +38,7 @@ class Change:
     """The round of an answer that shows the change."""
     baseline_round: int
     metric: str = ""
-    """Empty when no metric has a value on both sides."""
+    """It is empty when no metric has a value on both sides."""
     candidate_score: float = 0.0
     baseline_score: float = 0.0
     counts: str = ""
@@ -60,7 +60,7 @@ class _Sides:
 def moves(
     candidate: Scoreboard, main: Scoreboard, thresholds: Mapping[str, Threshold]
 ) -> dict[int, tuple[float, str]]:
-    """By position, the largest move of each row that moved, negative for the worse, and its metric.
+    """Return each changed row's largest move and its metric, by position. A negative move is for the worse.
 
     Metrics with a threshold come first: another counts only for a row on which none of those moved.
     """
@@ -86,7 +86,7 @@ def moves(
 
 
 def _quality_metrics(board: Scoreboard, thresholds: Mapping[str, Threshold]) -> tuple[list[str], list[str]]:
-    """Those with a threshold, and the others. Costs move on every row, and would drown the rest."""
+    """Return the quality metrics with a threshold, and those without. Costs move on every row anyway."""
     gated = set(map(metric_of, thresholds))
     names = [name for name, metric in board.metrics.items() if metric.quality]
     return [name for name in names if name in gated], [name for name in names if name not in gated]
@@ -147,14 +147,14 @@ def _change(sides: _Sides, position: int, name: str, trend: Trend.ValueType) -> 
 
 
 def _typical(history: dict[int, float], mean: float, higher: bool) -> int:
-    """The round nearest the mean, on the side away from the other's. At 5/5 against 4/5, that is the miss."""
+    """Pick the round that shows the change best. For 4 right of 5 against main's 5, that is the miss."""
     return min(
         history, key=lambda n: (history[n] != mean and (history[n] > mean) != higher, abs(history[n] - mean))
     )
 
 
 def describe(change: Change, candidate: RowResult, baseline: RowResult) -> QuestionChange:
-    """Takes the results of `change.candidate_round` and `change.baseline_round`."""
+    """Describe a change by the two answers of its `candidate_round` and `baseline_round`."""
     worse = baseline if change.trend == TREND_BETTER else candidate
     reason = worse.scores[change.metric].reason if change.metric in worse.scores else ""
     question, expected = candidate.input, candidate.expected[:_EXPECTED_SHOWN]
@@ -213,7 +213,7 @@ _FEW_ROWS = 10
 def breakdowns(
     candidate: Scoreboard, main: Scoreboard | None, answered_only: Container[str] = ()
 ) -> list[Breakdown]:
-    """Failed calls are left out of main's means, and of the candidate's on the `answered_only` metrics."""
+    """Return each group's means. Main's leave out failed calls, as do the candidate's in `answered_only`."""
     return [
         Breakdown(
             tag=shorten(tag, _LABEL_CHARS),
@@ -235,7 +235,7 @@ def _means(board: Scoreboard, positions: Positions, answered_only: Container[str
 
 
 def _groups(rows: Sequence[Row]) -> Iterator[tuple[str, str, Positions]]:
-    """Sources, then whole tags, those with the fewest values first."""
+    """Yield the groups of rows: by source, and then by tag, starting with the tag that has fewest values."""
     sources: dict[str, list[int]] = {source: [] for source in SOURCES}
     tags: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, row in enumerate(rows):

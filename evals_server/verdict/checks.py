@@ -34,7 +34,7 @@ class Check:
     """The standard error of the margin. It is 0 where another round cannot help."""
     candidate: Level
     main: Level | None = None
-    """Only a tolerance has this."""
+    """Main's level, which only the check of a tolerance has."""
     missing: tuple[int, ...] = ()
     """How many scores each side lacks, if the worst of them would break a threshold that is kept so far."""
 

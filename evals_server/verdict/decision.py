@@ -44,9 +44,9 @@ class RowChanges:
 @dataclass(frozen=True, slots=True)
 class Assessment:
     findings: list[Finding]
-    """One for each threshold, on the candidate's own rows."""
+    """There is one finding for each threshold, on the candidate's own rows."""
     on_mains_rows: list[Finding]
-    """Those that hold on main's rows as well, when the candidate's differ."""
+    """The findings on main's rows, when the candidate has added or dropped some."""
     reasons: list[Reason]
     """The worst comes first."""
 

@@ -17,7 +17,7 @@ from evals_server.verdict.thresholds import Threshold, resolve
 _BLOCKING = (VERDICT_FAIL, VERDICT_ERROR)
 _MOST_GATES, _FEWEST_GATES = 2_000, 100
 _ROWS_IN_ALL = 200_000
-"""Sets the number of gates, so that a rehearsal takes seconds."""
+"""The rows of all simulated gates together, which keeps the simulation to a few seconds."""
 
 
 @dataclass(slots=True)
@@ -39,7 +39,7 @@ class Rehearsal:
 def rehearse(
     observed: Scoreboard, thresholds: Mapping[str, Threshold], figures: list[str], *, limit: int
 ) -> Rehearsal:
-    """`observed` holds two or more whole rounds. The same answers always give the same result."""
+    """Simulate gates of a build against itself, drawing on two or more observed rounds. It is seeded."""
     gates = min(_MOST_GATES, max(_FEWEST_GATES, _ROWS_IN_ALL // len(observed.rows)))
     rehearsal, random = Rehearsal(gates, changes={name: [] for name in figures}), Random(0)
     for _ in range(gates):
@@ -80,22 +80,22 @@ _EARLY_STOPS = 1.15
 class Outlook:
     metric: str
     value: float | None
-    """Over the rounds that were asked."""
+    """The figure over the rounds that were asked."""
     noise: float
     """The standard deviation of the change between two single passes of this same build."""
     block_rate: float | None
     """The share of gates in which it blocks an unchanged build. None without a threshold."""
     smallest_drop: float | None
-    """That its threshold catches 19 times in 20."""
+    """The smallest drop that its threshold catches 19 times in 20."""
     suggested_tolerance: float | None
-    """The tightest that blocks an unchanged build about 1 time in 40."""
+    """The tightest tolerance that blocks an unchanged build only about 1 time in 40."""
     questions_needed: int | None
-    """To keep today's tolerance, when that blocks too often."""
+    """How many questions today's tolerance would need, if it blocks too often."""
     advice: str
 
 
 def outlook(finding: Finding, noise: float, block_rate: float, limit: int) -> Outlook:
-    """`finding` is of the observed rounds, without a main. `limit` is the most rounds that a gate may ask."""
+    """Forecast how one figure fares in gates of up to `limit` rounds. `finding` is of the observed rounds."""
     figure, value, threshold = finding.figure, finding.candidate.value, finding.threshold
     rate = block_rate if threshold else None
     if value is None:
@@ -155,7 +155,7 @@ def _limit_advice(finding: Finding, value: float, room: float) -> list[str]:
 
 
 def _round_up(value: float, digits: int = 2) -> float:
-    """To that many significant digits."""
+    """Round up to that many significant digits."""
     if value == 0:
         return 0.0
     decimals = digits - 1 - math.floor(math.log10(abs(value)))

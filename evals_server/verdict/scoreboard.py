@@ -17,7 +17,7 @@ from evals_server.core.metric import TIMES, Metric
 from evals_server.core.rows import Row, Source
 
 Positions = Sequence[int]
-"""Places of rows among the job's rows, in order."""
+"""The positions of some rows among the job's rows, in order."""
 
 SOURCES: tuple[str, ...] = get_args(Source)
 

@@ -43,7 +43,7 @@ class Rules:
     rounds: int = 1
     """The most rounds that may be asked."""
     floor: Mapping[str, Threshold] | None = None
-    """The suite's own thresholds, where an app's may have joined them."""
+    """The suite's own thresholds, before an app's or a caller's joined them. Those can only tighten them."""
     changes: RowChanges = field(default_factory=RowChanges)
     outage_wait: float = 8.0
     """How many seconds a side that is down is given to come back. With 0, no side is ever given up."""

@@ -60,7 +60,7 @@ def _each(amounts: Amounts | None) -> tuple[Amount, ...]:
 
 
 def resolve(amounts: Amounts, whole: float) -> float:
-    """The amount in the metric's own units, where `whole` is 100%."""
+    """Return the amount in the metric's own units. A percentage is taken of `whole`."""
     return min(float(a[:-1]) / 100 * abs(whole) if isinstance(a, str) else a for a in _each(amounts))
 
 
@@ -107,7 +107,7 @@ class Selector:
 
 
 def parse_name(name: str) -> Selector:
-    """Reads `metric`, `metric.p95` and `metric[tag=value]`; the last two combine in either order."""
+    """Read `metric`, `metric.p95` and `metric[tag=value]`; the last two combine in either order."""
     tag = None
     if found := _TAG.search(name):
         tag = (found[1].strip(), found[2].strip())
@@ -122,7 +122,7 @@ def metric_of(name: str) -> str:
 
 
 def directing_threshold(name: str, thresholds: Mapping[str, Threshold]) -> Threshold | None:
-    """The threshold that says which way is better: its own, the whole metric's, or a percentile's.
+    """Return the threshold that says which way is better: its own, the whole metric's, or a percentile's.
 
     Tags may pull opposite ways, so one is followed only by a metric that has no threshold to turn round.
     """
@@ -137,7 +137,7 @@ def directing_threshold(name: str, thresholds: Mapping[str, Threshold]) -> Thres
 
 
 def best_at_zero(metrics: Mapping[str, Metric], thresholds: Mapping[str, Threshold]) -> set[str]:
-    """The quality metrics where lower is better. The 0 of a failed call would flatter them."""
+    """Return the quality metrics on which lower is better, so that a failed call's 0 would flatter them."""
     return {
         name
         for name, metric in metrics.items()
@@ -146,7 +146,7 @@ def best_at_zero(metrics: Mapping[str, Metric], thresholds: Mapping[str, Thresho
 
 
 def check_threshold(name: str, threshold: Threshold, metrics: Mapping[str, Metric]) -> None:
-    """Refuses a threshold that addresses nothing, or whose numbers do not suit its metric."""
+    """Refuse a threshold that addresses nothing, or whose numbers do not suit its metric."""
     selector = parse_name(name)
     known = {**metrics, **COUNTS}
     if selector.metric not in known:
@@ -203,7 +203,7 @@ def _misfit(threshold: Threshold, metric: Metric) -> str:
 def merge_thresholds(
     floor: Mapping[str, Threshold], app: Mapping[str, Threshold], metrics: Mapping[str, Metric]
 ) -> tuple[dict[str, Threshold], list[str]]:
-    """The stricter of each value, and a note for each of the app's that was ignored.
+    """Return the stricter of each value, and a note for each of the app's values that was ignored.
 
     The app's thresholds must have passed `check_threshold`.
     """
@@ -237,7 +237,7 @@ def merge_thresholds(
 def _stricter(
     key: str, ours: Amounts | None, theirs: Amounts | None
 ) -> tuple[Amounts | None, list[tuple[Amount, Amount]]]:
-    """The strictest number and the strictest percentage, and each (looser, kept) pair of theirs and ours."""
+    """Return the strictest number and percentage, and each looser one of theirs beside the one kept."""
     sign = -1 if key == "min" else 1
 
     def looseness(amount: Amount) -> float:
