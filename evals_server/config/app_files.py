@@ -123,7 +123,7 @@ def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None
                 document.add(
                     place, f"{scorer.name!r} is already defined otherwise. Give yours another `name`."
                 )
-            elif scorer not in suite.scorers and _inflates_pass_rate(scorer, suite):
+            elif scorer not in suite.scorers and inflates_pass_rate(scorer, suite):
                 document.add(
                     place,
                     f"the suite has a threshold on {PASS_RATE.name}, which averages all scorers, "
@@ -140,7 +140,7 @@ def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None
     return Merged(tuple(scorers.values()), *merge_thresholds(suite.thresholds, thresholds, metrics))
 
 
-def _inflates_pass_rate(scorer: Scorer, suite: Suite) -> bool:
+def inflates_pass_rate(scorer: Scorer, suite: Suite) -> bool:
     """Tell whether the scorer could lift rows over their `min_score` just by always giving 1."""
     return scorer.metrics[0].bounded and PASS_RATE.name in map(metric_of, suite.thresholds)
 

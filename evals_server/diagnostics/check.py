@@ -23,7 +23,7 @@ from evals_server.integrations.mlflow.client import load_prompt
 from evals_server.jobs.context import Services
 from evals_server.judges.base import Judge, JudgeFailed
 from evals_server.reporters.privacy import public_row
-from evals_server.reporters.wording import score_line
+from evals_server.reporters.row_wording import score_line
 from evals_server.scorers.panel import build_panel
 from evals_server.targets.base import open_target
 from evals_server.targets.settings import TargetSettings

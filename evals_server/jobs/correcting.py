@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from evals_api.v1.gate_pb2 import Correction
 from evals_api.v1.results_pb2 import STATE_FINISHED, Evaluation
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, CorrectedBy, RowResult, Score
-from evals_server.config.plans import no_such
+from evals_server.config.plan_checks import no_such
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound
 from evals_server.core.rows import Row
 from evals_server.core.text import count

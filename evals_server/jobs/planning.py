@@ -12,12 +12,12 @@ from typing import Any
 
 from evals_api.v1.results_pb2 import STATE_RUNNING
 from evals_server.config.app_files import AppSettings, merge_app
-from evals_server.config.plans import (
-    calls_in_a_round,
+from evals_server.config.plan_checks import (
     check_rows,
     choose_caps,
     choose_rows,
     limits_latency,
+    note_left_out,
     refuse_same_call,
     thresholds_for,
 )
@@ -146,12 +146,21 @@ async def _freeze(
     rows = found.rows
     await asyncio.to_thread(check_rows, rows, [call.settings for call in live])
     thresholds = thresholds_for(rows, merged.thresholds, suite.thresholds, some_rows=order.is_partial)
-    if left_out := [name for name in merged.thresholds if name not in thresholds]:
-        found.notes.append(f"These thresholds do not apply to the chosen rows: {', '.join(left_out)}.")
+    found.notes.extend(note_left_out(merged.thresholds, thresholds))
 
     rounds = suite.rounds if job.is_gate else order.rounds
     floor = {name: threshold for name, threshold in suite.thresholds.items() if name in thresholds}
-    caps = await _caps(svc, job, suite, order, rows, calls, merged.scorers)
+    caps = choose_caps(
+        replace(suite, scorers=merged.scorers),
+        Caps(order.max_calls, order.max_cost_usd),
+        rows,
+        [call.settings for call in calls],
+        svc.config.judge,
+        recorded=len(calls) - len(live),
+        cost_of_an_answer=await _cost_of_an_answer(svc, job)
+        if suite.max_cost_usd or order.max_cost_usd
+        else 0,
+    )
     rules = Rules(thresholds, job.is_gate, rounds, floor, found.changes, caps=caps, fail_fast=order.fail_fast)
     frozen = write_rules(rules, metrics_of(merged.scorers, profile=suite.profile)) | {
         "scorers": [scorer.to_entry() for scorer in merged.scorers],
@@ -165,32 +174,11 @@ async def _freeze(
     return frozen, rows
 
 
-async def _caps(
-    svc: Services,
-    job: jobs.Job,
-    suite: Suite,
-    order: Order,
-    rows: Sequence[Row],
-    sides: Sequence[SideSettings],
-    scorers: Sequence[Scorer],
-) -> Caps:
-    suites, callers = (
-        Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
-        Caps(order.max_calls, order.max_cost_usd),
-    )
-    judged = sum(scorer.judged for scorer in scorers) if svc.config.judge else 0
-    prices = [
-        *(side.settings.price for side in sides),
-        judged and svc.config.judge and svc.config.judge.price,
-    ]
-    cost_of_a_call = 0.0
-    if suites.cost_usd or callers.cost_usd:
-        used = [gate.usage for gate in await history.latest_gates(svc.db, suite.name, job.instance)]
-        if calls := sum(usage.target.calls for usage in used) * (1 + judged):
-            cost_of_a_call = sum(usage.target.cost_usd + usage.judge.cost_usd for usage in used) / calls
-    recorded = sum(bool(run.recorded_from) for run in runs_of(job.subject))
-    first_round = calls_in_a_round(rows, len(sides), judged, recorded)
-    return choose_caps(suites, callers, first_round, prices, cost_of_a_call)
+async def _cost_of_an_answer(svc: Services, job: jobs.Job) -> float:
+    """Return what one call to the app and its judging have cost in the app's latest gates."""
+    used = [gate.usage for gate in await history.latest_gates(svc.db, job.subject.suite, job.instance)]
+    calls = sum(usage.target.calls for usage in used)
+    return calls and sum(usage.target.cost_usd + usage.judge.cost_usd for usage in used) / calls
 
 
 def _roles(job: jobs.Job) -> Sequence[Role]:

@@ -4,20 +4,19 @@ import asyncio
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
-from uuid import UUID
 
+from evals_server.config.app_files import inflates_pass_rate
 from evals_server.config.blocks import judge_gap, merge_target, read_scorers, read_target, read_thresholds
 from evals_server.config.document import Document
-from evals_server.config.plans import (
-    calls_in_a_round,
+from evals_server.config.plan_checks import (
     check_rows,
     choose_caps,
     choose_rows,
+    note_left_out,
     refuse_same_call,
     thresholds_for,
 )
@@ -27,14 +26,13 @@ from evals_server.core import environment
 from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.rows import Row
 from evals_server.core.user_code import GivenFunction
-from evals_server.datasets.fields import check_columns, tag
-from evals_server.datasets.files import build_rows
+from evals_server.datasets.fields import check_columns
 from evals_server.engine.plan import with_assertions
 from evals_server.engine.recorded import Recording, fit_recordings
 from evals_server.http.access import Access
 from evals_server.judges.settings import JudgeSettings, parse_judge
-from evals_server.library.recorded import is_recorded, read_recording
 from evals_server.library.results import Result
+from evals_server.library.rows import is_recorded, read_choice, read_recording, read_rows
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.catalog import SCORER_TYPES
 from evals_server.scorers.panel import metrics_of
@@ -45,6 +43,14 @@ from evals_server.verdict.thresholds import Threshold, merge_thresholds
 App = Callable[..., Any] | str | Mapping[str, Any] | os.PathLike[str] | Result
 """A side: a function, an address, a target's settings, or answers that were given earlier."""
 ScorerEntry = str | Callable[..., Any] | Mapping[str, Any]
+
+_KINDS: dict[str, tuple[Any, str]] = {
+    "scorers": (list | tuple, 'a list, such as ["answer_match", is_short]'),
+    "thresholds": (Mapping, 'a mapping, such as {"answer_match": {"tolerance": 0.05}}'),
+    "suites": (str | os.PathLike, "the path of one suite file"),
+    "judge": (Mapping, 'a mapping, such as {"url": ..., "model": ...}'),
+    "store": (bool, "True or False"),
+}
 
 
 class DataFrame(Protocol):
@@ -74,7 +80,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """All that was asked for, checked. The suite holds the final scorers and thresholds."""
+    """All that was asked for, checked. The suite has the final scorers, and the rules the thresholds."""
 
     suite: Suite
     rows: list[Row]
@@ -85,6 +91,7 @@ class Request:
     recordings: Mapping[str, Recording]
     """The answers of the sides that are not called."""
     is_partial: bool
+    notes: list[str]
 
 
 async def read_request(apps: Mapping[str, App | None], options: Options, *, gate: bool = False) -> Request:
@@ -125,17 +132,26 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
         refuse_same_call(calls[0], calls[1], "Give each its own function, address or settings.")
 
     first = calls[0] if calls else TargetSettings.model_construct(type="recorded")
-    suite = replace(suite or _bare_suite(plain, first), scorers=scorers, thresholds=thresholds)
-    rows = await _read_rows(given, replace(suite, target=first), gate=gate)
-    ids, tags = _read_choice(given)
+    own = suite or _bare_suite(plain, first)
+    suite = replace(own, scorers=scorers)
+    rows = await read_rows(given, replace(suite, target=first), gate=gate)
+    ids, tags = read_choice(given)
     rows = [rows[at] for at in choose_rows(rows, ids, tags)]
     is_partial = bool(ids or tags)
     matched = [await read_recording(recorded[name], rows) if name in recorded else None for name in sides]
     fitted = zip(sides, fit_recordings(matched, some_rows=is_partial), strict=True)
     recordings = {name: recording for name, recording in fitted if recording}
     check_rows(rows, calls)
-    thresholds = thresholds_for(rows, thresholds, thresholds, some_rows=is_partial)
+    # The suite's own assertions get their minimum first, so that the caller cannot loosen it.
+    _, floor = with_assertions(own.scorers, own.thresholds, [] if "rows" in given else rows)
+    wanted = _tighten(floor, thresholds, with_assertions(scorers, {}, rows)[0], suite)
+    thresholds = thresholds_for(rows, wanted, wanted, some_rows=is_partial)
+    notes = note_left_out(wanted, thresholds)
     scorers, thresholds = with_assertions(scorers, thresholds, rows)
+    if given.get("thresholds") and len(sides) == 1 and all(t.min is t.max is None for t in wanted.values()):
+        raise InvalidInput(
+            "thresholds: `run` has no main to check a tolerance against. Add a `min`, or use `gate`."
+        )
     suite = replace(suite, scorers=scorers)
     uses_judge = any(scorer.judged for scorer in scorers) or any(row.user for row in rows)
     if uses_judge and not judge and "suites" not in given:
@@ -145,37 +161,26 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     for gap in filter(None, (judge_gap(scorer, judge) for scorer in scorers)):
         raise InvalidInput(f"{gap} In Python, you can also pass `judge`.")
     rounds = plain.rounds if "rounds" in given else suite.rounds if gate else 1
-    judged = sum(scorer.judged for scorer in scorers) if judge else 0
-    caps = choose_caps(
-        Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
-        Caps(plain.max_calls or 0, plain.max_cost_usd or 0),
-        calls_in_a_round(rows, len(sides), judged, len(recorded)),
-        [*(call.price for call in calls), judge.price if judge and judged else None],
+    callers = Caps(plain.max_calls or 0, plain.max_cost_usd or 0)
+    caps = choose_caps(suite, callers, rows, [*sides.values()], judge, recorded=len(recorded))
+    floor = {name: threshold for name, threshold in floor.items() if name in thresholds}
+    rules = Rules(
+        thresholds, gate, rounds, floor if "suites" in given else None, outage_wait=outage_wait, caps=caps
     )
-    rules = Rules(thresholds, gate, rounds, outage_wait=outage_wait, caps=caps)
-    return Request(suite, rows, sides, rules, judge, given.get("store", False), recordings, is_partial)
+    return Request(suite, rows, sides, rules, judge, given.get("store", False), recordings, is_partial, notes)
 
 
 def _known(given: dict[str, Any]) -> dict[str, Any]:
     for key in sorted(given.keys() - Options.__optional_keys__):
         raise TypeError(f"There is no argument {key!r}. {suggest(key, Options.__optional_keys__)}")
+    for key, (kind, what) in _KINDS.items():
+        if key in given and not isinstance(given[key], kind):
+            raise InvalidInput(f"{key}: give {what}.")
+    if not all(isinstance(name, str) for name in given.get("thresholds", ())):
+        raise InvalidInput('thresholds: name each metric in text, as in {"is_short": {"min": 1}}.')
     if "columns" in given and "rows" not in given:
         raise InvalidInput("`columns` describes `rows`. For a suite's own rows, write `dataset.columns`.")
     return given
-
-
-def _read_choice(given: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """Return `row_ids`, and `tags` as the command line writes them."""
-
-    def listed(value: object) -> list[str]:
-        return [tag(one) for one in (value if isinstance(value, list | tuple | set) else [value])]
-
-    if not isinstance(tags := given.get("tags", {}), Mapping):
-        raise InvalidInput('tags: give a mapping, such as {"area": "billing"}.')
-    ids = listed(given.get("row_ids", ()))
-    if ("row_ids" in given and not ids) or not all(map(listed, tags.values())):
-        raise InvalidInput("An empty list in `row_ids` or `tags` picks no row. Leave it out to ask them all.")
-    return ids, [f"{key}={value}" for key, values in tags.items() for value in listed(values)]
 
 
 def _picked(given: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -239,21 +244,29 @@ def _read_side(
 def _read_scoring(
     document: Document, given: Mapping[str, Any], suite: Suite | None
 ) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
-    """Add the given scorers to the suite's, and keep the stricter of each threshold."""
-    entries, own = given.get("scorers", ()), suite.scorers if suite else ()
-    entries = [*map(_scorer_entry, entries)] if isinstance(entries, list | tuple) else entries
+    """Return the suite's scorers with the given ones, and the given thresholds."""
+    entries, own = [*map(_scorer_entry, given.get("scorers", ()))], suite.scorers if suite else ()
     added = [one for _, one in read_scorers(document, ("scorers",), entries, folder=Path.cwd(), trusted=True)]
     scorers = (*own, *(scorer for scorer in added if scorer and scorer not in own))
+    for scorer in scorers[len(own) :]:
+        if suite and inflates_pass_rate(scorer, suite):
+            problem = f"{scorer.name!r} would count towards pass_rate, on which the suite has a threshold."
+            document.add(("scorers",), f"{problem} Add it in the suite file.")
     metrics = None
     with document.at(("scorers",)):
         metrics = metrics_of(scorers, profile=suite.profile if suite else None) if all(added) else None
-    thresholds = read_thresholds(document, ("thresholds",), given.get("thresholds"), metrics)
-    if suite and metrics:
-        thresholds, ignored = merge_thresholds(suite.thresholds, thresholds, metrics)
-        for note in ignored:
-            problem = note.replace("The app's", "the").partition(", so it")[0]
-            document.add(("thresholds",), f"{problem}. Change it in the suite file.")
-    return scorers, thresholds
+    return scorers, read_thresholds(document, ("thresholds",), given.get("thresholds"), metrics)
+
+
+def _tighten(
+    floor: Mapping[str, Threshold], given: Mapping[str, Threshold], scorers: Sequence[Scorer], suite: Suite
+) -> dict[str, Threshold]:
+    """Join the given thresholds to the suite's, as an app's are on a server. Refuse one that is looser."""
+    thresholds, ignored = merge_thresholds(floor, given, metrics_of(scorers, profile=suite.profile))
+    for note in ignored:
+        problem = note.replace("The app's", "the").partition(", so it")[0]
+        raise InvalidInput(f"thresholds: {problem}. Change it in the suite file.")
+    return thresholds
 
 
 def _scorer_entry(entry: object) -> object:
@@ -268,63 +281,3 @@ def _scorer_entry(entry: object) -> object:
         if name not in SCORER_TYPES and isinstance(settings, Mapping) and "function" in settings:
             return {"python": {"name": name, **settings}}
     return entry
-
-
-async def _read_rows(given: Mapping[str, Any], suite: Suite, *, gate: bool) -> list[Row]:
-    rows, columns = given.get("rows"), given.get("columns", {})
-    if not isinstance(rows, str | os.PathLike | None):
-        if not (built := build_rows(_records(rows), "rows", columns=columns)):
-            raise InvalidInput("rows: has no rows. Add at least one question.")
-        return built
-    from evals_server.config.suite_rows import combine_rows, load_reviewed, load_rows
-    from evals_server.datasets.folder import open_folder
-
-    folder = open_folder(environment.home())
-    if rows is not None:
-        return await load_rows(replace(suite, dataset=Dataset(os.fspath(rows), columns)), folder)
-    own = await load_rows(suite, folder)
-    return combine_rows(own, await load_reviewed(suite, folder, "")) if gate else own
-
-
-def _records(rows: Any) -> Iterator[tuple[int, Mapping[str, object]]]:
-    """Number the rows from 1, as a file's lines are."""
-    if hasattr(rows, "to_json") and hasattr(rows, "iloc"):
-        rows = _frame_records(rows)
-    if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
-        raise InvalidInput("rows: give a file's path, a list of mappings or a DataFrame.")
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, Mapping) or not all(isinstance(key, str) for key in row):
-            raise InvalidInput(f'rows:{number}: a row is a mapping of names, such as {{"input": "Hello"}}.')
-        try:
-            yield number, {name: _cell(value) for name, value in row.items()}
-        except (TypeError, RecursionError):
-            raise InvalidInput(f"rows:{number}: a value is neither text nor JSON data. Convert it.") from None
-
-
-def _frame_records(frame: Any) -> Any:
-    if not frame.columns.is_unique:
-        raise InvalidInput("rows: two columns have the same name. Rename one.")
-    frame = frame.reset_index(drop=not all(frame.index.names) or frame.index.name in frame.columns)
-    # One gap makes pandas hold a column of whole numbers as floats, and no answer says "1969.0".
-    return frame.convert_dtypes().rename(columns=str).to_dict("records")
-
-
-def _cell(value: Any) -> object:
-    """Return a value as a file would hold it. Whatever pandas uses for a gap becomes None."""
-    if type(value) is str:
-        return value
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
-        return None
-    if isinstance(value, str | int | float | None):
-        return value
-    if isinstance(value, list | tuple | set):
-        return [*map(_cell, sorted(value) if isinstance(value, set) else value)]
-    if isinstance(value, Mapping):
-        return {str(name): _cell(item) for name, item in value.items()}
-    if hasattr(value, "isoformat"):
-        return value.isoformat().removesuffix("T00:00:00")
-    if isinstance(value, Decimal | UUID | Path):
-        return str(value)
-    raise TypeError

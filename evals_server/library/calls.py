@@ -17,7 +17,7 @@ from evals_api.v1.results_pb2 import (
     Role,
     Run,
 )
-from evals_server.config.plans import limits_latency
+from evals_server.config.plan_checks import PARTIAL, limits_latency
 from evals_server.core.errors import OVERDUE, EvalsError, InvalidInput, Unavailable, first_error, suggest
 from evals_server.core.names import new_id
 from evals_server.core.secrets import public_url, redact, secret_scope
@@ -69,6 +69,7 @@ async def agate(candidate: App | None = None, main: App | None = None, **options
         request = await read_request({"candidate": candidate, "main": main}, options, gate=True)
         ours, theirs = map(_new_run, (ROLE_CANDIDATE, ROLE_BASELINE), request.sides.values())
         subject = Evaluation(id=new_id("ev"), candidate=ours, baseline=theirs)
+        subject.advisory = PARTIAL if request.is_partial else ""
         subject.candidate.evaluation_id = subject.baseline.evaluation_id = subject.id
         _, [result] = await _evaluate(request, [subject])
         return result
@@ -160,6 +161,7 @@ async def _evaluate(request: Request, subjects: Sequence[Subject]) -> tuple[Tabl
                 run.recorded_from = side.recording.name
                 subjects[0].notes.extend(side.recording.remarks())
         for subject in subjects:
+            subject.notes.extend(request.notes)
             for part in (subject, *runs_of(subject)):
                 part.suite, part.started_by = request.suite.name, "python"
                 part.created_at.GetCurrentTime()

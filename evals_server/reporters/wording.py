@@ -15,7 +15,6 @@ from evals_server.core.text import count, one_line
 from evals_server.core.wire import Subject, has_ended, runs_of, verdict_word
 from evals_server.reporters.figures import BREAKDOWN_ROWS, Fact, Table, breakdown_table, figure, filled_table
 from evals_server.reporters.row_wording import CAUSES, LOSSES
-from evals_server.reporters.row_wording import score_line as score_line
 
 _ERROR_CHARS = 300
 _UNITS = ((86_400, "day"), (3_600, "hour"), (60, "minute"))

@@ -6,6 +6,7 @@ from typing import Literal
 from evals_api.v1 import gate_pb2 as pb
 from evals_api.v1.events_pb2 import Event
 from evals_api.v1.results_pb2 import ROLE_BASELINE, ROLE_CANDIDATE, Deployment, Evaluation
+from evals_server.config.plan_checks import PARTIAL
 from evals_server.config.sides import is_same_call, resolve_side
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
@@ -24,7 +25,6 @@ from evals_server.store import history
 from evals_server.store.jobs import Job
 
 _RECORDED: tuple[Literal["candidate_answers", "main_answers"], ...] = ("candidate_answers", "main_answers")
-_PARTIAL = "It asked only some of the questions."
 
 
 async def evaluate(svc: Services, caller: Caller, request: pb.EvaluateRequest) -> AsyncGenerator[Event, None]:
@@ -114,7 +114,7 @@ async def _read(
         for field, run in zip(_RECORDED, runs_of(gate), strict=False)
     ]
     is_partial = request.row_ids or request.tags
-    gate.advisory = _PARTIAL if is_partial else why_recorded_does_not_count(suite, caller, gate)
+    gate.advisory = PARTIAL if is_partial else why_recorded_does_not_count(suite, caller, gate)
     order = Order(
         row_ids=list(request.row_ids),
         tags=list(request.tags),

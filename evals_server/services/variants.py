@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from itertools import count
 
 from evals_api.v1 import runs_pb2 as pb
 from evals_api.v1.events_pb2 import Event, Heartbeat
 from evals_api.v1.rows_pb2 import RowResult
 from evals_api.v1.variants_pb2 import Variant, VariantAnswer, VariantComparison
-from evals_server.config.plans import choose_caps, choose_rows, thresholds_for
+from evals_server.config.plan_checks import choose_caps, choose_rows, thresholds_for
 from evals_server.config.suites import Suite, own_suite, own_suites
 from evals_server.core import limits
 from evals_server.core.caller import Caller
@@ -140,12 +141,8 @@ async def _compare(
                 Side(name, stack.enter_context(open_target(settings, svc.pool)), settings.concurrency)
                 for name, settings in variants.items()
             ]
-            judge = svc.config.judge if (judged := sum(scorer.judged for scorer in scorers)) else None
             caps = choose_caps(
-                Caps(suite.max_calls or 0, suite.max_cost_usd or 0),
-                Caps(),
-                len(rows) * len(sides) * (1 + judged),
-                [*(settings.price for settings in variants.values()), judge and judge.price],
+                replace(suite, scorers=scorers), Caps(), rows, [*variants.values()], svc.config.judge
             )
             rules = Rules(thresholds, rounds=request.rounds or 1, caps=caps)
             started = VariantComparison(suite=suite.name, rows=len(rows), rounds=rules.rounds)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from evals_api.v1.results_pb2 import LOSS_BROKEN, VERDICT_ERROR, VERDICT_FAIL
 from evals_server.core.text import count
-from evals_server.verdict import evidence
+from evals_server.verdict import drift
 from evals_server.verdict.broken import LostRows
 from evals_server.verdict.decision import ALLOWING, Assessment
 from evals_server.verdict.scoreboard import Scoreboard
@@ -60,7 +60,7 @@ Steps = Generator[Step, None, T]
 
 def most_checks(rows: int) -> int:
     """Return the most calls that a calm gate makes beside its rounds, to check main and the lost rows."""
-    return evidence.most_spot_checks(rows) + _most_confirming(rows)
+    return drift.most_spot_checks(rows) + _most_confirming(rows)
 
 
 def _most_confirming(rows: int) -> int:
@@ -225,7 +225,7 @@ class _Gate:
 
     def _ask_failed_again(self, main: Scoreboard) -> Steps[None]:
         """Ask main's failed rows again for as long as that brings answers."""
-        main.doubt(evidence.echoes(self._table.candidate, main))
+        main.doubt(drift.echoes(self._table.candidate, main))
         if self._main_is_down or not (failed := _count_outages(main)):
             return
         self._has_new_failures = True
@@ -305,7 +305,7 @@ class _Gate:
         return True
 
     def _check_for_a_better_main(self, main: Scoreboard, assessment: Assessment) -> Steps[None]:
-        check = evidence.SpotCheck(self._table.candidate, main, assessment, self._table.rules.seed)
+        check = drift.SpotCheck(self._table.candidate, main, assessment, self._table.rules.seed)
         if not check.rows:
             return
         if unanswered := (yield from self._ask_as_checks(main, check.rows)):
@@ -320,14 +320,14 @@ class _Gate:
         table = self._table
         if not main.reused or self._main_is_down:
             return
-        check = evidence.SpotCheck(table.candidate, main, assessment, table.rules.seed, lower=True)
+        check = drift.SpotCheck(table.candidate, main, assessment, table.rules.seed, lower=True)
         for pause in (0, _RETRY_PAUSES[1] * self._wait):
             if not check.rows:
                 return
             yield self._checking(check.rows, pause)
             if not (rows := check.differing(table.checks[MAIN])):
                 return
-        if evidence.is_one_message(table.checks[MAIN], rows):
+        if drift.is_one_message(table.checks[MAIN], rows):
             phrase = "main now gives one wrong answer to {} of them, so its stored answers were kept"
             table.asked_again[f"{phrase} (--fresh-main drops them)"] += len(rows)
         else:
@@ -363,7 +363,7 @@ class _Gate:
             main.doubt(main.positions())
             return
         # A check of one round cannot tell a change from noise, but a second round can.
-        weak = evidence.weakest_round(main, assessment, lower=lower)
+        weak = drift.weakest_round(main, assessment, lower=lower)
         if len(old) > 1 or (weak and weak.number in old and (weak.one_sided or weak.deviations > 1.5)):
             yield from self._discard(main, old, why)
         else:
@@ -371,8 +371,8 @@ class _Gate:
 
     def _discard_bad_rounds(self, main: Scoreboard) -> Steps[None]:
         while main.rounds > 1 and self._discards < _MOST_DISCARDS:
-            weak = evidence.weakest_round(main, self._table.assess())
-            if not weak or weak.deviations < evidence.BEYOND_NOISE:
+            weak = drift.weakest_round(main, self._table.assess())
+            if not weak or weak.deviations < drift.BEYOND_NOISE:
                 return
             yield from self._discard(main, [weak.number], "it was far worse than main's others")
 
@@ -385,9 +385,9 @@ class _Gate:
             # Main keeps changing, so none of its answers shows what it usually does.
             main.doubt(main.positions())
 
-    def _rests_on_weak_round(self, main: Scoreboard, assessment: Assessment) -> evidence.WeakRound | None:
+    def _rests_on_weak_round(self, main: Scoreboard, assessment: Assessment) -> drift.WeakRound | None:
         """Return a round of main that looks bad, though not beyond doubt, if a pass depends on it."""
-        weak = evidence.weakest_round(main, assessment) if assessment.verdict in ALLOWING else None
+        weak = drift.weakest_round(main, assessment) if assessment.verdict in ALLOWING else None
         if weak is None or not (weak.one_sided or weak.deviations > 2):
             return None
         others = main.with_rounds({n: scores for n, scores in main.by_round.items() if n != weak.number})

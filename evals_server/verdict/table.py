@@ -14,7 +14,7 @@ from evals_server.core.text import count
 from evals_server.verdict.broken import LostRows
 from evals_server.verdict.checks import describe_check
 from evals_server.verdict.decision import Assessment, Decision, RowChanges, assess, decide
-from evals_server.verdict.evidence import has_improved
+from evals_server.verdict.drift import has_improved
 from evals_server.verdict.scoreboard import Scoreboard
 from evals_server.verdict.thresholds import Threshold
 

@@ -141,7 +141,7 @@ def test_calls_that_only_look_alike_are_gated():
     ("changes", "message"),
     [
         ({"scorers": ["contain"]}, r"scorers\[0\].*Did you mean 'contains'"),
-        ({"scorers": "contains"}, "scorers: write a list"),
+        ({"scorers": "contains"}, "scorers: give a list"),
         ({"scorers": [lambda anwser: 1]}, "Did you mean 'answer'"),
         ({"scorers": [lambda answer: 1, lambda answer: 0]}, "Two scorers are called 'lambda'"),
         ({"scorers": ["safety"]}, "needs a judge"),
@@ -161,7 +161,7 @@ def test_calls_that_only_look_alike_are_gated():
         ({"rounds": 0}, "rounds"),
         ({"timeout": -1}, "timeout"),
         ({"outage_wait": "soon"}, "outage_wait"),
-        ({"judge": "gpt"}, "judge: write a mapping"),
+        ({"judge": "gpt"}, "judge: give a mapping"),
         ({"columns": ["input"]}, "columns: write a mapping"),
         ({"app": None}, "app: give a function"),
         ({"app": "/ask"}, "app.url"),

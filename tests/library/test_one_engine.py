@@ -7,7 +7,7 @@ import pytest
 from evals_api import EvalsApiError
 from evals_api.v1.gate_pb2 import StartEvaluationRequest
 from evals_api.v1.runs_pb2 import ListRowsRequest
-from evals_server import EvalsError, agate
+from evals_server import EvalsError, agate, arun
 from evals_server.config.app_files import parse_app_files
 from evals_server.core.wire import to_json
 
@@ -137,3 +137,82 @@ async def test_a_request_cannot_put_an_address_or_a_build_in_a_functions_place(
     assert "calls a function, which takes no address" in reason.message
     with pytest.raises(EvalsApiError, match="graded as this build"):
         await client.call("Gate.StartEvaluation", build)
+
+
+def polite(question):
+    return "yes please"
+
+
+def curt(question):
+    return "yes"
+
+
+def often_down(question):
+    if question in ("q1", "q2", "q3"):
+        raise LookupError("no such page")
+    return "yes please"
+
+
+@pytest.fixture
+def gate_of_suite(tmp_path):
+    """Gates a function against `polite`, by a suite whose ten rows all assert politeness if asked to."""
+
+    async def gate(candidate, *, asserted=False, limits=None, **options):
+        extra = {"assert": [{"type": "contains", "value": "please"}]} if asserted else {}
+        rows = [
+            {"id": f"r{n}", "input": f"q{n}", "expected": "yes", "tags": {"half": "ab"[n % 2]}, **extra}
+            for n in range(10)
+        ]
+        suite = {
+            "name": "quiz",
+            "target": {"type": "python", "function": "app:old"},
+            "dataset": {"rows": rows},
+            "scorers": ["contains"],
+            "thresholds": limits or {"contains": {"min": 0.5}},
+        }
+        (tmp_path / "app.py").write_text(APP)
+        (path := tmp_path / "suites.yaml").write_text(json.dumps({"suites": [suite]}))
+        return await agate(candidate, polite, suites=path, outage_wait=0, **options)
+
+    return gate
+
+
+async def test_a_caller_cannot_loosen_the_suites_assertions(gate_of_suite):
+    with pytest.raises(EvalsError, match="looser than the suite's 1"):
+        await gate_of_suite(curt, asserted=True, thresholds={"assert": {"min": 0}})
+
+    result = await gate_of_suite(curt, asserted=True, thresholds={"assert": {"tolerance": 1}})
+
+    assert result.reasons == ["assert is 0, under the minimum of 1."]
+
+
+async def test_a_caller_cannot_allow_more_failed_calls_than_the_suite(gate_of_suite):
+    result = await gate_of_suite(often_down, thresholds={"errors": {"max": 10}})
+
+    assert result.verdict == "fail"
+
+
+async def test_a_caller_cannot_lift_the_suites_pass_rate_with_a_scorer(gate_of_suite):
+    with pytest.raises(EvalsError, match="would count towards pass_rate"):
+        await gate_of_suite(curt, limits={"pass_rate": {"min": 1}}, scorers=["exact_match"])
+
+
+async def test_a_gate_on_some_rows_says_what_it_left_out(gate_of_suite):
+    text = str(await gate_of_suite(curt, row_ids=["r0"], thresholds={"contains[half=b]": {"min": 1}}))
+
+    assert "It asked only some of the questions." in text
+    assert "do not apply to the chosen rows: contains[half=b]" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thresholds": {"contains": {"tolerance": 0.05}}}, "no main to check a tolerance against"),
+        ({"thresholds": {curt: {"min": 1}}}, "name each metric in text"),
+        ({"suites": ["suites.yaml"]}, "the path of one suite file"),
+        ({"store": "no"}, "True or False"),
+    ],
+)
+async def test_a_mistaken_argument_is_refused(options, message):
+    with pytest.raises(EvalsError, match=message):
+        await arun(curt, **{"rows": [{"input": "q", "expected": "yes"}], "scorers": ["contains"]} | options)

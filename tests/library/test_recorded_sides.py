@@ -7,7 +7,7 @@ import pytest
 from evals_server import EvalsError, agate, arun
 
 ROWS = [{"id": f"r{n}", "input": f"q{n}", "expected": f"a{n}.", "tags": {"odd": n % 2}} for n in range(10)]
-SUITE = {"rows": ROWS, "scorers": ["contains"], "thresholds": {"contains": {"tolerance": 0.05}}}
+SUITE = {"rows": ROWS, "scorers": ["contains"], "thresholds": {"contains": {"min": 0.5, "tolerance": 0.05}}}
 
 
 def main(question):

@@ -4,14 +4,18 @@ import math
 from collections.abc import Collection, Container, Mapping, Sequence
 
 from evals_server.config.sides import is_same_call
+from evals_server.config.suites import Suite
 from evals_server.core.errors import InvalidAppFile, InvalidInput, suggest
 from evals_server.core.metric import LATENCY
 from evals_server.core.rows import Row
 from evals_server.core.text import count
+from evals_server.judges.settings import JudgeSettings
 from evals_server.targets.settings import TargetSettings
 from evals_server.verdict.scoreboard import rows_with
 from evals_server.verdict.table import Caps
 from evals_server.verdict.thresholds import ROWS, Threshold, empty_filter, metric_of
+
+PARTIAL = "It asked only some of the questions."
 
 
 def refuse_same_call(candidate: TargetSettings, main: TargetSettings, advice: str) -> None:
@@ -84,25 +88,36 @@ def thresholds_for(
     return kept
 
 
+def note_left_out(thresholds: Mapping[str, Threshold], kept: Container[str]) -> list[str]:
+    names = ", ".join(name for name in thresholds if name not in kept)
+    return [f"These thresholds do not apply to the chosen rows: {names}."] if names else []
+
+
 def limits_latency(thresholds: Mapping[str, Threshold]) -> bool:
     return any(metric_of(name) == LATENCY.name for name in thresholds)
 
 
-def calls_in_a_round(rows: Sequence[Row], sides: int, judged_scorers: int, recorded: int = 0) -> int:
-    """Return the most calls to the apps and the judge that asking every row once can take.
-
-    Of the sides, `recorded` are only scored.
-    """
-    return (sides - recorded) * sum(row.most_calls for row in rows) + sides * len(rows) * judged_scorers
-
-
 def choose_caps(
-    suites: Caps, callers: Caps, first_round: int, prices: Sequence[object], cost_of_a_call: float = 0.0
+    suite: Suite,
+    callers: Caps,
+    rows: Sequence[Row],
+    sides: Sequence[TargetSettings],
+    judge: JudgeSettings | None,
+    *,
+    recorded: int = 0,
+    cost_of_an_answer: float = 0.0,
 ) -> Caps:
     """Return the lower of each cap. Refuse one that cannot work, or that the first round's calls would pass.
 
-    `prices` has the price of each app and of the judge, where they have one.
+    Of the sides, `recorded` are only scored. `cost_of_an_answer` is that of one call and its judging.
     """
+    suites = Caps(suite.max_calls or 0, suite.max_cost_usd or 0)
+    judged = sum(scorer.judged for scorer in suite.scorers) if judge else 0
+    prices = [*(side.price for side in sides), judged and judge and judge.price]
+    first_round = (len(sides) - recorded) * sum(row.most_calls for row in rows) + len(sides) * len(
+        rows
+    ) * judged
+    cost_of_a_call = cost_of_an_answer / (1 + judged)
     calls = min(filter(None, (suites.calls, callers.calls)), default=0)
     cost = min(filter(None, (suites.cost_usd, callers.cost_usd)), default=0.0)
     if not 0 <= callers.cost_usd < math.inf:
