@@ -18,7 +18,7 @@ THOUGHT_TAG = re.compile(
 
 
 def well_formed(text: str) -> str:
-    """Replaces lone surrogates, which JSON can carry but UTF-8 and protobuf cannot."""
+    """Replace lone surrogates, which JSON can carry but UTF-8 and protobuf cannot."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -78,5 +78,5 @@ def count(number: int, noun: str) -> str:
 
 
 def fingerprint(value: object) -> str:
-    """Returns the SHA-256 of JSON data, whatever the order of its keys."""
+    """Return the SHA-256 of JSON data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

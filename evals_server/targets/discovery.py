@@ -20,9 +20,9 @@ from evals_server.http.failures import CallFailed, TimedOut
 from evals_server.http.pool import Pool
 from evals_server.models.completions import as_object, as_objects
 from evals_server.targets.base import Session, open_target
+from evals_server.targets.guessing import QUESTION_NAMES, documented_requests, reply_settings
 from evals_server.targets.http_json import HttpJson
 from evals_server.targets.settings import HttpJsonSettings, parse_target
-from evals_server.targets.shapes import QUESTION_NAMES, documented_requests, reply_settings
 
 Json = dict[str, Any]
 
