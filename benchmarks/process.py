@@ -17,6 +17,7 @@ _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 @dataclass(frozen=True, slots=True)
 class Timing:
     seconds: float
+    cpu_seconds: float
     peak_mb: float
     """Of the largest single process. Linux starts it at the caller's own peak, so keep the caller small."""
     exit_code: int
@@ -47,7 +48,8 @@ def time_process(command: Sequence[str], folder: Path, env: Mapping[str, str], c
         _kill_group(process.pid)
     process.returncode = os.waitstatus_to_exitcode(status)
     peak_mb = usage.ru_maxrss * _MAXRSS_BYTES / 1e6
-    return Timing(min(seconds, cap), peak_mb, process.returncode, capped=seconds >= cap)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Timing(min(seconds, cap), cpu_seconds, peak_mb, process.returncode, capped=seconds >= cap)
 
 
 def _kill_group(leader: int) -> None:

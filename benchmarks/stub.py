@@ -14,6 +14,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -102,6 +103,8 @@ class Traffic:
     calls: dict[str, int] = field(default_factory=_zeros)
     in_flight: dict[str, int] = field(default_factory=_zeros)
     most_in_flight: dict[str, int] = field(default_factory=_zeros)
+    first_call_at: float = 0.0
+    """When the first call arrived, by `time.time`."""
 
 
 class Stub:
@@ -179,6 +182,7 @@ class _Connection(asyncio.Protocol):
 
     def _answer(self, body: bytes, delay: float) -> None:
         origin, traffic = self._origin, self._state.traffic
+        traffic.first_call_at = traffic.first_call_at or time.time()
         traffic.calls[origin] += 1
         traffic.in_flight[origin] += 1
         traffic.most_in_flight[origin] = max(traffic.most_in_flight[origin], traffic.in_flight[origin])

@@ -83,13 +83,18 @@ async def command_seconds(repeats: int, settings: dict[str, Any], *arguments: st
     for _ in range(repeats):
         async with scratch() as folder:
             (folder / "suites.yaml").write_text(json.dumps(settings))
-            command = [str(Path(sys.executable).with_name("evals")), *arguments]
-            own = {"PATH": os.environ["PATH"], "HOME": str(folder), "DO_NOT_TRACK": "1"}
-            timing = await asyncio.to_thread(time_process, command, folder, own | env, 300)
-            if timing.exit_code:
-                raise RuntimeError("".join((folder / name).read_text() for name in ("stdout", "stderr")))
-            times.append(timing.seconds)
+            times.append(await run_command(folder, *arguments, **env))
     return median(times)
+
+
+async def run_command(folder: Path, *arguments: str, **env: str) -> float:
+    """Runs `evals` with the store in `folder`, and returns its seconds. Raises unless it exits with 0."""
+    command = [str(Path(sys.executable).with_name("evals")), *arguments]
+    own = {"PATH": os.environ["PATH"], "HOME": str(folder), "DO_NOT_TRACK": "1"}
+    timing = await asyncio.to_thread(time_process, command, folder, own | env, 300)
+    if timing.exit_code:
+        raise RuntimeError("".join((folder / name).read_text() for name in ("stdout", "stderr")))
+    return timing.seconds
 
 
 def ms(seconds: float) -> str:

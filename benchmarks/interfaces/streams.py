@@ -1,7 +1,7 @@
 """A whole gate through the command line, a gRPC stream and server-sent events."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import ExitStack
 from itertools import product
 from statistics import median
@@ -26,24 +26,29 @@ GATES = {
 SERVERS = {"SQLite": 0, "Postgres": 1, "Postgres, 2 replicas": 2}
 
 
-async def measure(stub: Stub, postgres: PostgresServer, repeats: int) -> str:
+async def measure(
+    stub: Stub, postgres: PostgresServer, repeats: int, *, only: Collection[str] = (*GATES, *SERVERS)
+) -> str:
+    """`only` names the gates and the servers to time."""
+    gates = {name: gate for name, gate in GATES.items() if name in only}
+    servers = {name: replicas for name, replicas in SERVERS.items() if name in only}
     async with scratch() as folder:
         suites = {name: suite(stub, folder, name, rows) for name, (_, rows, _) in GATES.items()}
         del suites["usual"]["target"]["concurrency"]
         settings = {"suites": list(suites.values())}
         local, lines, first_rows = {}, {}, {}
-        for name, (title, _, behaviour) in GATES.items():
+        for name, (title, _, behaviour) in gates.items():
             stub.reset(behaviour)
             gate = ("gate", "suites.yaml", "--suite", name, "--candidate", stub.candidate_url)
             local[name] = await command_seconds(repeats, settings, *gate)
             lines[name] = [title, f"{local[name]:.2f} s"]
             if behaviour.app_seconds:
                 first_rows[name] = [f"First row of: {title}", ""]
-        for replicas in SERVERS.values():
+        for replicas in servers.values():
             with ExitStack() as stack:
                 database = stack.enter_context(postgres.database()) if replicas else ""
                 async with serving(settings, database, replicas or 1) as server:
-                    for follow, (name, (_, rows, behaviour)) in product(WAYS.values(), GATES.items()):
+                    for follow, (name, (_, rows, behaviour)) in product(WAYS.values(), gates.items()):
                         stub.reset(behaviour)
                         request = {"suite": name, "candidate": {"url": stub.candidate_url}}
                         runs = [await _time(follow(server, request), rows) for _ in range(repeats)]
@@ -51,7 +56,7 @@ async def measure(stub: Stub, postgres: PostgresServer, repeats: int) -> str:
                         lines[name].append(f"{whole / local[name]:.2f}×")
                         if name in first_rows:
                             first_rows[name].append(f"+{ms(first - behaviour.app_seconds)}")
-    header = ["Gate", "CLI", *(f"{server}: {way}" for server in SERVERS for way in WAYS)]
+    header = ["Gate", "CLI", *(f"{server}: {way}" for server in servers for way in WAYS)]
     return table(header, [*lines.values(), *first_rows.values()])
 
 

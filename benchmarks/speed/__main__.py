@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.speed.contenders import CONTENDERS, Promptfoo
+from benchmarks.speed.contenders import CONTENDERS, EarlierRelease, Promptfoo
 from benchmarks.speed.isolation import isolate
 from benchmarks.speed.measure import Bench
 from benchmarks.speed.plot import write_plot
@@ -22,6 +22,9 @@ def parse_arguments() -> argparse.Namespace:
     for flag, names in (("--workloads", list(WORKLOADS)), ("--contenders", list(CONTENDERS))):
         help_text = f"any of {', '.join(names)} (default: all)"
         parser.add_argument(flag, nargs="+", choices=names, default=names, metavar="NAME", help=help_text)
+    parser.add_argument(
+        "--earlier", metavar="REVISION", help="also time evals as it was at this git revision"
+    )
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
     parser.add_argument("--cap", type=float, default=20, help="seconds allowed to a slow peer (default: 20)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the times, as in docs/img/speed.png")
@@ -38,6 +41,8 @@ def main() -> None:
     contenders = [contender for name, contender in CONTENDERS.items() if name in entered]
     if not contenders:
         sys.exit("None of those contenders runs those workloads.")
+    if arguments.earlier:
+        contenders.insert(1, EarlierRelease.at(arguments.earlier))
 
     for contender in contenders:
         try:

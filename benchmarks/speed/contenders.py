@@ -1,16 +1,17 @@
 """Who is timed: what each needs installed, and the command that does a job."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from benchmarks.peers.job import PATTERN, ROWS_FILE, RUBRIC, Job
 from benchmarks.speed import install
-from benchmarks.speed.workloads import FASTEST_PEER, FLOOR, OURS, Workload
+from benchmarks.speed.workloads import EARLIER, FASTEST_PEER, FLOOR, OURS, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,29 +118,52 @@ class PythonPeer(Peer):
         return [str(self.home / "bin" / "python"), "-m", f"benchmarks.peers.{self.module}"]
 
 
+class EarlierRelease(Peer, Evals):
+    """This product at another commit, on today's dependencies."""
+
+    @classmethod
+    def at(cls, revision: str) -> "EarlierRelease":
+        commit = install.commit_of(revision)
+        release = cls(name=EARLIER, title=f"evals at {revision}", package="evals-server", pinned=commit)
+        source = os.pathsep.join(map(str, (release.home, release.home / "clients" / "python")))
+        return replace(release, env={"PYTHONPATH": source})
+
+    def _fetch(self) -> None:
+        install.own_source(self.pinned, self.home)
+
+
 class Promptfoo(Peer):
     def _fetch(self) -> None:
         install.node_package(self.package, self.pinned, self.home)
 
     def prepare(self, workload: Workload, job: Job, folder: Path) -> list[str]:
         provider = {
-            "url": job.app_urls[0],
             "method": "POST",
             "headers": {"Content-Type": "application/json"},
             "body": {"question": "{{prompt}}"},
             "transformResponse": "json.answer",
         }
         checks = [{"type": "icontains", "value": "{{expected}}"}, {"type": "regex", "value": PATTERN}]
+        urls = job.app_urls
+        if workload.gate:
+            # Its cache goes by address, so each commit needs its own. Otherwise the candidate is never asked.
+            urls = [f"{urls[0]}?commit={workload.behaviour.commit}", urls[1]]
+        defaults: dict[str, Any] = {"assert": checks}
+        if job.judge_url:
+            checks.append({"type": "llm-rubric", "value": RUBRIC})
+            judge = {"apiBaseUrl": job.judge_url.removesuffix("/chat/completions"), "apiKey": "none"}
+            defaults["options"] = {"provider": {"id": "openai:chat:stub", "config": judge}}
         with (folder / ROWS_FILE).open() as lines, (folder / "tests.jsonl").open("w") as tests:
             tests.writelines(json.dumps({"vars": json.loads(line)}) + "\n" for line in lines)
         config = {
             "prompts": ["{{input}}"],
-            "providers": [{"id": "http", "config": provider}],
-            "defaultTest": {"assert": checks},
+            "providers": [{"id": url, "config": provider} for url in urls],
+            "defaultTest": defaults,
             "tests": "file://tests.jsonl",
         }
         (folder / "promptfooconfig.json").write_text(json.dumps(config))
-        flags = ["--no-cache", "--no-write", "--no-table", "--no-progress-bar", "--no-share"]
+        flags = ["--no-write", "--no-table", "--no-progress-bar", "--no-share"]
+        flags += [] if workload.gate else ["--no-cache"]
         promptfoo = str(self.home / "node_modules" / ".bin" / "promptfoo")
         return [promptfoo, "eval", "--max-concurrency", str(job.concurrency), *flags]
 

@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.process import Timing, time_process
 from benchmarks.speed.contenders import CONTENDERS, Peer
+from benchmarks.speed.install import REPOSITORY
 from benchmarks.speed.isolation import isolate
 from benchmarks.speed.workloads import FASTEST_PEER, OURS
 
-_REPOSITORY = Path(__file__).parents[2]
 _HUNG_SECONDS = 300
 _ROWS_TO_TIME = 400
 """A small workload is repeated in its process until it has had this many rows."""
@@ -27,7 +27,7 @@ _ROWS_TO_TIME = 400
 def _time(python: str, tool: str, kind: str, rows: int, repeats: int) -> tuple[Timing, list[float]]:
     command = [python, "-m", "benchmarks.peers.on_a_function", tool, kind, str(rows), str(repeats)]
     with TemporaryDirectory(prefix="evals-speed-") as name:
-        env = {"PATH": os.environ["PATH"], "HOME": name, "PYTHONPATH": str(_REPOSITORY), "DO_NOT_TRACK": "1"}
+        env = {"PATH": os.environ["PATH"], "HOME": name, "PYTHONPATH": str(REPOSITORY), "DO_NOT_TRACK": "1"}
         timing = time_process(command, Path(name), env, _HUNG_SECONDS)
         if timing.exit_code:
             sys.exit(f"{tool} failed: {Path(name, 'stderr').read_text()[-2000:]}")
@@ -38,7 +38,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.functions", description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[20, 10_000], help="default: 20 10000")
     parser.add_argument("--repeats", type=int, default=5, help="runs to take the median of (default: 5)")
+    parser.add_argument("--whole-only", action="store_true", help="time only whole processes")
     arguments = parser.parse_args()
+    timings = ["whole process"] if arguments.whole_only else ["whole process", "in-process"]
     peer = CONTENDERS[FASTEST_PEER]
     assert isinstance(peer, Peer)
     peer.install()
@@ -53,11 +55,12 @@ def main() -> None:
     # Repeats are the outer loop, so that a slow spell on the machine does not fall on one contender.
     for _, (rows, kind), (tool, python) in product(range(arguments.repeats), work, pythons.items()):
         seconds[rows, kind, "whole process", tool].append(_time(python, tool, kind, rows, 1)[0].seconds)
-        _, calls = _time(python, tool, kind, rows, 2 + _ROWS_TO_TIME // rows)
-        seconds[rows, kind, "in-process", tool] += calls[1:]
+        if "in-process" in timings:
+            _, calls = _time(python, tool, kind, rows, 2 + _ROWS_TO_TIME // rows)
+            seconds[rows, kind, "in-process", tool] += calls[1:]
 
     print(f"| Rows | Function | Timed | evals | {peer.title} {peer.version} | Ratio |\n" + "| --- " * 6 + "|")
-    for (rows, kind), timed in product(work, ("whole process", "in-process")):
+    for (rows, kind), timed in product(work, timings):
         ours, theirs = (median(seconds[rows, kind, timed, tool]) * 1000 for tool in pythons)
         print(f"| {rows:,} | {kind} | {timed} | {ours:,.1f} ms | {theirs:,.1f} ms | {ours / theirs:.2f} |")
 

@@ -7,6 +7,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evals-benchmarks"
+REPOSITORY = Path(__file__).parents[2]
+
+
+def commit_of(revision: str) -> str:
+    command = ["git", "rev-parse", "--short", f"{revision}^{{commit}}"]
+    return subprocess.check_output(command, cwd=REPOSITORY, text=True).strip()
+
+
+def own_source(commit: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
 
 
 def python_package(name: str, pinned: str, folder: Path) -> None:

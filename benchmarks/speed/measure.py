@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.process import Timing, time_process
 from benchmarks.speed.contenders import CONTENDERS, Contender
+from benchmarks.speed.install import REPOSITORY
 from benchmarks.speed.results import Result, Results
 from benchmarks.speed.workloads import OURS, SLOW_APP, START_UP, Workload
 from benchmarks.stub import Stub, Traffic
 
-_REPOSITORY = Path(__file__).parents[2]
 _HUNG_SECONDS = 180
 
 
@@ -31,7 +32,7 @@ class Bench:
     cap: float
 
     def measure(self, workloads: Sequence[Workload], contenders: Sequence[Contender]) -> Results:
-        pairs = [(work, who) for work in workloads for who in contenders if who.name in work.contenders]
+        pairs = [(work, who) for work in workloads for who in contenders if work.is_for(who.name)]
         for contender in contenders:
             if any(who is contender for _, who in pairs):
                 self._warm_up(contender)
@@ -48,6 +49,16 @@ class Bench:
             except InvalidRunError as error:
                 ours.failure = f"with --json, {error}"
         return results
+
+    def calls_over_commits(self, workload: Workload, contender: Contender, commits: int) -> Counter[str]:
+        """Gates each commit in turn, with one store or cache, and adds up the calls to each origin."""
+        calls: Counter[str] = Counter()
+        with _scratch() as folder:
+            for commit in range(commits):
+                if self._run(workload.at_commit(commit), contender, folder).capped:
+                    raise InvalidRunError("it did not finish")
+                calls.update(self.stub.traffic().calls)
+        return calls
 
     def _warm_up(self, contender: Contender) -> None:
         """Fills the disk and bytecode caches. What fails here fails again when timed, and is shown then."""
@@ -83,7 +94,7 @@ class Bench:
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
             "EVALS_HOME": str(folder / "evals-home"),
-            "PYTHONPATH": str(_REPOSITORY),
+            "PYTHONPATH": str(REPOSITORY),
             "DO_NOT_TRACK": "1",
             **contender.env,
         }

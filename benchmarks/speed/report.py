@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.speed.contenders import Contender, Promptfoo
 from benchmarks.speed.results import Result, Results
 from benchmarks.speed.targets import Target, targets
-from benchmarks.speed.workloads import WORKLOADS
+from benchmarks.speed.workloads import EARLIER, OURS, WORKLOADS
 
 
 def markdown(results: Results, contenders: Sequence[Contender], repeats: int) -> str:
@@ -30,11 +30,26 @@ def markdown(results: Results, contenders: Sequence[Contender], repeats: int) ->
         f"Wall time and peak memory of the whole process: the median of {repeats}"
         + (f", but one run for {once}." if once else "."),
         table(["Work", "Measure", "Result", "At most", "Met"], [_target_row(t) for t in targets(results)]),
+        table(["Against the earlier release", "Time", "Processor time", "Peak memory"], _changes(results)),
         "\n".join(failures),
         f"Hardware: {hardware()}.",
         f"Versions: {_versions(contenders)}.",
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _changes(results: Results) -> list[list[str]]:
+    lines = []
+    for workload in WORKLOADS.values():
+        now, then = results.finished(workload, OURS), results.finished(workload, EARLIER)
+        if now and then:
+            ratios = (
+                now.seconds / then.seconds,
+                now.cpu_seconds / then.cpu_seconds,
+                now.peak_mb / then.peak_mb,
+            )
+            lines.append([workload.title, *(f"{ratio:.2f}×" for ratio in ratios)])
+    return lines
 
 
 def duration(result: Result) -> str:

@@ -21,6 +21,10 @@ class Result:
         return median(timing.seconds for timing in self.timings)
 
     @property
+    def cpu_seconds(self) -> float:
+        return median(timing.cpu_seconds for timing in self.timings)
+
+    @property
     def peak_mb(self) -> float:
         return median(timing.peak_mb for timing in self.timings)
 

@@ -28,8 +28,8 @@ def targets(results: Results) -> list[Target]:
         ours = results.seconds(workload, OURS)
         return Target(workload, f"time against {to}", ours / seconds if ours and seconds else None, at_most)
 
-    def peer(workload: Workload) -> Target:
-        return ratio(workload, "the fastest peer", results.fastest_peer_seconds(workload), 0.5)
+    def peer(workload: Workload, at_most: float) -> Target:
+        return ratio(workload, "the fastest peer", results.fastest_peer_seconds(workload), at_most)
 
     def floor(workload: Workload, at_most: float) -> Target:
         return ratio(workload, "the floor", results.seconds(workload, FLOOR), at_most)
@@ -45,13 +45,13 @@ def targets(results: Results) -> list[Target]:
     start_up = results.seconds(w.START_UP, OURS)
     judged, gate = w.JUDGED.ideal_seconds(), w.GATE_DIFFERENT.ideal_seconds()
     every = [
-        peer(w.SMALL),
+        peer(w.SMALL, 0.28),
         floor(w.SMALL, 2.6),
         memory(w.SMALL, 120),
-        floor(w.SLOW_APP, 1.15),
+        floor(w.SLOW_APP, 1.12),
         memory(w.SLOW_APP, 120),
         Target(w.SLOW_APP, "median `latency_ms`", results.reported_latency_ms, 215, "{:.0f} ms"),
-        peer(w.LARGE),
+        peer(w.LARGE, 0.38),
         floor(w.LARGE, 4),
         memory(w.LARGE, 120),
         ratio(w.HUGE, "5,000 rows", results.seconds(w.LARGE, OURS), 11),
@@ -59,7 +59,7 @@ def targets(results: Results) -> list[Target]:
         ratio(w.JUDGED, f"the ideal {judged:.1f} s plus start-up", start_up and start_up + judged, 1.15),
         ratio(w.GATE, "a run of one side", results.seconds(w.SLOW_APP, OURS), 1.15),
         ratio(w.GATE_DIFFERENT, f"the ideal {gate:.1f} s", gate, 1.15),
-        peer(w.GATE_EQUAL),
+        peer(w.GATE_EQUAL, 0.5),
         calls(w.GATE_NEXT, "main", 0),
         calls(w.GATE_NEXT, "judge", w.GATE_NEXT.answers_to_judge()),
     ]

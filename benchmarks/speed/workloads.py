@@ -9,6 +9,7 @@ from benchmarks.peers.job import ROWS_FILE, Job
 from benchmarks.stub import Behaviour, Stub, row
 
 OURS = "evals"
+EARLIER = "earlier"
 FLOOR = "floor"
 FASTEST_PEER = "pydantic-evals"
 PEERS = (FASTEST_PEER, "deepeval", "inspect", "promptfoo", "mlflow")
@@ -29,6 +30,9 @@ class Workload:
     def judged(self) -> bool:
         return self.behaviour.judge_seconds > 0
 
+    def is_for(self, contender: str) -> bool:
+        return (OURS if contender == EARLIER else contender) in self.contenders
+
     @property
     def sides(self) -> tuple[str, ...]:
         return ("candidate", "main") if self.gate else ("candidate",)
@@ -36,7 +40,10 @@ class Workload:
     @property
     def previous(self) -> "Workload | None":
         """The gate on the commit before, which runs first, untimed, with the same store."""
-        return replace(self, behaviour=replace(self.behaviour, commit=0)) if self.behaviour.commit else None
+        return self.at_commit(self.behaviour.commit - 1) if self.behaviour.commit else None
+
+    def at_commit(self, commit: int) -> "Workload":
+        return replace(self, behaviour=replace(self.behaviour, commit=commit))
 
     def answers_to_judge(self) -> int:
         """How many distinct answers no judge has seen yet."""
