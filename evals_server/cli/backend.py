@@ -142,7 +142,8 @@ def say_what_is_left_out(services: Services | None, args: argparse.Namespace) ->
 
 
 @asynccontextmanager
-async def open_backend(args: argparse.Namespace) -> AsyncIterator[Backend]:
+async def open_backend(args: argparse.Namespace, *, calls_app: bool = False) -> AsyncIterator[Backend]:
+    """Open the server or the suite file that the arguments name. `calls_app` lets a job start sooner."""
     app_dir: Path | None = getattr(args, "app_dir", None)
     if args.server is not None:
         if args.suites is not None:
@@ -157,7 +158,11 @@ async def open_backend(args: argparse.Namespace) -> AsyncIterator[Backend]:
         raise InvalidInput(f"Name a suite file, or a service with --server ADDR. {_which_file()}")
     with importing():
         from evals_server.config.loading import empty_config, load_config
+        from evals_server.http.network import import_aiohttp_quickly
         from evals_server.jobs.context import open_services
     config = empty_config() if args.suites is None else load_config(args.suites)
+    if calls_app and all(suite.is_only_http for suite in config.suites):
+        with importing():
+            import_aiohttp_quickly()
     async with open_services(config, app_dir=app_dir) as services:
         yield LocalBackend(services)

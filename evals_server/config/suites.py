@@ -113,6 +113,12 @@ class Suite:
     variants: Mapping[str, TargetSettings] = field(default_factory=dict)
     """The whole settings of each variant, by its name."""
 
+    @property
+    def is_only_http(self) -> bool:
+        """Whether every side is called over HTTP, and no code of the user's runs in this process."""
+        sides = all(call.filled.get("url") for call in self.calls.values())
+        return sides and not any(scorer.runs_code for scorer in self.scorers)
+
 
 @dataclass(frozen=True, slots=True)
 class Config:

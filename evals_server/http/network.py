@@ -10,6 +10,7 @@ import ssl
 import tempfile
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,22 @@ def tls_context(verify: bool | str = True) -> ssl.SSLContext:
     if verify is False:
         return _unverified_context()
     return _context(_authorities() if verify is True else (("The certificate setting", verify),))
+
+
+def import_aiohttp_quickly() -> None:
+    """Import aiohttp without the certificate bundle that it would parse twice, in a tenth of a small run.
+
+    That bundle goes into its default contexts, which we never use. Call this only before any thread has
+    started, and only if none of the user's code will run, since that code might use them.
+    """
+    os.putenv("SSL_CERT_FILE", os.devnull)
+    try:
+        import_module("aiohttp")
+    finally:
+        if "SSL_CERT_FILE" in os.environ:
+            os.putenv("SSL_CERT_FILE", os.environ["SSL_CERT_FILE"])
+        else:
+            os.unsetenv("SSL_CERT_FILE")
 
 
 def aws_client(service: str, *, region: str | None = None, endpoint: str | None = None, **config: Any) -> Any:

@@ -153,6 +153,7 @@ class Assertions(Scorer):
     judged = property(lambda self: self._any("judged"))
     needs_judge = property(lambda self: self._any("needs_judge"))
     needs_embeddings = property(lambda self: self._any("needs_embeddings"))
+    runs_code = property(lambda self: self._any("runs_code"))
     instant = property(lambda self: all(s.instant for s in self._scorers.values()))
 
     @property

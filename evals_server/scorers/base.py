@@ -130,6 +130,8 @@ class Scorer(Settings):
     """Whether a suite that names the scorer must have a judge."""
     instant: ClassVar[bool] = True
     """Whether the scorer waits on neither a judge nor the user's code."""
+    runs_code: ClassVar[bool] = False
+    """Whether the scorer calls the user's code."""
     pairwise: ClassVar[bool] = False
     """Whether the scorer compares the answer with main's, and so runs only in a gate."""
     needs_embeddings: ClassVar[bool] = False

@@ -44,6 +44,7 @@ class PythonFunction(Scorer):
 
     kind = "python"
     instant = False
+    runs_code = True
 
     function: FunctionName = Field(
         description='"module:name". The module is beside the suite file, or installed.'

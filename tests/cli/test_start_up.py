@@ -1,43 +1,47 @@
-"""What a service that is set up only by its environment needs before it starts."""
+"""The shortcut that a run takes when it imports aiohttp changes nothing for other code."""
 
+import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from evals_server.config.loading import load_config
-from evals_server.jobs.context import open_services
-from tests.support.gates import call, quiz_suite
-from tests.support.judges import ScriptedJudge
 
-URL = "http://127.0.0.1:9"
+OVER_HTTP = {"type": "openai-chat", "url": "http://app.test", "model": "m"}
+OWN_CODE = {"function": "json:dumps"}
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "only_http"),
     [
-        pytest.param({"target": {"api_key_env": "ABSENT_KEY"}}, id="target"),
-        pytest.param({"candidate": {"api_key_env": "ABSENT_KEY"}}, id="one-side"),
-        pytest.param({"top": {"judge": {"url": URL, "model": "m", "api_key_env": "ABSENT_KEY"}}}, id="judge"),
+        ({}, True),
+        ({"scorers": [{"assert": [{"type": "contains", "value": "a"}]}]}, True),
+        ({"scorers": [{"python": OWN_CODE}]}, False),
+        ({"scorers": [{"assert": [{"type": "python", "config": OWN_CODE}]}]}, False),
+        ({"target": {"type": "python", **OWN_CODE}}, False),
+        ({"candidate": {"type": "python", **OWN_CODE}}, False),
     ],
 )
-async def test_an_unset_key_stops_start_up_by_its_name(evals, tmp_path, settings):
-    (tmp_path / "suites.yaml").write_text(quiz_suite(URL, **settings))
+def test_a_suite_knows_whether_it_runs_the_users_code(settings, only_http, tmp_path):
+    rows = [{"input": "Why?", "expected": "a"}]
+    suite = {"name": "s", "target": OVER_HTTP, "dataset": {"rows": rows}, "scorers": ["contains"]}
+    (path := Path(tmp_path, "suites.yaml")).write_text(json.dumps({"suites": [suite | settings]}))
 
-    outcome = await evals("serve", "suites.yaml", "--http-port", 0, "--grpc-port", 0)
-
-    assert outcome.code == 2
-    assert "ABSENT_KEY (api_key_env), which is not set" in outcome.err
+    assert load_config(path).suite().is_only_http == only_http
 
 
 @pytest.mark.slow
-async def test_answer_relevancy_is_measured_with_no_suite_file(http_app):
-    judge = ScriptedJudge({"question": "When is it open?", "noncommittal": 0, "statements": []})
-    os.environ.update(TARGET_URL=URL, JUDGE_URL=await http_app(judge.handle))
-    os.environ.update(JUDGE_MODEL="judge", JUDGE_EMBEDDING_MODEL="vectors")
+@pytest.mark.parametrize("own", [{}, {"SSL_CERT_FILE": "company.pem"}])
+def test_the_certificate_variable_is_put_back(own):
+    code = (
+        "import os; from evals_server.http.network import import_aiohttp_quickly; "
+        "import_aiohttp_quickly(); os.system('echo ${SSL_CERT_FILE-unset}')"
+    )
+    env = {name: value for name, value in os.environ.items() if name != "SSL_CERT_FILE"} | own
 
-    async with open_services(load_config(None)) as svc:
-        rows = [{"input": "When is it open?", "output": "At nine."}]
-        scored = await call(svc, "Runs.Score", suite="rag-smoke", rows=rows)
+    printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
 
-    assert scored.metrics["ragas.answer_relevancy"].mean == pytest.approx(1)
-    assert "When is it open?" in judge.embedded
+    assert printed.strip() == own.get("SSL_CERT_FILE", "unset")

@@ -79,7 +79,7 @@ async def run(args: argparse.Namespace) -> int:
         fail_fast=args.fail_fast,
     )
     request.candidate.MergeFrom(Deployment(url=url, repository=args.repo))
-    async with open_backend(args) as backend:
+    async with open_backend(args, calls_app=not (answers or args.dry_run)) as backend:
         say_what_is_left_out(backend.services, args)
         if args.dry_run:
             return await show_estimate(backend, request, args)

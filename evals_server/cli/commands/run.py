@@ -52,7 +52,7 @@ async def run(args: argparse.Namespace) -> int:
         max_calls=args.max_calls,
         max_cost_usd=args.max_cost,
     )
-    async with open_backend(args) as backend:
+    async with open_backend(args, calls_app=not (answers or args.dry_run)) as backend:
         say_what_is_left_out(backend.services, args)
         if args.dry_run:
             return await show_estimate(backend, request, args)
