@@ -148,6 +148,11 @@ def _refuse_lost_expected(names: tuple[str, ...], fields: tuple[str, ...], mappe
     """Refuse a name such as `expected_result`, which as a tag would leave every row unscored."""
     for name, field in zip(names, fields, strict=True):
         if field.startswith(TAG) and fold(name).startswith("expected") and name.lower() not in mapped:
+            for column in (column for column in mapped if mapped[column] == "expected"):
+                raise Ambiguous(
+                    f"`columns` takes 'expected' from {column!r:.60}, but the row has {name!r:.60} instead. "
+                    "Correct the name in `columns`."
+                )
             raise Ambiguous(
                 f"unknown field {name!r:.60}. Did you mean 'expected'? Rename it, or map it with "
                 f"`dataset.columns`. To keep it as a tag, name it {TAG + name!r:.66}."

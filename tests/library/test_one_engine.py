@@ -210,6 +210,7 @@ async def test_a_gate_on_some_rows_says_what_it_left_out(gate_of_suite):
         ({"thresholds": {"contains": {"tolerance": 0.05}}}, "no main to check a tolerance against"),
         ({"thresholds": {curt: {"min": 1}}}, "name each metric in text"),
         ({"suites": ["suites.yaml"]}, "the path of one suite file"),
+        ({"columns": {"expected": "answer"}}, "takes 'expected' from 'answer', but the row has 'expected'"),
         ({"store": "no"}, "True or False"),
     ],
 )
