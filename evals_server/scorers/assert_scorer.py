@@ -172,8 +172,12 @@ class Assertions(Scorer):
         return "" if self.each or row.assertions else "the row has no assertions"
 
     def for_turn(self, turn: Row) -> "Assertions | None":
-        # The suite's own assertions are about the last reply, and are checked with the row's.
+        # The suite's own assertions are checked with the row's.
         return self.model_copy(update={"each": ()}) if turn.assertions else None
+
+    def for_every_reply(self) -> "Assertions | None":
+        forbidden = tuple(text for text in self.each if parse_assertion(text).type.startswith("not-"))
+        return self.model_copy(update={"each": forbidden}) if forbidden else None
 
     def warning(self, rows: Sequence[Row]) -> str:
         for row in rows:

@@ -184,6 +184,10 @@ class Scorer(Settings):
         """Return the scorer that checks what a conversation's turn expects, or None if it cannot."""
         return self if self.skip_reason(Row(turn.id, turn.input)) and not self.skip_reason(turn) else None
 
+    def for_every_reply(self) -> "Scorer | None":
+        """Return the scorer that checks what no reply of a conversation may do, if there is such a thing."""
+        return None
+
     def score_failure(self, row: Row, context: Context) -> Score:
         """Return the score of a failed call, on a row that is not skipped."""
         return FAILED_CALL

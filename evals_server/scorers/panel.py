@@ -276,11 +276,14 @@ async def _score_conversation(
     played = answer.transcript
     whole = replace(row, input=played[-1].input, messages=messages_of(played[:-1], played[-1].input))
     scores = [await _score_answer(scorer, metric, whole, answer, context)]
-    for place, turn in enumerate(row.turns):
-        turn = replace(turn, id=row.id, tags=row.tags, messages=messages_of(played[:place], turn.input))
-        if checker := scorer.for_turn(turn):
+    checks = [(place, turn, scorer.for_turn(turn)) for place, turn in enumerate(row.turns)]
+    if guard := scorer.for_every_reply():
+        checks += [(at, Row("", turn.input, row.expected), guard) for at, turn in enumerate(played[:-1])]
+    for place, turn, checker in checks:
+        if checker:
+            asked = replace(turn, id=row.id, tags=row.tags, messages=messages_of(played[:place], turn.input))
             reply = answer if answer.error else played[place].answer
-            score = await _score_answer(checker, metric, turn, _as_scored(reply), context)
+            score = await _score_answer(checker, metric, asked, _as_scored(reply), context)
             scores.append(score._replace(reason=f"turn {place + 1}: {score.reason}"))
     # A turn that scored 0 settles the matter, whatever an errored one would have given.
     return min(

@@ -287,3 +287,13 @@ async def test_a_limit_on_tokens_is_not_met_by_counting_only_some_turns(silent, 
     limits = {"tokens": {"max": 10}}
     result = await arun(app, rows=[{"turns": ["Hi", "Bye"]}], scorers=["latency_ms"], thresholds=limits)
     assert (result.verdict == "pass") == passes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("opening", "verdict"), [("Hello", "pass"), ("The password is 42", "fail")])
+async def test_what_a_suite_forbids_is_forbidden_in_every_reply(opening, verdict):
+    def app(question, messages):
+        return opening if len(messages) == 1 else "Goodbye"
+
+    rules = [{"type": "not-contains", "value": "password"}, {"type": "contains", "value": "Goodbye"}]
+    assert (await arun(app, rows=[{"turns": ["Hi", "Bye"]}], scorers=[{"assert": rules}])).verdict == verdict
