@@ -18,7 +18,7 @@ from evals_server.core.wire import answer_of
 from evals_server.datasets.files import Labelled
 from evals_server.datasets.rows import row_from_message
 from evals_server.engine.evaluate import score_answers
-from evals_server.engine.plan import with_assertions
+from evals_server.engine.plan import with_row_scorers
 from evals_server.jobs.context import Services
 from evals_server.scorers.base import Scorer
 from evals_server.scorers.panel import ASSERT
@@ -207,7 +207,7 @@ async def _score(
     svc: Services, scorers: Sequence[Scorer], pairs: Sequence[tuple[Row, Answer]]
 ) -> list[RowResult]:
     if ASSERT.name in (scorer.name for scorer in scorers):
-        scorers = with_assertions(scorers, {}, [row for row, _ in pairs])[0]
+        scorers = with_row_scorers(scorers, {}, [row for row, _ in pairs])[0]
     else:
         pairs = [(replace(row, assertions=()), answer) for row, answer in pairs]
     async with svc.open_panel(scorers) as panel:

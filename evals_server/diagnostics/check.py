@@ -18,7 +18,7 @@ from evals_server.core.text import count, one_line
 from evals_server.datasets.folder import REVIEWED
 from evals_server.engine.asking import scored
 from evals_server.engine.conversation import ask_row
-from evals_server.engine.plan import may_return_passages, with_assertions
+from evals_server.engine.plan import may_return_passages, with_row_scorers
 from evals_server.integrations.mlflow.client import load_prompt
 from evals_server.jobs.context import Services
 from evals_server.judges.base import Judge, JudgeFailed
@@ -69,7 +69,7 @@ async def check_suite(svc: Services, suite: Suite, *, offline: bool, url: str = 
     try:
         unread = offline and suite.dataset.path.startswith("s3://")
         rows = [] if unread else await load_rows(suite, svc.folder)
-        scorers, thresholds = with_assertions(suite.scorers, suite.thresholds, rows)
+        scorers, thresholds = with_row_scorers(suite.scorers, suite.thresholds, rows)
         suite = replace(suite, scorers=scorers, thresholds=thresholds)
         if not suite.thresholds:
             yield Finding("warn", "thresholds", "There are none, so a gate would have nothing to check.")

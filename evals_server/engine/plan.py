@@ -37,7 +37,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         if not self.panel.checks_assertions and any(row.assertions for row in self.rows):
-            raise ValueError("The rows have assertions that nothing checks. Call `with_assertions` first.")
+            raise ValueError("The rows have assertions that nothing checks. Call `with_row_scorers` first.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ class Sink:
         return [self._answers[key] for key in sorted(self._answers) if key[0] == side]
 
 
-def with_assertions(
+def with_row_scorers(
     scorers: Sequence[Scorer], thresholds: Mapping[str, Threshold], rows: Sequence[Row]
 ) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
     """Add the scorers that rows call for: that of their assertions, and that of their simulated users.

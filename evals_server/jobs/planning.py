@@ -30,7 +30,7 @@ from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
 from evals_server.core.text import fingerprint
 from evals_server.core.wire import runs_of
-from evals_server.engine.plan import Plan, Side, may_return_passages, with_assertions
+from evals_server.engine.plan import Plan, Side, may_return_passages, with_row_scorers
 from evals_server.http.addresses import host_allowed, origin
 from evals_server.jobs.context import Services
 from evals_server.jobs.correcting import load_corrections
@@ -59,7 +59,7 @@ async def open_plan(
     else:
         frozen, rows = job.plan, await row_sets.load(svc.db, job.row_set)
     scorers = read_scorers(frozen, suite.folder)
-    scorers = list((await asyncio.to_thread(with_assertions, scorers, {}, rows))[0])
+    scorers = list((await asyncio.to_thread(with_row_scorers, scorers, {}, rows))[0])
     apps = [None if app is None else AppSettings.model_validate(app) for app in frozen["apps"]]
     calls, rules = _resolve_sides(svc, job, suite, order, apps), read_rules(job, frozen)
     if _fingerprint(svc, calls, scorers) != frozen["calls"]:
@@ -129,11 +129,11 @@ async def _freeze(
         found = found.only(await asyncio.to_thread(choose_rows, found.rows, order.row_ids, order.tags))
     # The operator's assertions get their minimum first, so that an app's file cannot loosen it.
     operators_rows = [row for row in found.rows if row.source != "app"]
-    _, thresholds = await asyncio.to_thread(with_assertions, suite.scorers, suite.thresholds, operators_rows)
+    _, thresholds = await asyncio.to_thread(with_row_scorers, suite.scorers, suite.thresholds, operators_rows)
     suite = replace(suite, thresholds=thresholds)
     merged = await asyncio.to_thread(merge_app, suite, found.apps[0], svc.config.judge)
     scorers, thresholds = await asyncio.to_thread(
-        with_assertions, merged.scorers, merged.thresholds, found.rows
+        with_row_scorers, merged.scorers, merged.thresholds, found.rows
     )
     merged = replace(merged, scorers=scorers, thresholds=thresholds)
     calls = _resolve_sides(svc, job, suite, order, found.apps)

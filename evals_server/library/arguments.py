@@ -27,7 +27,7 @@ from evals_server.core.errors import InvalidInput, suggest
 from evals_server.core.rows import Row
 from evals_server.core.user_code import GivenFunction
 from evals_server.datasets.fields import check_columns
-from evals_server.engine.plan import with_assertions
+from evals_server.engine.plan import with_row_scorers
 from evals_server.engine.recorded import Recording, fit_recordings
 from evals_server.http.access import Access
 from evals_server.judges.settings import JudgeSettings, parse_judge
@@ -143,11 +143,11 @@ async def read_request(apps: Mapping[str, App | None], options: Options, *, gate
     recordings = {name: recording for name, recording in fitted if recording}
     check_rows(rows, calls)
     # The suite's own assertions get their minimum first, so that the caller cannot loosen it.
-    _, floor = with_assertions(own.scorers, own.thresholds, [] if "rows" in given else rows)
-    wanted = _tighten(floor, thresholds, with_assertions(scorers, {}, rows)[0], suite)
+    _, floor = with_row_scorers(own.scorers, own.thresholds, [] if "rows" in given else rows)
+    wanted = _tighten(floor, thresholds, with_row_scorers(scorers, {}, rows)[0], suite)
     thresholds = thresholds_for(rows, wanted, wanted, some_rows=is_partial)
     notes = note_left_out(wanted, thresholds)
-    scorers, thresholds = with_assertions(scorers, thresholds, rows)
+    scorers, thresholds = with_row_scorers(scorers, thresholds, rows)
     if given.get("thresholds") and len(sides) == 1 and all(t.min is t.max is None for t in wanted.values()):
         raise InvalidInput(
             "thresholds: `run` has no main to check a tolerance against. Add a `min`, or use `gate`."

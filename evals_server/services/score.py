@@ -18,7 +18,7 @@ from evals_server.core.rows import Answer, Row
 from evals_server.core.text import shorten
 from evals_server.datasets.rows import row_from_message
 from evals_server.engine.evaluate import score_answers
-from evals_server.engine.plan import with_assertions
+from evals_server.engine.plan import with_row_scorers
 from evals_server.jobs.context import Services
 from evals_server.judges.settings import JudgeSettings
 from evals_server.scorers.base import Scorer
@@ -57,7 +57,7 @@ async def grade(
 ) -> pb.ScoreResponse:
     """Score `answers`, or else each row's `output`. A `judge` replaces the configured one."""
     answers = answers or [row.recorded_answer for row in rows]
-    scorers, thresholds = await asyncio.to_thread(with_assertions, scorers, thresholds, rows)
+    scorers, thresholds = await asyncio.to_thread(with_row_scorers, scorers, thresholds, rows)
     passages = any(answer.contexts for answer in answers)
     async with svc.open_panel(scorers, profile=profile, judge=judge, expects_passages=passages) as panel:
         # Nothing was called, so limits on calls (latency, tokens, errors, rows) have nothing to measure.

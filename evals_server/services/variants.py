@@ -25,7 +25,7 @@ from evals_server.core.errors import (
 from evals_server.core.rows import Row
 from evals_server.core.secrets import secret_scope
 from evals_server.engine.evaluate import evaluate
-from evals_server.engine.plan import Plan, Side, Sink, may_return_passages, with_assertions
+from evals_server.engine.plan import Plan, Side, Sink, may_return_passages, with_row_scorers
 from evals_server.jobs import watching
 from evals_server.jobs.context import Services
 from evals_server.jobs.rows import rows_of_run
@@ -129,7 +129,7 @@ async def _compare(
             thresholds = thresholds_for(
                 rows, suite.thresholds, suite.thresholds, some_rows=bool(request.row_ids)
             )
-            scorers, thresholds = await asyncio.to_thread(with_assertions, suite.scorers, thresholds, rows)
+            scorers, thresholds = await asyncio.to_thread(with_row_scorers, suite.scorers, thresholds, rows)
             passages = may_return_passages(variants.values(), rows)
             panel = await stack.enter_async_context(
                 svc.open_panel(scorers, profile=suite.profile, always_latency=True, expects_passages=passages)
