@@ -288,6 +288,9 @@ def _threshold(
     if main and not finding.figure.is_count:
         skipped, scored = _skipped_by_candidate(finding.figure, candidate, main)
         if (verdict := _severity(skipped, scored)) != VERDICT_PASS:
+            # Without a range, nothing bounds what so many missing scores could have been.
+            if verdict == VERDICT_WARN and not finding.figure.metric.bounded:
+                verdict = VERDICT_ERROR
             share = f"{skipped:,} of the {scored:,} answers that main scored"
             message = f"{name} was skipped for the candidate on {share}."
             yield Reason(metric=name, verdict=verdict, message=message)

@@ -113,6 +113,7 @@ COVERAGE = [
     case("failed-calls-that-could-hide-a-rise", some(2, DOWN, 0.1), [0.1] * 20, RISE, "error"),
     case("both-sides-at-zero", right(0, 20), right(0, 20), TOLERANCE, "error", "0 on both sides"),
     case("both-at-zero-is-best", right(0, 20), right(0, 20), RISE, "pass"),
+    case("unreported-tokens", some(5, SKIP), PERFECT, {"tokens": {"max": 9}}, "error", "5 of the", "tokens"),
     case("skipped-on-over-half", some(11, SKIP), PERFECT, MIN, "fail"),
     case("no-passages-on-30-of-40", some(30, SKIP, of=40), right(40, 40), MIN, "fail", "30 of the 40"),
     case("skipped-on-all", [SKIP] * 20, PERFECT, MIN, "fail", "20 of the 20"),
