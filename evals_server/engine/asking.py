@@ -94,6 +94,8 @@ class Asker:
             await asyncio.sleep(0)
             if instant:
                 await finish(position, answer)
+                # Scoring a whole burst before calling again suits the processor's caches, and is faster.
+                await asyncio.sleep(0)
             else:
                 await self._start(tasks, partial(finish, position, answer))
 

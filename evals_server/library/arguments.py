@@ -230,7 +230,9 @@ def _read_side(
         document.add((name,), "give a function, an address or a target's settings.")
         return None
     changes = {**limits, **(changes or {})}
-    if "function" in changes:
+    if changes.get("type") == "recorded":
+        written = {}
+    elif "function" in changes:
         changes = {"type": "python", "folder": written.get("folder", Path.cwd())} | changes
     elif "url" in changes and not written.get("url"):
         written = {"type": "http-json"} | _picked(written, *OF_ANY_CALL)

@@ -14,6 +14,7 @@ from string import ascii_lowercase
 
 from evals_server.core.text import composed
 
+# Patterns that few texts need are kept as text, since compiling them all would slow the start.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("‘’‚‛ʼ′", "'")
@@ -27,55 +28,54 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _ANY_DIGIT = re.compile(r"\d")
 _RAISED = "⁰¹²³⁴-⁹"
 # Unicode's compatibility form would turn 10² into 102 and 2½ into 21/2. After a year, it marks a footnote.
-_AFTER_A_DIGIT = re.compile(rf"[⁻{_RAISED}¼-¾⅐-⅞](?<=[0-9].)[{_RAISED}]*")
-_FOOTNOTE = re.compile(rf"[{_RAISED}](?:(?<=[.,;!?].)|(?<=[a-z]{{4}}.))[{_RAISED}]*")
-_EMPHASIS = re.compile(r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])([^\n]{1,200}?)(?<!\s)\1")
-_STARRED_POWER = re.compile(r"\*\*(?<=[0-9]\*\*)(?<!\*[0-9]\*\*)(?<!\*[0-9]{2}\*\*)(?=[0-9]++(?!\*))")
+_AFTER_A_DIGIT = rf"[⁻{_RAISED}¼-¾⅐-⅞](?<=[0-9].)[{_RAISED}]*"
+_FOOTNOTE = rf"[{_RAISED}](?:(?<=[.,;!?].)|(?<=[a-z]{{4}}.))[{_RAISED}]*"
+_EMPHASIS = r"(\*\*\*?|`{1,2}|\*(?<![\w*]\*)|_(?<!\w_)_?)(?![\s*_`])([^\n]{1,200}?)(?<!\s)\1"
+_STARRED_POWER = r"\*\*(?<=[0-9]\*\*)(?<!\*[0-9]\*\*)(?<!\*[0-9]{2}\*\*)(?=[0-9]++(?!\*))"
 _MOST_MARKS = 20_000
-_LINK = re.compile(r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)")
-_LATEX = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}|\\,")
-_ENTITY = re.compile(r"&#?\w{2,8};")
+_LINK = r"\[([^\[\]]{1,200})\]\(([^()\s]{1,2000})\)"
+_LATEX = r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|\\([_*$%#.-])|\{(,)\}|\^\{(-?\d+)\}|\\,"
+_ENTITY = r"&#?\w{2,8};"
 # Struck text is no part of the answer, and a raised number is a power or a footnote.
-_INLINE_MARKUP = re.compile(
+_INLINE_MARKUP = (
     r"</?(?:b|i|u|em|strong|code|mark)>|~~[^~\n]{1,200}~~|<(s|del)>[^<]{0,200}</\1>"
     r"|<sup>\[?([0-9]{1,3})\]?</sup>"
 )
 _RAISE = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_SPACED_PUNCTUATION = re.compile(r" (?=[%?!:;](?!\w))")
-# This one takes milliseconds to compile, so it is left until a text needs it.
+_SPACED_PUNCTUATION = r" (?=[%?!:;](?!\w))"
 _SPACE_BESIDE_UNSPACED = rf" (?:(?=[{_UNSPACED}])|(?<=[{_UNSPACED}] ))"
 
 
 def plain(text: str) -> str:
     """Remove differences of typography, Markdown, spacing and Unicode form, but keep the case."""
     if "&" in text:
-        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+        text = re.sub(_ENTITY, lambda entity: html.unescape(entity[0]), text)
     if "</" in text or "~~" in text:
-        text = _INLINE_MARKUP.sub(lambda markup: (markup[2] or "").translate(_RAISE), text)
+        text = re.sub(_INLINE_MARKUP, lambda markup: (markup[2] or "").translate(_RAISE), text)
     if not (text.isascii() or unicodedata.is_normalized("NFKC", text)):
-        text = _FOOTNOTE.sub(r"[\g<0>]", _AFTER_A_DIGIT.sub(_spell_raised, text)).replace("´", "'")
+        text = re.sub(_FOOTNOTE, r"[\g<0>]", re.sub(_AFTER_A_DIGIT, _spell_raised, text)).replace("´", "'")
         text = composed("NFKC", text)
     if not text.isascii():
         text = _NOT_ASCII.sub(
             lambda run: _plain_characters(run[0]), text.replace("« ", "«").replace(" »", "»")
         )
     if "\\" in text or "{" in text:
-        text = _LATEX.sub(
-            lambda m: f"{m[1]}/{m[2]}" if m[1] else f"^{m[5]}" if m[5] else m[3] or m[4] or " ", text
+        text = re.sub(
+            _LATEX, lambda m: f"{m[1]}/{m[2]}" if m[1] else f"^{m[5]}" if m[5] else m[3] or m[4] or " ", text
         )
     if "](" in text:
-        addresses = [address for label, address in _LINK.findall(text) if not label.isdecimal()]
-        text = _LINK.sub(lambda link: f"[{link[1]}]" if link[1].isdecimal() else link[1], text)
+        addresses = [address for label, address in re.findall(_LINK, text) if not label.isdecimal()]
+        text = re.sub(_LINK, lambda link: f"[{link[1]}]" if link[1].isdecimal() else link[1], text)
         text = " ".join([text, *addresses])
     if "**" in text:
-        text = _STARRED_POWER.sub("^", text)
+        text = re.sub(_STARRED_POWER, "^", text)
     # Twice, since emphasis nests. Each mark costs a search for its partner, so a flood of them is left alone.
     for _ in range(2 if text.count("*") + text.count("_") + text.count("`") <= _MOST_MARKS else 0):
         if "*" in text or "_" in text or "`" in text:
-            text = _EMPHASIS.sub(lambda m: f" {m[2]}" if m[2][0] == "-" else m[2], text)
+            text = re.sub(_EMPHASIS, lambda m: f" {m[2]}" if m[2][0] == "-" else m[2], text)
     text = " ".join(text.split())
     if " %" in text or " ?" in text or " !" in text or " :" in text or " ;" in text:
-        text = _SPACED_PUNCTUATION.sub("", text)
+        text = re.sub(_SPACED_PUNCTUATION, "", text)
     # Thai, Chinese, Japanese and Korean all lie above U+0DFF, and take spaces as a matter of taste.
     if not text.isascii() and max("".join(_NOT_ASCII.findall(text))) > "\u0dff":
         text = re.sub(_SPACE_BESIDE_UNSPACED, "", text)
@@ -114,21 +114,21 @@ def split_at_capitals(text: str) -> str:
 
 
 # Brackets after "is" or "=" hold the answer itself, and those after a quote or bracket are part of JSON.
-_CITATION = re.compile(
+_CITATION = (
     r"\[(?:(?<=[\w.,;!?)\]%]\[)|(?<=[\w.,;!?)\]%\"] \[)(?<!\bis \[)(?<!\bare \[)(?<!\], \[)(?<!\],\[)|(?=\^)"
     r"|(?<!.\[)(?=\d+\]:? \w))(?:\^|(?:doc(?:ument)?|source|ref|cite|passage):? ?)?"
     r"\d{1,3}(?:(?:, ?|[-:])\d{1,3}){0,20}(?:\^|†[^\]]{0,100})?\]|\[\[\d{1,3}\]\]"
 )
-_NAMED_SOURCE = re.compile(r"\((?:source|doc(?:ument)?|passage):? \d{1,3}\)")
+_NAMED_SOURCE = r"\((?:source|doc(?:ument)?|passage):? \d{1,3}\)"
 
 
 def without_citations(text: str) -> str:
     """Remove marks such as [5] from normalised text."""
     if "(" in text:
-        text = _NAMED_SOURCE.sub("", text)
+        text = re.sub(_NAMED_SOURCE, "", text)
     if "[" not in text or text.startswith(("{", "[[")):
         return text
-    return " ".join(_CITATION.sub(" ", text).split())
+    return " ".join(re.sub(_CITATION, " ", text).split())
 
 
 MINUS = "−"
@@ -138,9 +138,9 @@ _SCALE_OF = dict(zip("kmbt", SCALES, strict=True))
 
 # A dash is a sign unless it joins the number to a word or another number, as in COVID-19 and 3-5.
 _SIGN = re.compile(r"-(?<![0-9a-zß-ԯ%°]-)(?=[$€£¥₹]?\.?[0-9])")
-_SIGN_IN_WORDS = re.compile(r"(?<![0-9] )(?<!or )\b(?:minus|negative) (?=[$€£¥₹]?\.?[0-9])")
-_MONEY = re.compile(r"([$€£¥₹])(?:(?<![0-9].)(?<![0-9] .) )?(−?[0-9][0-9.,]{0,20}+)(?: ?(k|mn?|bn?|tn)\b)?")
-_UNDERSCORE = re.compile(r"_(?<=[0-9]_)(?=[0-9]{3}(?![0-9]))")
+_SIGN_IN_WORDS = r"(?<![0-9] )(?<!or )\b(?:minus|negative) (?=[$€£¥₹]?\.?[0-9])"
+_MONEY = r"([$€£¥₹])(?:(?<![0-9].)(?<![0-9] .) )?(−?[0-9][0-9.,]{0,20}+)(?: ?(k|mn?|bn?|tn)\b)?"
+_UNDERSCORE = r"_(?<=[0-9]_)(?=[0-9]{3}(?![0-9]))"
 _BARE_POINT = re.compile(r"\.(?<![\w.)\]\"']\.)(?=[0-9])")
 _SPACED_RANGE = re.compile(r" - (?<=[0-9] - )(?=[0-9])")
 # Only runs that hold more than digits need rewriting.
@@ -152,12 +152,12 @@ _NUMBER = re.compile(
     rf"(?: (?P<scale>{'|'.join(SCALES)})\b)?"
 )
 _LONGEST_NUMBER = 60
-_GROUPED = re.compile(
+_GROUPED = (
     r"([1-9][0-9]{0,2}(?:([, '])[0-9]{3}(?:\2[0-9]{3})*|(?:,[0-9]{2})+,[0-9]{3}"
     r"|(?:\.[0-9]{3}){2,}|\.[0-9]{3}(?=,)))(?:[.,]([0-9]+))?"
 )
 _DECIMAL = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
-_PLAIN_NUMBER = re.compile(rf"{MINUS}?[0-9]+(?:[.:/^]{MINUS}?[0-9]+)*")
+_PLAIN_NUMBER = rf"{MINUS}?[0-9]+(?:[.:/^]{MINUS}?[0-9]+)*"
 
 NUMBER_STARTS = rf"(?<![0-9{MINUS}])(?<![0-9][.:/^])"
 NUMBER_ENDS = r"(?![0-9]|[.:/^]−?[0-9]|k\b)"
@@ -168,13 +168,13 @@ def with_plain_numbers(text: str) -> str:
     if "-" in text:
         text = _SIGN.sub(MINUS, _SPACED_RANGE.sub("-", text))
     if "minus " in text or "negative " in text:
-        text = _SIGN_IN_WORDS.sub(MINUS, text)
+        text = re.sub(_SIGN_IN_WORDS, MINUS, text)
     if MINUS in text:
         text = re.sub(f"{MINUS}([$€£¥₹])", rf"\1{MINUS}", text)
-    if any(sign in text for sign in "$€£¥₹"):
-        text = _MONEY.sub(lambda m: f"{m[1]}{m[2]} {_SCALE_OF[m[3][0]]}" if m[3] else m[1] + m[2], text)
+    if "$" in text or not text.isascii():
+        text = re.sub(_MONEY, lambda m: f"{m[1]}{m[2]} {_SCALE_OF[m[3][0]]}" if m[3] else m[1] + m[2], text)
     if "_" in text:
-        text = _UNDERSCORE.sub(",", text)
+        text = re.sub(_UNDERSCORE, ",", text)
     return _NUMBER.sub(_rewrite_number, _BARE_POINT.sub("0.", text))
 
 
@@ -209,7 +209,7 @@ def _plain_number(written: str, digits: str, part: str, tens: str, power: str, s
 
 def _value_of(digits: str) -> Decimal | None:
     """Read one number, or return None for a time, a date, a version, a code or a list."""
-    if grouped := _GROUPED.fullmatch(digits):
+    if grouped := re.fullmatch(_GROUPED, digits):
         return Decimal(f"{re.sub('[^0-9]', '', grouped[1])}.{grouped[3] or 0}")
     if decimal := _DECIMAL.fullmatch(digits):
         # "3.000" is three in some countries and three thousand in others.
@@ -235,7 +235,7 @@ def _plain_parts(digits: str) -> str:
 def numbers_in(text: str) -> list[Decimal]:
     """Return the value of each number in the text, leaving out citation marks, times and versions."""
     values = []
-    for number in _PLAIN_NUMBER.findall(with_plain_numbers(without_citations(normalise(text)))):
+    for number in re.findall(_PLAIN_NUMBER, with_plain_numbers(without_citations(normalise(text)))):
         found = re.fullmatch(r"(-?[0-9]+(?:\.[0-9]+)?)(?:/([1-9][0-9]*))?", number.replace(MINUS, "-"))
         if found and len(number) <= 2 * _LONGEST_NUMBER:
             values.append(Decimal(found[1]) / Decimal(found[2] or 1))

@@ -68,7 +68,10 @@ class Sqlite(Database):
             ) from error
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=10, isolation_level=None, check_same_thread=False)
+        # Each size of batch is a statement of its own, and the default 128 of them would keep megabytes.
+        connection = sqlite3.connect(
+            self.path, timeout=10, isolation_level=None, check_same_thread=False, cached_statements=16
+        )
         try:
             connection.executescript(_SETTINGS)
         except sqlite3.Error:

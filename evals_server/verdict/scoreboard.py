@@ -269,7 +269,7 @@ class Scoreboard:
     def has_scores(self, metric: str) -> bool:
         """Say whether any answer has a score on this metric, even a skipped or an errored one."""
         rounds = self.by_round.values() if metric in self.metrics else ()
-        return any(any(scores.cells[metric].states) for scores in rounds)
+        return any(scores.cells[metric].states.count(0) < len(self.rows) for scores in rounds)
 
     def calls(self, left_out: frozenset[int] = frozenset()) -> tuple[int, int]:
         """Return how many calls failed, and how many there were, in all rounds."""

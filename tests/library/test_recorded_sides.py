@@ -52,6 +52,16 @@ async def test_a_result_a_stored_run_or_a_file_stands_in_for_a_side(tmp_path):
     assert rescored.metrics["exact_match"].candidate == 0
 
 
+async def test_a_result_stands_in_for_the_address_of_a_suite(tmp_path):
+    target = {"type": "openai-chat", "url": "http://app.test", "model": "m"}
+    suite = {"name": "s", "target": target, "dataset": {"rows": ROWS}, "scorers": ["contains"]}
+    (path := tmp_path / "suites.yaml").write_text(json.dumps({"suites": [suite]}))
+
+    rescored = await arun(await arun(main, **SUITE), suites=path)
+
+    assert rescored.metrics["contains"].candidate == 1
+
+
 @pytest.mark.slow
 async def test_a_stored_result_can_be_corrected_for_later_ones(evals):
     def is_long(answer):
