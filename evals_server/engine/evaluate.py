@@ -14,8 +14,9 @@ from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
 from evals_server.engine.recorded import Recording, recorded_steps
 from evals_server.engine.result import FetchAnswers, Result, changes_of, explain
+from evals_server.judges.base import JudgeNotAsked, before_judge_call
 from evals_server.scorers.panel import Panel
-from evals_server.verdict.asks import Asks, next_asks
+from evals_server.verdict.asks import Asks, Step, next_asks
 from evals_server.verdict.decision import Decision
 from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
@@ -30,6 +31,44 @@ _WATCH_SECONDS = 0.05
 async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     """Ask the sides the plan's rows until nothing more is worth asking, and give the verdict."""
     table = Table(plan.rows, plan.panel.metrics, len(sides), plan.rules)
+    allowance = _JudgeAllowance(table)
+    token = before_judge_call.set(allowance.take)
+    try:
+        return await _evaluate(plan, sides, sink, table, allowance)
+    finally:
+        before_judge_call.reset(token)
+
+
+class _JudgeAllowance:
+    """Holds back the judge's calls at a cap or a certain fail, which leaves their scores errored.
+
+    How often a scorer asks the judge is not known beforehand, and many calls may be waiting in its queue.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._calls = table, 0
+        self.cut_short = ""
+
+    def begin(self, step: Step) -> None:
+        """Set aside the calls that the step may make to the apps."""
+        table, rows = self._table, self._table.candidate.rows
+        if table.rules.caps.calls:
+            called = (at for asks in step.asks if asks.side not in table.recorded for at in asks.rows)
+            self._calls = table.spent()[0] + sum(rows[at].most_calls for at in called)
+
+    def take(self) -> None:
+        table, caps = self._table, self._table.rules.caps
+        if table.stopped:
+            raise JudgeNotAsked("The judge was not asked, since the gate had already failed.")
+        if cap := caps.passed_by(self._calls + 1, table.spent()[1]):
+            self.cut_short = f"It was cut short by {cap}, so the judge did not score every answer."
+            raise JudgeNotAsked(f"The judge was not asked, because of {cap}.")
+        self._calls += 1
+
+
+async def _evaluate(
+    plan: Plan, sides: Sequence[Side], sink: Sink, table: Table, allowance: _JudgeAllowance
+) -> Result:
     await sink.open(table)
     if pairing := Pairing(plan, table, sink) if plan.panel.compares else None:
         await pairing.open()
@@ -46,6 +85,7 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
             table.sides[MAIN].discard(round)
         await sink.begin(step)
         await asyncio.sleep(step.pause)
+        allowance.begin(step)
         if pairing:
             pairing.begin(step)
         async with asyncio.TaskGroup() as tasks:
@@ -61,6 +101,7 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     if pairing:
         # The last thing that the verdict did may have been to doubt some of main's answers.
         await pairing.update()
+    table.cut_short = allowance.cut_short or table.cut_short
     decide = partial(table.decide, *(pairing.reasons() if pairing else ()))
     return await conclude(table, await _compute(table, decide), sink.answers)
 

@@ -1,6 +1,7 @@
 """The interface through which scorers ask a judge."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +13,14 @@ T = TypeVar("T")
 
 class JudgeFailed(Exception):
     """The judge gave no usable reply. The message says why, and quotes the last reply if there was one."""
+
+
+class JudgeNotAsked(JudgeFailed):
+    """The job that wanted a reply may make no more calls. Another job can still ask the same prompt."""
+
+
+before_judge_call: ContextVar[Callable[[], None]] = ContextVar("before_judge_call", default=lambda: None)
+"""It is called as each request leaves its queue, and raises JudgeNotAsked to keep it from being sent."""
 
 
 @dataclass(frozen=True, slots=True)

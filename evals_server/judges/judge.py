@@ -19,7 +19,7 @@ from evals_server.core.wire import add_usage
 from evals_server.http.addresses import origin
 from evals_server.http.failures import CallFailed, excerpt
 from evals_server.http.pool import Pool
-from evals_server.judges.base import Judge, JudgeCache, JudgeFailed, Prompt
+from evals_server.judges.base import Judge, JudgeCache, JudgeFailed, JudgeNotAsked, Prompt
 from evals_server.judges.replies import Reader, find_verdict
 from evals_server.judges.requests import Backend, Quirks, with_instruction
 from evals_server.judges.retrier import JudgeRetrier
@@ -28,7 +28,7 @@ from evals_server.models.completions import ChatRequest, Completion
 
 T = TypeVar("T")
 
-# A reply as JSON text, a failure, or None if its caller was cancelled.
+# A reply as JSON text, a failure, or None if its caller was cancelled or may not ask.
 _Outcome = str | JudgeFailed | None
 
 TRIES = 3
@@ -249,7 +249,7 @@ class _SharedReplies:
             await cache.put(key, outcome)
             return read(data)
         except JudgeFailed as failure:
-            outcome = failure
+            outcome = None if isinstance(failure, JudgeNotAsked) else failure
             raise
         finally:
             del self._under_way[key]

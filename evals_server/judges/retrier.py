@@ -8,6 +8,7 @@ from typing import TypeVar
 from evals_api.v1.rows_pb2 import ModelUsage
 from evals_server.http.failures import LONGEST_WAIT, CallFailed, TimedOut, backoff
 from evals_server.http.pool import Limiter
+from evals_server.judges.base import before_judge_call
 
 T = TypeVar("T")
 
@@ -74,6 +75,7 @@ class JudgeRetrier:
 
     async def _attempt(self, request: Callable[[], Awaitable[T]], usage: ModelUsage) -> T:
         self._breaker.check()
+        before_judge_call.get()()
         usage.calls += 1
         started = monotonic()
         try:

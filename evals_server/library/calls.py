@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
+from dataclasses import replace
 from typing import Unpack
 
 from evals_api.v1.results_pb2 import (
@@ -42,13 +43,19 @@ _OTHER_LOOP = (
 )
 
 
-def gate(candidate: App | None = None, main: App | None = None, **options: Unpack[Options]) -> Result:
+def gate(
+    candidate: App | None = None,
+    main: App | None = None,
+    *,
+    fail_fast: bool = False,
+    **options: Unpack[Options],
+) -> Result:
     """Ask both sides the same rows, and say whether the candidate is worse than main.
 
     A side is a function, an address or a target's settings. With `suites`, one that is left out is called as
     the suite says. Raises EvalsError, before anything is asked, for arguments that cannot be used.
     """
-    return wait_for(agate(candidate, main, **options))
+    return wait_for(agate(candidate, main, fail_fast=fail_fast, **options))
 
 
 def run(app: App | None = None, **options: Unpack[Options]) -> Result:
@@ -63,10 +70,17 @@ def compare(
     return wait_for(acompare(sides, metric=metric, **options))
 
 
-async def agate(candidate: App | None = None, main: App | None = None, **options: Unpack[Options]) -> Result:
+async def agate(
+    candidate: App | None = None,
+    main: App | None = None,
+    *,
+    fail_fast: bool = False,
+    **options: Unpack[Options],
+) -> Result:
     """Do as `gate` does, and call async functions on the caller's own event loop."""
     with secret_scope():
         request = await read_request({"candidate": candidate, "main": main}, options, gate=True)
+        request = replace(request, rules=replace(request.rules, fail_fast=bool(fail_fast)))
         ours, theirs = map(_new_run, (ROLE_CANDIDATE, ROLE_BASELINE), request.sides.values())
         subject = Evaluation(id=new_id("ev"), candidate=ours, baseline=theirs)
         subject.advisory = PARTIAL if request.is_partial else ""

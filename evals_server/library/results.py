@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Verdict = Literal["pass", "warn", "fail", "error"]
 Outcome = Literal["best", "too close", "incomplete"]
 
+_LOSSES: dict[int, Literal["broken", "flaky"]] = {pb.LOSS_BROKEN: "broken", pb.LOSS_FLAKY: "flaky"}
+
 
 @dataclass(frozen=True, slots=True)
 class Metric:
@@ -72,6 +74,8 @@ class ChangedRow:
     main_score: float
     cause: str = ""
     """Why it was lost, such as "passage_missed". It is "" for a row that was gained."""
+    loss: Literal["broken", "flaky", ""] = ""
+    """It is "" for a row that was gained, and for a lost one that is not known to be either."""
 
 
 class Answers(NamedTuple):
@@ -193,6 +197,7 @@ class Result:
                 *(new.row_id, new.input, list(new.expected), new.answer, old.answer),
                 *(change.metric, change.candidate_score, change.baseline_score),
                 cause=_cause_name(cause_of_change(change, new, old)),
+                loss=_LOSSES.get(change.loss, ""),
             )
             for change, new, old in self._changes(unchanged=False)
             if change.trend == trend

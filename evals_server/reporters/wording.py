@@ -96,7 +96,8 @@ def headline(subject: Subject) -> str:
     """Say what the verdict means, in words that follow `status_word`."""
     words, broken = _meaning(subject), subject.comparison.broken_count
     if broken and subject.verdict in (pb.VERDICT_PASS, pb.VERDICT_WARN):
-        words += f", but {count(broken, 'question')} {'is' if broken == 1 else 'are'} broken"
+        joint = "and" if subject.verdict == pb.VERDICT_WARN else "but"
+        words += f", {joint} {count(broken, 'question')} {'is' if broken == 1 else 'are'} broken"
     if isinstance(subject, pb.Evaluation) and subject.advisory and has_ended(subject):
         words += " (this does not count for promotion)"
     return words

@@ -10,7 +10,7 @@ from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, 
 from evals_server.core.text import count
 from evals_server.verdict.estimates import Bounds, Figure, Level, Pair, rounding
 from evals_server.verdict.scoreboard import Scoreboard
-from evals_server.verdict.thresholds import ERRORS, Amounts, Threshold, resolve
+from evals_server.verdict.thresholds import BROKEN, ERRORS, Amounts, Threshold, resolve
 
 Kind = Literal["min", "max", "tolerance"]
 
@@ -155,7 +155,7 @@ def describe_check(finding: Finding, check: Check) -> str:
     """Say in a sentence where the values stand against the threshold."""
     value, main = check.candidate.value, check.main.value if check.main else None
     if check.verdict == VERDICT_ERROR:
-        return f"{check.name} cannot be checked against its {bound(check)}: {_describe_gaps(check)}"
+        return f"{check.name} cannot be checked against its {bound(check)}: {_describe_gaps(finding, check)}"
     if value is None or check.margin is None:
         return f"{check.name} breaks its {bound(check)} whatever its errored scores would have been."
     if main is not None:
@@ -185,7 +185,9 @@ def _describe_change(check: Check, value: float, main: float, finding: Finding) 
     )
 
 
-def _describe_gaps(check: Check) -> str:
+def _describe_gaps(finding: Finding, check: Check) -> str:
+    if finding.figure.metric is BROKEN:
+        return f"{count(check.candidate.errored, 'lost question')} could not be told broken or flaky."
     if check.missing:
         sides = zip(check.missing, ("the candidate's", "main's"), strict=False)
         answers = " and ".join(f"{missing:,} of {whose} answers" for missing, whose in sides if missing)

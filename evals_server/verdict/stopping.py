@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from evals_api.v1.results_pb2 import VERDICT_FAIL, Reason
 from evals_api.v1.rows_pb2 import SCORE_STATE_SKIPPED
-from evals_server.core.text import count
 from evals_server.verdict.checks import Check, bound, number
 from evals_server.verdict.decision import Assessment, assess
 from evals_server.verdict.estimates import Figure, rounding, spread
-from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.scoreboard import Scoreboard, whole_calls
 from evals_server.verdict.table import Table
-from evals_server.verdict.thresholds import Threshold, resolve
+from evals_server.verdict.thresholds import ERRORS, Threshold, resolve
 
 _CERTAINTY = 1.7
 """In standard deviations of what the remaining rounds could still move. About 1 in 22 would reverse."""
@@ -68,32 +67,43 @@ def why_again(assessment: Assessment, done: int, limit: int, failed_before: bool
 def cap_in_the_way(table: Table, answers: int) -> str:
     """Name the cap that this many more answers would pass, at what an answer has cost so far, if any."""
     caps, (calls, cost), share = table.rules.caps, table.spent(), answers / max(1, table.fresh_answers)
-    if caps.calls and calls + max(answers, calls * share) > caps.calls + 1e-6:
-        return f"the cap of {count(caps.calls, 'call')}"
-    if caps.cost_usd and cost * (1 + share) > caps.cost_usd * (1 + 1e-9):
-        return f"the cap of ${number(caps.cost_usd)}"
-    return ""
+    if not (caps.calls or caps.cost_usd):
+        return ""
+    # The rows to be asked may be the longest conversations.
+    longest = sorted([row.most_calls for row in table.candidate.rows] * len(table.sides), reverse=True)
+    judge_calls = share * sum(usage.judge.calls for usage in table.usage)
+    further = max(max(answers, sum(longest[:answers])) + judge_calls, calls * share)
+    return caps.passed_by(calls + further, cost * (1 + share))
 
 
 def certain_fail(table: Table) -> Reason | None:
     """During the first round, return a threshold that is clearly broken however the other rows turn out."""
     rules, candidate = table.rules, table.candidate
+    # Recorded rounds are all scored, so the first of them proves nothing.
+    if not candidate.by_round or len(table.recorded) == len(table.sides):
+        return None
     failed, _ = candidate.calls(rules.changes.dropped)
-    if failed * 2 > len(candidate.rows):
-        return Reason(metric="errors", verdict=VERDICT_FAIL, message="Over half of the calls have failed.")
+    if failed * 2 > len(candidate.rows) * candidate.rounds:
+        return Reason(metric=ERRORS.name, verdict=VERDICT_FAIL, message="Over half of the calls have failed.")
     for name, threshold in rules.thresholds.items():
-        figure = Figure(name, rules.thresholds, candidate)
-        if not (figure.earns_rounds and figure.metric.bounded and candidate.by_round):
-            continue
-        for what, margins in _best_margins(table, figure, threshold):
-            noise = 0 if what == "perfect" else spread(margins).error
-            if margins and math.fsum(margins) / len(margins) < -clear_at(1, rules.rounds) * noise - rounding(
-                1
-            ):
-                what = "tolerance" if what == "tolerance" else "limit"
-                message = f"{name} will break its {what}, however well the remaining questions are answered."
-                return Reason(metric=name, verdict=VERDICT_FAIL, message=message)
+        if what := _certainly_broken(table, Figure(name, rules.thresholds, candidate), threshold):
+            message = f"{name} will break its {what}, however well the remaining questions are answered."
+            return Reason(metric=name, verdict=VERDICT_FAIL, message=message)
     return None
+
+
+def _certainly_broken(table: Table, figure: Figure, threshold: Threshold) -> str:
+    """Return "limit" or "tolerance" if that part of the threshold cannot be kept any more."""
+    if figure.metric is ERRORS and threshold.max is not None:
+        own = [at for at in figure.positions if at not in table.rules.changes.dropped]
+        return "limit" if whole_calls(table.candidate.errors(own)) > resolve(threshold.max, len(own)) else ""
+    if not (figure.earns_rounds and figure.metric.bounded):
+        return ""
+    for what, margins in _best_margins(table, figure, threshold):
+        noise = 0 if what == "perfect" else clear_at(1, table.rules.rounds) * spread(margins).error
+        if margins and math.fsum(margins) / len(margins) < -noise - rounding(1):
+            return "tolerance" if what == "tolerance" else "limit"
+    return ""
 
 
 def _best_margins(table: Table, figure: Figure, threshold: Threshold) -> Iterator[tuple[str, list[float]]]:
@@ -115,6 +125,7 @@ def _best_margins(table: Table, figure: Figure, threshold: Threshold) -> Iterato
     if (limit := threshold.max if figure.lower_is_better else threshold.min) is not None:
         lowest = sign * resolve(limit, 0)
         yield "perfect" if lowest == best else "limit", [score - lowest for score in ours]
-    if threshold.tolerance is not None and table.main:
+    # After a fail, reused answers are checked, and main may turn out to have become worse too.
+    if threshold.tolerance is not None and table.main and not table.main.reused:
         allowed = resolve(threshold.tolerance, max(abs(worst), abs(best)))
         yield "tolerance", [allowed + a - b for a, b in zip(ours, scores(table.main, worst), strict=True)]

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, Reason
+from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_UNSPECIFIED, VERDICT_WARN, Reason
 from evals_api.v1.rows_pb2 import RowResult, Usage
 from evals_server.core.metric import TIMES, Metric
 from evals_server.core.rows import Row
 from evals_server.core.text import count
 from evals_server.verdict.broken import LostRows
-from evals_server.verdict.checks import describe_check
+from evals_server.verdict.checks import describe_check, number
 from evals_server.verdict.decision import Assessment, Decision, RowChanges, assess, decide
 from evals_server.verdict.drift import has_improved
 from evals_server.verdict.scoreboard import Scoreboard
@@ -33,6 +33,14 @@ class Caps:
     cost_usd: float = 0.0
     by_caller: bool = False
     """The caller set it below the suite's, so a pass that it cuts short does not count for promotion."""
+
+    def passed_by(self, calls: float, cost_usd: float) -> str:
+        """Name the cap that this much would pass, if any."""
+        if self.calls and calls > self.calls + 1e-6:
+            return f"the cap of {count(self.calls, 'call')}"
+        if self.cost_usd and cost_usd > self.cost_usd * (1 + 1e-9):
+            return f"the cap of ${number(self.cost_usd)}"
+        return ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,10 +163,8 @@ class Table:
     def decide(self, *others: Reason) -> Decision:
         """Give the verdict. `others` are findings from outside the table, which count with its own."""
         reasons = [Reason(verdict=VERDICT_WARN, message=self.cut_short)] if self.cut_short else []
-        if self.stopped and self.certain_fail:
-            reasons.append(self.certain_fail)
         rules = self.rules
-        return decide(
+        decision = decide(
             *(self.candidate, self.main, rules.thresholds),
             gate=rules.gate,
             floor=rules.floor,
@@ -166,10 +172,20 @@ class Table:
             objections=self.objections(),
             reasons=[*reasons, *others],
         )
+        if not (self.stopped and (certain := self.certain_fail)):
+            return decision
+        # The questions that were left out could have changed every other finding.
+        for entry in decision.comparison.metrics:
+            entry.close = False
+            entry.verdict = VERDICT_FAIL if entry.metric == certain.metric else VERDICT_UNSPECIFIED
+        asked = f"{self.candidate.done(1):,} of {count(len(self.candidate.rows), 'question')}"
+        message = f"{certain.message} The gate stopped there, after {asked}."
+        reason = Reason(metric=certain.metric, verdict=VERDICT_FAIL, message=message)
+        return Decision(VERDICT_FAIL, [reason], decision.comparison)
 
     def describe_asked_again(self) -> str:
         """Say in one line what was asked again or thrown away, and why. It is empty if nothing was."""
-        line = "; ".join(phrase.format(f"{number:,}") for phrase, number in self.asked_again.items())
+        line = "; ".join(phrase.format(f"{times:,}") for phrase, times in self.asked_again.items())
         return line and f"{line[0].upper()}{line[1:]}."
 
     def _assess(self, candidate: Scoreboard, main: Scoreboard | None) -> Assessment:

@@ -3,6 +3,7 @@
 import pytest
 
 from evals_api.v1.results_pb2 import LOSS_BROKEN, LOSS_FLAKY, VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from evals_server import agate
 from tests.support.gates import QuizApp, call, gate, quiz_suite
 
 LOOSE = {"contains": {"tolerance": 0.3}}
@@ -63,3 +64,18 @@ async def test_a_lost_question_shows_its_record_in_earlier_builds(evals, http_ap
     text = " ".join(outcome.out.split())
     assert "1 question lost (1 broken), 0 gained" in text
     assert "before 1 0 1 (3 earlier builds, the oldest first)" in text
+
+
+async def test_python_says_which_lost_rows_are_broken():
+    candidate, main = Slipping(wrong={7}), QuizApp()
+
+    async def ours(question):
+        candidate.asked[int(question)] += 1
+        return candidate.reply(int(question))
+
+    rows = [{"id": f"r{n}", "input": str(n), "expected": f"a{n}."} for n in range(40)]
+    result = await agate(
+        ours, lambda q: main.reply(int(q)), rows=rows, scorers=["contains"], thresholds=LOOSE
+    )
+
+    assert [(row.id, row.loss) for row in result.lost] == [("r7", "broken"), ("r5", "flaky")]

@@ -1,10 +1,15 @@
 """What a gate will cost, the caps on it, and stopping at a certain fail."""
 
+import asyncio
+import json
+
 import pytest
 from aiohttp import web
 
-from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from evals_server import agate
 from tests.support.gates import QuizApp, call, events_of, gate, quiz_suite
+from tests.support.judges import ScriptedJudge
 
 PRICE = {"price": {"input": 1000, "output": 1000}}
 BUILD = {"instance": "shop", "commit": "abcdef1"}
@@ -141,3 +146,91 @@ async def test_early_losses_that_later_gains_could_offset_are_no_certain_fail(se
     result = await gate(svc, await http_app(candidate.handler), fail_fast=True)
 
     assert result.verdict == VERDICT_PASS
+
+
+async def test_a_gate_that_stopped_early_gives_only_the_finding_that_is_certain(services, http_app):
+    limits = {"contains": {"min": 0.9}, "contains[id=r0]": {"tolerance": 1}, "broken": {"max": 0}}
+    main_url = await http_app(QuizApp(delay=0.01).handler)
+    svc = await services(quiz_suite(main_url, 100, thresholds=limits, target={"concurrency": 2}))
+    candidate = QuizApp(wrong=range(30), delay=0.01)
+
+    result = await gate(svc, await http_app(candidate.handler), fail_fast=True)
+
+    [reason] = result.reasons
+    assert reason.message.endswith(f"The gate stopped there, after {candidate.calls} of 100 questions.")
+    assert {row.metric: row.verdict for row in result.comparison.metrics if row.verdict} == {
+        "contains": VERDICT_FAIL
+    }
+
+
+async def test_a_limit_on_errors_is_certain_once_it_is_passed(services, http_app):
+    candidate, limits = QuizApp(broken={0, 1}, delay=0.01), {"errors": {"max": "1%"}}
+    main_url = await http_app(QuizApp(delay=0.01).handler)
+    settings = {"thresholds": limits, "target": {"concurrency": 2}}
+    svc = await services(quiz_suite(main_url, 100, **settings))
+
+    result = await gate(svc, await http_app(candidate.handler), fail_fast=True)
+
+    assert (result.verdict, result.reasons[0].metric, candidate.calls < 100) == (VERDICT_FAIL, "errors", True)
+
+
+@pytest.mark.slow
+async def test_no_fail_is_certain_against_reused_answers_that_main_no_longer_gives(services, http_app):
+    class Worsening(QuizApp):
+        def reply(self, number):
+            return f"Not {number}." if number in self.wrong else super().reply(number)
+
+    main, candidate = Worsening(), Worsening()
+    svc = await services(quiz_suite(await http_app(main.handler), 40, target={"concurrency": 2}))
+    url, reused = await http_app(candidate.handler), {"commit": "1111111"}
+    await gate(svc, url, main=reused)
+    main.wrong = candidate.wrong = set(range(20))
+    candidate.delay = 0.01
+
+    events = await events_of(svc, "Gate.Evaluate", candidate={"url": url}, main=reused, fail_fast=True)
+
+    assert not any(event.HasField("certain_fail") for event in events)
+    assert events[-1].finished.evaluation.verdict == VERDICT_PASS
+
+
+async def test_a_recorded_candidates_failed_calls_are_counted_against_all_of_its_rounds(tmp_path):
+    rows = [{"id": f"r{n}", "input": f"q{n}", "expected": "yes"} for n in range(20)]
+    answers = [
+        {"id": f"r{n}", "error": "down"} if n < 4 else {"id": f"r{n}", "output": "yes"} for n in range(20)
+    ]
+    (path := tmp_path / "answers.jsonl").write_text("\n".join(map(json.dumps, answers * 3)))
+
+    async def main(question):
+        await asyncio.sleep(0.04)
+        return "yes"
+
+    limits = {"contains": {"min": 0.5}, "errors": {"max": 5}}
+    result = await agate(path, main, rows=rows, scorers=["contains"], thresholds=limits, fail_fast=True)
+
+    assert result.verdict == "warn"
+
+
+async def test_failing_fast_spares_the_judge_the_answers_that_wait_for_it(services, http_app):
+    judge = ScriptedJudge({"reason": "Wrong.", "score": 0}, delay=0.02)
+    top = {
+        "judge": {"type": "openai-chat", "url": await http_app(judge.handle), "model": "m", "concurrency": 2}
+    }
+    settings = {"scorers": [{"judge": {"rubric": "Right?"}}], "thresholds": {"judge": {"min": 1}}}
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), 60, top=top, **settings))
+
+    result = await gate(svc, await http_app(QuizApp(wrong=range(60)).handler), fail_fast=True)
+
+    assert (result.verdict, len(result.reasons), len(judge.calls) < 60) == (VERDICT_FAIL, 1, True)
+    assert result.usage.judge.calls == len(judge.calls)
+
+
+async def test_a_cap_holds_when_the_judge_takes_more_calls_than_were_planned(services, http_app):
+    judge, apps = ScriptedJudge("Hard to say."), (QuizApp(wrong=range(10)), QuizApp())
+    top = {"judge": {"type": "openai-chat", "url": await http_app(judge.handle), "model": "m"}}
+    settings = {"scorers": [{"judge": {"rubric": "Right?"}}], "thresholds": {"judge": {"min": 0.5}}}
+    svc = await services(quiz_suite(await http_app(apps[1].handler), 10, top=top, max_calls=40, **settings))
+
+    result = await gate(svc, await http_app(apps[0].handler))
+
+    assert (result.verdict, apps[0].calls + apps[1].calls + len(judge.calls)) == (VERDICT_ERROR, 40)
+    assert "cut short by the cap of 40 calls" in result.reasons[-1].message
