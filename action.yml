@@ -106,6 +106,22 @@ runs:
         key: ${{ steps.prepare.outputs.cache }}${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: ${{ steps.prepare.outputs.cache }}
 
+    # A change is held to the questions and thresholds that it drops, and a shallow checkout lacks those.
+    - name: Fetch production's commit
+      shell: bash
+      env:
+        APP_DIR: ${{ inputs.app-dir }}
+        COMMIT: ${{ inputs.main-commit }}
+        GIT_TERMINAL_PROMPT: '0'
+      run: |
+        in_app() { git -C "$APP_DIR" "$@" 2>/dev/null; }
+        [[ -n $APP_DIR && $(in_app rev-parse --is-shallow-repository) == true ]] || exit 0
+        has() { in_app cat-file -e "$1^{commit}"; }
+        fetch() { in_app fetch --quiet --no-tags --depth=1 origin "$1"; }
+        if [[ $COMMIT =~ ^[0-9a-fA-F]{7,64}$ ]] && { has "$COMMIT" || fetch "$COMMIT"; }; then exit 0; fi
+        has origin/HEAD || fetch HEAD:refs/remotes/origin/HEAD ||
+          echo "::warning::Production's commit cannot be fetched. Check out with 'fetch-depth: 0'."
+
     - name: Gate
       shell: bash
       env:

@@ -140,6 +140,28 @@ def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None
     return Merged(tuple(scorers.values()), *merge_thresholds(suite.thresholds, thresholds, metrics))
 
 
+def keep_mains_scorers(ours: Merged, mains: Merged) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
+    """Return the candidate's scorers with those that main's thresholds need, and those thresholds.
+
+    A scorer that the change redefines also runs as main defines it, under another name.
+    """
+    scorers, thresholds = list(ours.scorers), dict(mains.thresholds)
+    taken = set(metrics_of(ours.scorers))
+    for scorer in mains.scorers:
+        metrics = {metric.name for metric in scorer.metrics}
+        names = [name for name in mains.thresholds if metric_of(name) in metrics]
+        if scorer in ours.scorers or not names:
+            continue
+        kept = scorer
+        while any(metric.name in taken for metric in kept.metrics):
+            kept = kept.model_copy(update={"name": f"mains_{kept.name}"})
+        for name in names:
+            thresholds[kept.name + name.removeprefix(scorer.name)] = thresholds.pop(name)
+        taken.update(metric.name for metric in kept.metrics)
+        scorers.append(kept)
+    return tuple(scorers), thresholds
+
+
 def inflates_pass_rate(scorer: Scorer, suite: Suite) -> bool:
     """Tell whether the scorer could lift rows over their `min_score` just by always giving 1."""
     return scorer.metrics[0].bounded and PASS_RATE.name in map(metric_of, suite.thresholds)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_PASS, VERDICT_WARN, Reason
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_PASS, Reason
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.verdict.asks import next_asks
 from evals_server.verdict.decision import ALLOWING, Decision
@@ -80,7 +80,7 @@ class Replay:
             rows = SpotCheck(table.candidate, table.main, assessment, table.rules.seed).rows
             if rows and checked.isdisjoint(rows):
                 message = f"Main's wrong answers were not asked again, as they are before a pass. {_AGAIN}"
-                yield Reason(verdict=VERDICT_WARN, message=message)
+                yield Reason(verdict=VERDICT_ERROR, message=message)
 
 
 def revise(before: Replay, after: Replay, findings: Mapping[str, Any], stored: Sequence[Reason]) -> Decision:

@@ -94,6 +94,7 @@ def write_rules(rules: Rules, metrics: Mapping[str, Metric]) -> dict[str, Any]:
         "fail_fast": rules.fail_fast,
         "added": sorted(rules.changes.added),
         "dropped": sorted(rules.changes.dropped),
+        "mains_thresholds": _write_thresholds(rules.changes.mains_thresholds),
     }
 
 
@@ -103,7 +104,11 @@ def read_rules(job: Job, plan: Mapping[str, Any]) -> Rules:
         gate=job.is_gate,
         rounds=plan["rounds"],
         floor=read_thresholds(plan["floor"]),
-        changes=RowChanges(frozenset(plan.get("added", ())), frozenset(plan.get("dropped", ()))),
+        changes=RowChanges(
+            frozenset(plan.get("added", ())),
+            frozenset(plan.get("dropped", ())),
+            read_thresholds(plan.get("mains_thresholds", {})),
+        ),
         outage_wait=environment.outage_wait(),
         seed=runs_of(job.subject)[0].deployment.commit,
         caps=Caps(**plan.get("caps", {})),

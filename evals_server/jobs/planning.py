@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from evals_api.v1.results_pb2 import STATE_RUNNING
-from evals_server.config.app_files import AppSettings, merge_app
+from evals_server.config.app_files import AppSettings, Merged, keep_mains_scorers, merge_app
 from evals_server.config.plan_checks import (
     check_rows,
     choose_caps,
@@ -24,7 +24,7 @@ from evals_server.config.plan_checks import (
 from evals_server.config.sides import SideSettings, resolve_side
 from evals_server.config.suite_rows import dataset_sha256
 from evals_server.config.suites import Role, Suite
-from evals_server.core.errors import FailedPrecondition
+from evals_server.core.errors import FailedPrecondition, InvalidAppFile
 from evals_server.core.names import canonical
 from evals_server.core.rows import Row
 from evals_server.core.secrets import public_url, redact
@@ -43,6 +43,7 @@ from evals_server.scorers.panel import metrics_of
 from evals_server.store import history, jobs, row_sets
 from evals_server.targets.base import open_target
 from evals_server.verdict.table import Caps, Rules
+from evals_server.verdict.thresholds import Threshold
 
 
 @asynccontextmanager
@@ -71,7 +72,7 @@ async def open_plan(
     recordings = await load_recordings(svc, order, runs_of(job.subject), rows)
 
     async with AsyncExitStack() as stack:
-        timed = limits_latency(rules.thresholds)
+        timed = limits_latency({**rules.changes.mains_thresholds, **rules.thresholds})
         passages = may_return_passages((call.settings for call in calls), rows)
         passages |= any(recording.has_passages for recording in recordings if recording)
         panel = await stack.enter_async_context(
@@ -132,9 +133,9 @@ async def _freeze(
     _, thresholds = await asyncio.to_thread(with_row_scorers, suite.scorers, suite.thresholds, operators_rows)
     suite = replace(suite, thresholds=thresholds)
     merged = await asyncio.to_thread(merge_app, suite, found.apps[0], svc.config.judge)
-    scorers, thresholds = await asyncio.to_thread(
-        with_row_scorers, merged.scorers, merged.thresholds, found.rows
-    )
+    scorers, mains_thresholds = await asyncio.to_thread(_with_mains_rules, svc, suite, found, merged)
+    changes = replace(found.changes, mains_thresholds=mains_thresholds)
+    scorers, thresholds = await asyncio.to_thread(with_row_scorers, scorers, merged.thresholds, found.rows)
     merged = replace(merged, scorers=scorers, thresholds=thresholds)
     calls = _resolve_sides(svc, job, suite, order, found.apps)
     live = [call for call, run in zip(calls, runs, strict=True) if not run.recorded_from]
@@ -161,7 +162,7 @@ async def _freeze(
         if suite.max_cost_usd or order.max_cost_usd
         else 0,
     )
-    rules = Rules(thresholds, job.is_gate, rounds, floor, found.changes, caps=caps, fail_fast=order.fail_fast)
+    rules = Rules(thresholds, job.is_gate, rounds, floor, changes, caps=caps, fail_fast=order.fail_fast)
     frozen = write_rules(rules, metrics_of(merged.scorers, profile=suite.profile)) | {
         "scorers": [scorer.to_entry() for scorer in merged.scorers],
         "profile": suite.profile,
@@ -172,6 +173,24 @@ async def _freeze(
         "calls": _fingerprint(svc, calls, merged.scorers),
     }
     return frozen, rows
+
+
+def _with_mains_rules(
+    svc: Services, suite: Suite, found: JobRows, ours: Merged
+) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
+    """Return the scorers to run, and the thresholds at main's own commit if the change could escape them."""
+    if found.mains_files is None:
+        return ours.scorers, {}
+    try:
+        mains = merge_app(suite, found.mains_files.settings, svc.config.judge)
+    except InvalidAppFile:
+        # A fault in main's own file must not fail the change that mends it.
+        return ours.scorers, {}
+    same_rows = not (found.changes.added or found.changes.dropped)
+    if same_rows and (mains.scorers, mains.thresholds) == (ours.scorers, ours.thresholds):
+        return ours.scorers, {}
+    scorers, thresholds = keep_mains_scorers(ours, mains)
+    return scorers, with_row_scorers(scorers, thresholds, found.rows)[1]
 
 
 async def _cost_of_an_answer(svc: Services, job: jobs.Job) -> float:

@@ -4,8 +4,17 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
-from evals_api.v1.results_pb2 import STATE_CANCELLED, VERDICT_ERROR, Evaluation, Reason, Report
+from evals_api.v1.results_pb2 import (
+    STATE_CANCELLED,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    Deployment,
+    Evaluation,
+    Reason,
+    Report,
+)
 from evals_api.v1.rows_pb2 import RowResult
 from evals_server.core.errors import EvalsError, FailedPrecondition
 from evals_server.core.logs import current_job
@@ -17,7 +26,7 @@ from evals_server.jobs.context import Services
 from evals_server.reporters.base import ReportContent, Reporter
 from evals_server.store import answers, history, jobs
 from evals_server.store.leases import in_turn
-from evals_server.verdict.promotion import clears, standing_of_commit
+from evals_server.verdict.promotion import clears, result_that_counts, standing_of_commit
 
 log = logging.getLogger(__name__)
 
@@ -132,12 +141,22 @@ async def to_act_on(svc: Services, gate: Evaluation) -> Evaluation:
     why, instance = gate.advisory, gate.candidate.deployment.instance
     if not (why or gate.HasField("baseline")) and await history.has_compared(svc.db, gate.suite, instance):
         why = "It left out main, against which this app has been gated before."
+    if not why and (fail := await _fail_that_stands(svc, gate)):
+        why = f"It checked less than {fail.id}, in which this build failed, and so does not replace it."
     if not why:
         return gate
     blocked = Evaluation.FromString(gate.SerializeToString())
     blocked.verdict = VERDICT_ERROR
     blocked.reasons.insert(0, Reason(metric="promotion", verdict=VERDICT_ERROR, message=why))
     return blocked
+
+
+async def _fail_that_stands(svc: Services, gate: Evaluation) -> Evaluation | None:
+    build = gate.candidate.deployment
+    attempts = await history.attempts(svc.db, gate.suite, build)
+    up_to_it = list(dropwhile(lambda attempt: attempt.id != gate.id, attempts))
+    result = result_that_counts(up_to_it, build, Deployment())
+    return result if result and result.verdict == VERDICT_FAIL else None
 
 
 async def _send(svc: Services, reporter: Reporter, content: ReportContent) -> Report:

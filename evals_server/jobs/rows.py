@@ -27,6 +27,7 @@ from evals_server.jobs.context import Services
 from evals_server.verdict.decision import RowChanges
 
 _LIMITS = {SETTINGS_PATH: limits.APP_SETTINGS_BYTES, GOLDEN_PATH: limits.APP_DATASET_BYTES}
+_DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ class JobRows:
     """The app's own settings at the candidate's commit, and at main's."""
     changes: RowChanges = field(default_factory=RowChanges)
     notes: list[str] = field(default_factory=list)
+    mains_files: AppFiles | None = None
+    """The app's files at main's commit or, failing that, on the default branch."""
 
     def only(self, positions: Sequence[int]) -> "JobRows":
         added, dropped = (
@@ -56,12 +59,15 @@ async def rows_of_run(svc: Services, suite: Suite, instance: str, *, with_review
 async def rows_of_gate(svc: Services, suite: Suite, app_dir: str, runs: Sequence[Run]) -> JobRows:
     """Return the candidate's rows, and after them those of main's that the change drops."""
     candidate, main = runs[0].deployment, runs[1].deployment if runs[1:] else None
-    ours, theirs, notes, misfit = AppFiles(None, []), None, [], False
+    ours, theirs, before, notes, misfit = AppFiles(None, []), None, None, [], False
     if app_dir or candidate.repository:
         ours, theirs = await asyncio.gather(
             candidate_files(svc.config.github, app_dir, candidate),
             _mains_files(svc.config.github, app_dir, candidate.repository, main or Deployment()),
         )
+        before = theirs
+        if theirs is None and main is not None and (app_dir or candidate.commit):
+            before = await _default_branchs_files(svc.config.github, app_dir, candidate.repository)
         if not (app_dir or candidate.commit):
             notes.append(
                 f"The app's files in {candidate.repository} were not read: the candidate has no commit."
@@ -75,7 +81,7 @@ async def rows_of_gate(svc: Services, suite: Suite, app_dir: str, runs: Sequence
             )
     apps = (ours.settings, theirs.settings if theirs and not misfit else None)
 
-    if theirs and not misfit and (changed := _changed_thresholds(*apps)):
+    if before and (changed := _changed_thresholds(ours.settings, before.settings)):
         notes.append(f"This change alters the app's own thresholds on {', '.join(changed)}.")
 
     we_share = ours.settings is None or ours.settings.include_shared
@@ -100,14 +106,23 @@ async def rows_of_gate(svc: Services, suite: Suite, app_dir: str, runs: Sequence
         return JobRows(await asyncio.to_thread(combine_rows, candidates))
     mains_call = resolve_side(suite, "main", app=apps[1], trusted=lambda _: False).settings
     rows, changes = await asyncio.to_thread(
-        _join, candidates, asked(theirs, they_share), mains_call.check_row
+        _join, candidates, asked(before, they_share), mains_call.check_row
     )
+    if theirs is None:
+        # The default branch may already have this change, so it cannot vouch for any of the app's rows.
+        own = (at for at, row in enumerate(candidates) if row.source == "app")
+        changes = replace(changes, added=changes.added.union(own))
     if changes.dropped:
         notes.append(
             f"This change drops or edits {len(changes.dropped):,} of main's questions. They were asked once "
             "more, to compare the candidate with main on them."
         )
-    return JobRows(rows, apps, changes, notes)
+    if before is None and main is not None and (ours.settings or ours.rows):
+        notes.append(
+            "The app's files cannot be read at main's commit or on the default branch, so questions and "
+            "thresholds that this change drops were not checked. Give main's commit, and fetch it."
+        )
+    return JobRows(rows, apps, changes, notes, before)
 
 
 def _changed_thresholds(ours: AppSettings | None, theirs: AppSettings | None) -> list[str]:
@@ -159,12 +174,24 @@ async def _mains_files(
     github: GitHubSettings, app_dir: str, repository: str, main: Deployment
 ) -> AppFiles | None:
     """Return the files at main's own commit, or None if they are unknown. GitHub being down is an error."""
-    repository = main.repository or repository
+    return await _files_at(
+        github, app_dir if is_sha(main.commit) else "", main.repository or repository, main.commit
+    )
+
+
+async def _default_branchs_files(github: GitHubSettings, app_dir: str, repository: str) -> AppFiles | None:
+    for branch in _DEFAULT_BRANCHES if app_dir else ():
+        if files := await _files_at(github, app_dir, "", branch):
+            return files
+    return None if app_dir else await _files_at(github, "", repository, "HEAD")
+
+
+async def _files_at(github: GitHubSettings, app_dir: str, repository: str, commit: str) -> AppFiles | None:
     try:
-        if app_dir and is_sha(main.commit):
-            files = [await asyncio.to_thread(_from_git, app_dir, main.commit, path) for path in _LIMITS]
-        elif repository and main.commit:
-            files = await _from_github(github, repository, main.commit)
+        if app_dir:
+            files = [await asyncio.to_thread(_from_git, app_dir, commit, path) for path in _LIMITS]
+        elif repository and commit:
+            files = await _from_github(github, repository, commit)
         else:
             return None
         return await asyncio.to_thread(parse_app_files, *files)

@@ -25,7 +25,7 @@ from evals_server.verdict.promotion import clears, covers, result_that_counts, w
 _REASON_CHARS = 2000
 _NOT_LIFTED = (
     "A later one does not replace it: "
-    "it left out main or the repository, main failed more calls in it, or it no longer counts."
+    "it left out main, main's commit or the repository, main failed more calls in it, or it no longer counts."
 )
 _MODES = {"off": pb.GATE_MODE_OFF, "warn": pb.GATE_MODE_WARN, "block": pb.GATE_MODE_BLOCK}
 _STANDING = {

@@ -71,13 +71,15 @@ def next_asks(table: Table) -> Iterator[Step]:
     """Yield steps until nothing more is worth asking. It goes on from whatever the table already holds."""
     if table.main:
         table.candidate.broken = set()
-    steps = _Gate(table).steps() if table.rules.gate else _every_round(table)
+    gate = _Gate(table)
+    steps = gate.steps() if table.rules.gate else _every_round(table)
     if len(table.recorded) == len(table.sides):
         steps = iter(())
     # The first round is always asked: a cap that is too low for it was refused.
     for index, step in enumerate(steps):
         if index and (cap := cap_in_the_way(table, sum(len(asks.rows) for asks in step.asks))):
             table.cut_short = table.cut_short or f"It was cut short by {cap}. {step.why}".strip()
+            gate.doubt_what_is_unchecked()
             break
         yield step
         if table.stopped:
@@ -160,6 +162,8 @@ class _Gate:
         self._has_new_failures = False
         self._upheld: set[bool] = set()
         """Whether a spot check of main has been made for a pass (True), and for a block (False)."""
+        self._main_is_upheld = False
+        """Whether a spot check for a pass has been carried through."""
         self._discards = self._probes = 0
 
     def steps(self) -> Iterator[Step]:
@@ -178,6 +182,12 @@ class _Gate:
                 if not self._main or not (yield from self._make_sure_of(self._main)):
                     return
             wanted = self._rounds_done() + 1
+
+    def doubt_what_is_unchecked(self) -> None:
+        """When a cap ends the gate, count as missing the answers of main that a pass would have checked."""
+        table = self._table
+        if self._main and not self._main_is_upheld and (assessment := table.assess()).verdict in ALLOWING:
+            self._main.doubt(drift.SpotCheck(table.candidate, self._main, assessment, "").suspects)
 
     def _live(self) -> list[int]:
         sides = range(1 if self._main_is_down else len(self._table.sides))
@@ -299,6 +309,7 @@ class _Gate:
         elif allowed:
             self._upheld.add(allowed)
             yield from self._check_for_a_better_main(main, assessment)
+            self._main_is_upheld = allowed in self._upheld
         else:
             self._upheld.add(allowed)
             yield from self._check_for_a_worse_main(main, assessment)
@@ -381,6 +392,7 @@ class _Gate:
         self._table.asked_again[f"{{}} of main's rounds did not count, because {why}"] += len(rounds)
         yield Step(discard=rounds)
         self._upheld.clear()
+        self._main_is_upheld = False
         if self._discards > _MOST_DISCARDS:
             # Main keeps changing, so none of its answers shows what it usually does.
             main.doubt(main.positions())

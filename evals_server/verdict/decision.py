@@ -1,7 +1,7 @@
 """The verdict: every rule that can give one, and the figures that a result shows beside it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from evals_api.v1.results_pb2 import (
     TREND_BETTER,
@@ -39,6 +39,8 @@ class RowChanges:
 
     added: frozenset[int] = frozenset()
     dropped: frozenset[int] = frozenset()
+    mains_thresholds: Mapping[str, Threshold] = field(default_factory=dict)
+    """The thresholds at main's own commit, if the change alters them, their scorers or the rows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,7 @@ class Assessment:
     findings: list[Finding]
     """There is one finding for each threshold, on the candidate's own rows."""
     on_mains_rows: list[Finding]
-    """The findings on main's rows, when the candidate has added or dropped some."""
+    """The findings on main's rows and by its thresholds, when the candidate has changed them."""
     reasons: list[Reason]
     """The worst comes first."""
 
@@ -100,7 +102,7 @@ def assess(
         if finding.checks or finding.figure.name not in dropped_with_rows:
             reasons += _threshold(finding, candidate, main, gate)
     broken = {reason.metric for reason in reasons if reason.verdict == VERDICT_FAIL}
-    reasons += _mains_rows([finding for finding in on_mains_rows if finding.figure.name not in broken])
+    reasons += _mains_rows([f for f in on_mains_rows if f.figure.name not in broken], thresholds, floor)
     if main:
         reasons += _mains_calls(main, changes, any(t.tolerance is not None for t in thresholds.values()))
     elif gate:
@@ -166,8 +168,8 @@ def _examine_mains_rows(
     floor: Mapping[str, Threshold],
     changes: RowChanges,
 ) -> Iterator[Finding]:
-    """Make sure that a change gains nothing by adding easy rows or by dropping those that it breaks."""
-    if not (changes.added or changes.dropped):
+    """Make sure that a change gains nothing by adding easy rows, or by dropping rows or thresholds."""
+    if not (changes.added or changes.dropped or changes.mains_thresholds):
         return
 
     def only(finding: Finding, *kinds: str) -> Finding:
@@ -176,13 +178,17 @@ def _examine_mains_rows(
     def kept_by_main(finding: Finding) -> Iterator[str]:
         value = finding.main.value if finding.main else None
         for check in finding.checks:
-            if value is None or limit_margin(check.kind, check.limit, value) >= 0:
+            if (
+                value is None
+                or check.kind == "tolerance"
+                or limit_margin(check.kind, check.limit, value) >= 0
+            ):
                 yield check.kind
 
     mains = set(candidate.positions()) - changes.added
     kept = set(candidate.positions()) - changes.added - changes.dropped
     for name, threshold in thresholds.items():
-        if metric_of(name) == ROWS.name:
+        if metric_of(name) == ROWS.name or not (changes.added or changes.dropped):
             continue
         if name in floor and changes.added:
             yield only(examine(name, floor, candidate, main, kept), "min", "max")
@@ -192,15 +198,28 @@ def _examine_mains_rows(
             # With no tolerance to go by, a limit holds on the dropped rows if main shows that it fits them.
             finding = examine(name, floor if name in floor else thresholds, candidate, main, mains)
             yield only(finding, *kept_by_main(finding))
+    for name, threshold in changes.mains_thresholds.items():
+        if metric_of(name) == ROWS.name or threshold == floor.get(name):
+            continue
+        altered = threshold != thresholds.get(name)
+        for rows in (mains, None) if altered and changes.added else (mains,):
+            finding = examine(name, changes.mains_thresholds, candidate, main, rows)
+            yield only(finding, *kept_by_main(finding))
 
 
-def _mains_rows(findings: list[Finding]) -> Iterator[Reason]:
+def _mains_rows(
+    findings: list[Finding], thresholds: Mapping[str, Threshold], floor: Mapping[str, Threshold]
+) -> list[Reason]:
+    reasons: dict[str, Reason] = {}
     for finding in findings:
-        rows = f"On the {len(finding.figure.positions):,} questions that main's own commit is asked"
+        where = f"On the {len(finding.figure.positions):,} questions that main's own commit is asked"
+        if finding.threshold not in (thresholds.get(finding.figure.name), floor.get(finding.figure.name)):
+            where = "By the threshold at main's own commit, which still holds for this change"
         for check in finding.checks:
             if check.verdict != VERDICT_PASS:
-                message = f"{rows}, {describe_check(finding, check)}"
-                yield Reason(metric=check.name, verdict=check.verdict, message=message)
+                message = f"{where}, {describe_check(finding, check)}"
+                reasons[message] = Reason(metric=check.name, verdict=check.verdict, message=message)
+    return list(reasons.values())
 
 
 def _severity(part: int, whole: int) -> Verdict.ValueType:

@@ -65,7 +65,7 @@ def _blocking_attempt(
         weaker_main = later.verdict == VERDICT_WARN and later.baseline.errors > earlier.baseline.errors
         return (
             (later.HasField("baseline") or not needs_main)
-            and bool(later.candidate.deployment.repository or not earlier.candidate.deployment.repository)
+            and _files_known(later) >= _files_known(earlier)
             and not (weaker_main and earlier.HasField("baseline"))
         )
 
@@ -79,6 +79,11 @@ def _blocking_attempt(
         ):
             return attempt
     return None
+
+
+def _files_known(gate: Evaluation) -> int:
+    """Count the sides at whose commits the gate was told to read the app's own files."""
+    return 1 + bool(gate.baseline.deployment.commit) if gate.candidate.deployment.repository else 0
 
 
 def standing_of_commit(cleared: Evaluation, gates: Sequence[Evaluation]) -> Evaluation:

@@ -87,6 +87,27 @@ def test_a_regression_fails_and_the_next_job_reuses_main(job, runner, main):
 
 
 @slow
+@pytest.mark.parametrize("names_main", [True, False])
+def test_rows_deleted_in_a_shallow_checkout_are_still_compared(job, runner, tmp_path_factory, names_main):
+    def git(folder, *arguments):
+        command = ["git", "-C", folder, "-c", "user.name=Ana", "-c", "user.email=ana@example.com", *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    origin, checkout = tmp_path_factory.mktemp("origin"), runner.workspace
+    (file := origin / ".seagit/evals/golden.jsonl").parent.mkdir(parents=True)
+    file.write_text(json.dumps({"input": "q77", "expected": "a77."}))
+    for step in ("init -b trunk", "add .", "commit -m Add", "switch -c change", "rm -r .", "commit -m Drop"):
+        git(origin, *step.split())
+    git(origin, "switch", "trunk")
+    for step in ("init", f"remote add origin {origin}", "fetch --depth=1 origin change", "checkout change"):
+        git(checkout, *step.split())
+
+    result = job(wrong=[77], main_commit=git(origin, "rev-parse", "trunk") if names_main else "")
+
+    assert (result.code, "drops or edits 1" in result.summary) == (1, True), result.log
+
+
+@slow
 def test_fail_on_warn_and_another_main(job, threaded_http_app):
     result = job(main=threaded_http_app(QuizApp(broken=[1, 2]).handler), fail_on="warn", wait="5")
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server.core.caller import Caller
 from evals_server.core.errors import FailedPrecondition, InvalidInput, NotFound, PermissionDenied
 from evals_server.core.rows import Row
@@ -190,13 +190,13 @@ async def test_a_pass_needs_the_evidence_that_the_gate_would_have_gathered(quiz,
     assert (verdicts[0], verdicts[17], verdicts[19]) == (VERDICT_FAIL, VERDICT_ERROR, VERDICT_PASS)
 
 
-async def test_unchecked_answers_of_main_make_it_a_warning(quiz, quiz_url):
+async def test_unchecked_answers_of_main_make_it_an_error(quiz, quiz_url):
     svc = await quiz(main={"wrong": [7, 8]})
     failed = await gate(svc, await quiz_url(wrong=[3, 7, 8]))
 
-    warned = await correct(svc, failed, "r3")
+    result = await correct(svc, failed, "r3")
 
-    assert (warned.verdict, "not asked again" in warned.reasons[0].message) == (VERDICT_WARN, True)
+    assert (result.verdict, "not asked again" in result.reasons[0].message) == (VERDICT_ERROR, True)
 
 
 async def test_a_cancelled_gate_gets_no_verdict(quiz, http_app):

@@ -97,6 +97,55 @@ async def test_a_change_of_the_apps_own_thresholds_is_pointed_out(pull_request):
     result = await pull_request(asserted([100]), loosened, [100])
 
     assert "This change alters the app's own thresholds on assert." in result.notes
+    assert result.verdict == VERDICT_FAIL
+
+
+def own(thresholds, pattern=None):
+    scorers = [{"regex": {"name": "polite", "pattern": pattern}}] if pattern else []
+    return {SETTINGS_PATH: json.dumps({"scorers": scorers, "thresholds": thresholds})}
+
+
+LAX = {"contains": {"tolerance": 0.5}}
+STRICT, HIGH = own({"contains": {"tolerance": 0.05}}), own({"contains": {"min": 0.9}})
+POLITE = own({"polite": {"tolerance": 0.05}}, "is a")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        pytest.param(STRICT, own({"contains": {"tolerance": 0.4}}), id="widens-a-tolerance"),
+        pytest.param(HIGH, own({"contains": {"min": 0.5}}), id="lowers-a-limit"),
+        pytest.param(HIGH, {}, id="deletes-the-file"),
+        pytest.param(HIGH, HIGH | golden(range(100, 220)), id="dilutes-a-limit"),
+        pytest.param(POLITE, {}, id="deletes-a-scorer"),
+        pytest.param(POLITE, own({"polite": {"tolerance": 0.05}}, "is"), id="weakens-a-scorer"),
+        pytest.param(POLITE, own({"polite": {"tolerance": 0.05, "max": 1}}, "is a"), id="turns-it-round"),
+    ],
+)
+@pytest.mark.parametrize(("wrong", "verdict"), [(range(8), VERDICT_FAIL), ((), VERDICT_PASS)])
+async def test_mains_own_thresholds_hold_in_the_change_that_loosens_them(
+    pull_request, before, after, wrong, verdict
+):
+    assert (await pull_request(before, after, wrong, thresholds=LAX)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "before",
+    [HIGH, own({"polite": {"tolerance": 0.05}}, "never said"), own({"typo": {"min": 1}})],
+    ids=["a-limit-that-main-breaks", "a-scorer-that-never-fits", "an-invalid-file"],
+)
+async def test_a_change_may_mend_a_threshold_that_does_not_fit_main(pull_request, before):
+    assert (await pull_request(before, {}, range(8), range(8), thresholds=LAX)).verdict == VERDICT_PASS
+
+
+@pytest.mark.parametrize("before", [golden(range(100, 110)), own({"contains[id=r0]": {"min": 1}})])
+@pytest.mark.parametrize(("wrong", "verdict"), [([0, *range(100, 110)], VERDICT_FAIL), ((), VERDICT_PASS)])
+async def test_without_mains_commit_the_default_branch_shows_what_was_dropped(
+    served_github, pull_request, before, wrong, verdict
+):
+    served_github.commit("acme/shop", before, branch="HEAD")
+
+    assert (await pull_request(None, {}, wrong)).verdict == verdict
 
 
 async def test_an_app_that_the_shared_rows_never_fitted_may_leave_them_out(pull_request):
