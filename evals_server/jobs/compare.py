@@ -98,7 +98,9 @@ async def add_history(svc: Services, job: jobs.Job, changes: Sequence[QuestionCh
             change = wanted[result.row_id]
             score = result.scores.get(change.metric)
             # An id may have been given to another question since.
-            if score and score.HasField("value") and result.input.startswith(change.input.removesuffix("…")):
+            asked = (result.input, *(turn.input for turn in result.transcript))
+            is_same = any(text.startswith(change.input.removesuffix("…")) for text in asked)
+            if score and score.HasField("value") and is_same:
                 scores.setdefault(result.row_id, []).append(score.value)
         for row_id, values in scores.items():
             wanted[row_id].history.insert(

@@ -16,6 +16,8 @@ from evals_server.jobs.sink import StoredSink
 from evals_server.store import history
 from evals_server.store.jobs import Job
 from evals_server.verdict.asks import most_checks
+from evals_server.verdict.broken import MOST_TRIES
+from evals_server.verdict.thresholds import BROKEN, metric_of
 
 
 async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
@@ -31,6 +33,9 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
     if rules.gate and called:
         fewest = rows * called - reusable
         most += most_checks(rows) - reusable if len(sides) > 1 else 0
+        # With a threshold on `broken`, every lost row is asked until it is settled.
+        if len(sides) > 1 and BROKEN.name in map(metric_of, rules.thresholds):
+            most += rows * MOST_TRIES
 
     # A conversation takes a call for each turn, and a simulated user may stop after the first.
     fewest = round(fewest * sum(max(1, len(row.turns)) for row in plan.rows) / rows)
@@ -45,13 +50,11 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
         most = min(most, math.floor(rules.caps.cost_usd / cost * spent.target.calls))
     most = max(most, fewest)
 
-    def usage(calls: int) -> Usage:
-        """Scale what the earlier gates consumed to this many calls of the apps."""
-        scaled, share = Usage(), calls / max(1, spent.target.calls)
-        for total, part, made in (
-            (scaled.target, spent.target, calls),
-            (scaled.judge, spent.judge, (calls + recorded) * judge_calls),
-        ):
+    def usage(calls: int, judged: float | None = None) -> Usage:
+        """Scale what the earlier gates consumed to this many calls of the apps, and of the judge."""
+        scaled, judged = Usage(), (calls + recorded) * judge_calls if judged is None else judged
+        for total, part, made in ((scaled.target, spent.target, calls), (scaled.judge, spent.judge, judged)):
+            share = made / max(1, part.calls)
             add_usage(
                 total,
                 calls=round(made),
@@ -61,9 +64,13 @@ async def estimate(svc: Services, subject: Subject, order: Order) -> Estimate:
             )
         return scaled
 
-    found = Estimate(
-        rows=rows, reusable=reusable, fewest=usage(fewest), most=usage(most), earlier_gates=len(earlier)
-    )
+    # The judge's cache may have spared the earlier gates many calls, and new answers are not in it.
+    most_judged = (most + recorded) * max(judge_calls, plan.panel.judged_scorers)
+    if rules.caps.calls:
+        most_judged = min(most_judged, rules.caps.calls - most)
+    found = Estimate(rows=rows, reusable=reusable, earlier_gates=len(earlier))
+    found.fewest.CopyFrom(usage(fewest))
+    found.most.CopyFrom(usage(most, most_judged))
     if answers or fewest == most:
         usual = round(spent.target.calls / max(1, answers) * rows * called)
         found.usual.CopyFrom(usage(min(most, max(fewest, usual))))

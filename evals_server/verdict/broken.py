@@ -3,18 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from statistics import median
 
 from evals_api.v1.results_pb2 import LOSS_BROKEN, LOSS_FLAKY, LOSS_UNSPECIFIED, Loss
 from evals_api.v1.rows_pb2 import SCORE_STATE_SCORED, RowResult
 from evals_server.verdict.changes import Change, moves
 from evals_server.verdict.estimates import Figure
-from evals_server.verdict.scoreboard import Scoreboard
+from evals_server.verdict.scoreboard import Column, Scoreboard
 from evals_server.verdict.thresholds import Threshold
 
 _FALSE_ALARMS = 0.004
 """The chance that an unchanged build has any row named as broken."""
-_MOST_TRIES = 30
+MOST_TRIES = 30
+"""The most calls to both sides that one lost row is given."""
 _MAINS_MISSES = 1 / 5
 """A row that main gets wrong more often than this was never reliable, so it cannot be broken."""
 
@@ -43,9 +45,16 @@ class LostRow:
 
     def chance(self) -> float:
         """Return how likely these answers are if both sides are alike, at the rate that suits them best."""
-        asked, right = sum(map(len, self.scores)), self.right[1]
-        rate = right / asked
-        return math.comb(len(self.scores[1]), right) * rate**right * (1 - rate) ** (asked - right)
+        return _chance(len(self.scores[0]), len(self.scores[1]), self.right[1])
+
+    def calls_to_confirm(self, bar: float) -> int:
+        """Return how many more answers show that it is broken, if only the candidate keeps failing."""
+        (ours, theirs), right, calls = map(len, self.scores), self.right[1], 0
+        while _chance(ours, theirs, right) > bar and calls < MOST_TRIES:
+            asks_ours, asks_theirs = _whom_to_ask(ours, theirs)
+            ours, theirs, right = ours + asks_ours, theirs + asks_theirs, right + asks_theirs
+            calls += asks_ours + asks_theirs
+        return calls
 
     def could_be_broken(self) -> bool:
         (ours, theirs), asked = self.right, len(self.scores[1])
@@ -56,19 +65,55 @@ class LostRow:
         return f"main {theirs}/{len(others)}, candidate {ours}/{len(own)}"
 
 
+def _chance(ours: int, theirs: int, right: int) -> float:
+    asked = ours + theirs
+    rate = right / asked
+    return math.comb(theirs, right) * rate**right * (1 - rate) ** (asked - right)
+
+
+def _whom_to_ask(ours: int, theirs: int) -> tuple[bool, bool]:
+    """Say whether to ask the candidate, and main. Even numbers of answers tell the most."""
+    return ours <= theirs + 1, theirs < ours
+
+
+def _scale(figure: Figure, columns: Sequence[Column]) -> tuple[float, float]:
+    """Return a metric's worst and best score. Without a range, scores that lie close together are alike."""
+    low, high = figure.ends(columns)
+    if not figure.metric.bounded:
+        low, high = min(low, 0), max(high, 1)
+    return (high, low) if figure.lower_is_better else (low, high)
+
+
+def _unanswered(
+    candidate: Scoreboard, main: Scoreboard, thresholds: Mapping[str, Threshold]
+) -> dict[int, tuple[float, str]]:
+    """Return as losses the rows that main scored and the candidate never answered.
+
+    Where lower is better, a failed call has no score, and so moves nothing.
+    """
+    never = [at for at, failed in candidate.failures().items() if failed == candidate.rounds]
+    return {
+        at: (-1, name)
+        for name, metric in candidate.metrics.items()
+        if never and metric.quality and (figure := Figure(name, thresholds, candidate)).lower_is_better
+        for at in never
+        if figure.column(main).counts[at]
+    }
+
+
 class LostRows:
     """The rows on which the candidate did worse than main. Answers that are added later count only here."""
 
     def __init__(self, candidate: Scoreboard, main: Scoreboard, thresholds: Mapping[str, Threshold]) -> None:
         self.rows: dict[int, LostRow] = {}
-        moved, scales = moves(candidate, main, thresholds), {}
+        unanswered, scales = _unanswered(candidate, main, thresholds), {}
+        moved = unanswered | moves(candidate, main, thresholds)
         varying = set(moved)
         for at, (move, name) in moved.items():
             if name not in scales:
                 figure = Figure(name, thresholds, candidate)
                 columns = [figure.column(candidate), figure.column(main)]
-                ends = figure.ends(columns)
-                scales[name] = (columns, ends[::-1] if figure.lower_is_better else ends)
+                scales[name] = (columns, _scale(figure, columns))
                 varying.update(
                     at for column in columns for at, squares in enumerate(column.squares) if squares
                 )
@@ -78,11 +123,14 @@ class LostRows:
                 for side, column in enumerate(columns):
                     for value in column.history(at).values():
                         row.add(side, value)
+                if not row.scores[0]:
+                    row.scores[0].extend([0.0] * candidate.rounds)
                 row.usual = median(row.scores[1])
         wavers = any(any(column.squares) for columns, _ in scales.values() for column in columns)
         self.looks_noisy = len(varying) - len(self.rows) > 1 or wavers
         # Every unstable row is a chance of a false alarm, and one round shows only half of them.
         self._bar = _FALSE_ALARMS / max(4, len(varying) * (2 if candidate.rounds + main.rounds < 4 else 1))
+        self._open_before = math.inf
 
     def add(self, side: int, result: RowResult) -> None:
         if (row := self.rows.get(result.position)) is None:
@@ -117,10 +165,15 @@ class LostRows:
     def undecided(self) -> list[int]:
         return sorted(at for at in self.with_loss(LOSS_UNSPECIFIED) if self.rows[at].could_be_broken())
 
-    def to_ask(self) -> tuple[list[int], list[int]]:
-        """Return the undecided rows to ask the candidate, and main. Even numbers of answers tell the most."""
-        rows = {at: self.rows[at].scores for at in self.undecided() if self.rows[at].tries < _MOST_TRIES}
-        return (
-            [at for at, (ours, theirs) in rows.items() if len(ours) <= len(theirs) + 1],
-            [at for at, (ours, theirs) in rows.items() if len(theirs) < len(ours)],
-        )
+    def to_ask(self, budget: float = math.inf) -> tuple[list[int], list[int]]:
+        """Return the undecided rows to ask the candidate next, and main.
+
+        Once asking them all finds no flaky one, the `budget` of calls goes to as many as it can confirm.
+        """
+        rows = [at for at in self.undecided() if self.rows[at].tries < MOST_TRIES]
+        steady, self._open_before = len(rows) == self._open_before, len(rows)
+        if steady:
+            needed = accumulate(self.rows[at].calls_to_confirm(self._bar) for at in rows)
+            rows = [at for at, calls in zip(rows, needed, strict=True) if calls <= budget]
+        whom = {at: _whom_to_ask(*map(len, self.rows[at].scores)) for at in rows}
+        return [at for at in rows if whom[at][0]], [at for at in rows if whom[at][1]]

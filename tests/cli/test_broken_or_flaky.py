@@ -79,3 +79,26 @@ async def test_python_says_which_lost_rows_are_broken():
     )
 
     assert [(row.id, row.loss) for row in result.lost] == [("r7", "broken"), ("r5", "flaky")]
+
+
+@pytest.mark.parametrize(
+    ("usual", "seventh", "limit", "verdict"),
+    [
+        pytest.param("0.8", "0.79", {"tolerance": 0.1}, "pass", id="a-little-worse"),
+        pytest.param("0.8", "0.1", {"tolerance": 0.1}, "fail", id="far-worse"),
+        pytest.param("100", "101", {"max": 200}, "pass", id="a-little-higher"),
+        pytest.param("0", "1", {"max": 0.2}, "fail", id="far-higher"),
+        pytest.param("0", None, {"max": 0.2}, "fail", id="a-failed-call-has-no-score-to-rise"),
+    ],
+)
+async def test_only_a_far_worse_grade_is_broken(usual, seventh, limit, verdict):
+    def grade(output):
+        return float(output)
+
+    async def candidate(question):
+        return str(float(seventh)) if question == "7" else usual
+
+    rows, limits = [{"input": str(n)} for n in range(20)], {"grade": limit, "broken": {"max": 0}}
+    result = await agate(candidate, lambda _: usual, rows=rows, scorers=[grade], thresholds=limits)
+
+    assert (result.verdict, result.metrics["broken"].verdict) == (verdict, verdict)

@@ -54,6 +54,28 @@ async def test_a_dry_run_calls_nothing_and_learns_from_earlier_gates(command, ev
     )
 
 
+async def test_the_most_calls_include_those_that_a_threshold_on_broken_takes(command):
+    apps = QuizApp(wrong=range(12)), QuizApp()
+    settings = {"rounds": 1, "thresholds": {"contains": {"tolerance": 0.9}, "broken": {"max": 0}}}
+
+    most = (await command(*apps, "--dry-run", "--json", **settings)).json["most"]["target"]["calls"]
+    await command(*apps, **settings)
+
+    assert 150 < apps[0].calls + apps[1].calls <= most
+
+
+async def test_the_most_judge_calls_do_not_count_on_its_cache(command, http_app):
+    judge = {"type": "openai-chat", "url": await http_app(ScriptedJudge().handle), "model": "m"}
+    settings = {"scorers": [{"judge": {"rubric": "Right?"}}], "thresholds": {"judge": {"min": 0.1}}}
+    apps, settings = (QuizApp(), QuizApp()), settings | {"top": {"judge": judge}, "rows": 5}
+    await command(*apps, **settings)
+
+    estimate = (await command(*apps, "--dry-run", "--json", **settings)).json
+
+    assert estimate["usual"]["judge"]["calls"] == 5
+    assert estimate["most"]["judge"]["calls"] == estimate["most"]["target"]["calls"]
+
+
 async def test_a_dry_run_of_a_run_counts_its_rounds(evals, tmp_path):
     (tmp_path / "suites.yaml").write_text(quiz_suite("http://127.0.0.1:9"))
 
