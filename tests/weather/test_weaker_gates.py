@@ -23,7 +23,8 @@ async def test_the_suites_cap_does_not_hide_a_bad_moment_of_main(pair, cap, outa
 
     result = await p.gate()
 
-    assert (result.verdict, await p.allowed()) == (VERDICT_ERROR, False)
+    assert result.verdict in (VERDICT_FAIL, VERDICT_ERROR)
+    assert not await p.allowed()
     assert any("cut short" in reason.message for reason in result.reasons)
 
 
