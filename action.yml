@@ -17,6 +17,13 @@ inputs:
   fail-on:
     description: The mildest verdict that fails the step, `fail` or `warn`.
     default: fail
+  fail-fast:
+    description: '`true` ends the gate as soon as a fail is certain.'
+    default: 'false'
+  max-calls:
+    description: The most calls to the apps and the judge together. It can only lower the suite's cap.
+  max-cost:
+    description: The most dollars that those calls may cost. It can only lower the suite's cap.
   suite:
     description: The suite's name. By default, the first in the file.
   commit:
@@ -131,6 +138,9 @@ runs:
         INPUT_MAIN_COMMIT: ${{ inputs.main-commit }}
         INPUT_WAIT: ${{ inputs.wait }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
+        INPUT_FAIL_FAST: ${{ inputs.fail-fast }}
+        INPUT_MAX_CALLS: ${{ inputs.max-calls }}
+        INPUT_MAX_COST: ${{ inputs.max-cost }}
         INPUT_SUITE: ${{ inputs.suite }}
         INPUT_COMMIT: ${{ inputs.commit }}
         INPUT_APP_DIR: ${{ inputs.app-dir }}
@@ -150,6 +160,13 @@ runs:
         option --main-commit "$INPUT_MAIN_COMMIT"
         option --wait "$INPUT_WAIT"
         option --fail-on "$INPUT_FAIL_ON"
+        option --max-calls "$INPUT_MAX_CALLS"
+        option --max-cost "$INPUT_MAX_COST"
+        case $INPUT_FAIL_FAST in
+          true) options+=(--fail-fast) ;;
+          false) ;;
+          *) echo "::error::The input 'fail-fast' must be true or false." && exit 2 ;;
+        esac
         option --suite "$INPUT_SUITE"
         option --commit "$INPUT_COMMIT"
         option --app-dir "$INPUT_APP_DIR"

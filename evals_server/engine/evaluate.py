@@ -16,8 +16,9 @@ from evals_server.engine.recorded import Recording, recorded_steps
 from evals_server.engine.result import FetchAnswers, Result, changes_of, explain
 from evals_server.judges.base import JudgeNotAsked, before_judge_call
 from evals_server.scorers.panel import Panel
-from evals_server.verdict.asks import Asks, Step, next_asks
+from evals_server.verdict.asks import Asks, Step
 from evals_server.verdict.decision import Decision
+from evals_server.verdict.rounds import next_asks
 from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
 from evals_server.verdict.thresholds import Threshold

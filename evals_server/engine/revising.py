@@ -7,9 +7,9 @@ from typing import Any
 
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_PASS, Reason
 from evals_api.v1.rows_pb2 import RowResult
-from evals_server.verdict.asks import next_asks
 from evals_server.verdict.decision import ALLOWING, Decision
 from evals_server.verdict.drift import SpotCheck
+from evals_server.verdict.rounds import next_asks
 from evals_server.verdict.stopping import why_again
 from evals_server.verdict.table import CANDIDATE, MAIN, Caps, Table
 

@@ -86,11 +86,12 @@ async def add_history(svc: Services, job: jobs.Job, changes: Sequence[QuestionCh
     """Give each of a gate's questions its scores in the app's earlier builds."""
     if not (wanted := {change.row_id: change for change in changes if change.metric}):
         return
-    own = runs_of(job.subject)[0].deployment.commit
+    candidate = runs_of(job.subject)[0]
+    own = candidate.deployment.commit
     builds = {build_key(own)} if own else set()
     for gate in await history.latest_gates(svc.db, job.subject.suite, job.instance, job.seq):
         commit = gate.candidate.deployment.commit
-        if build_key(commit) in builds:
+        if build_key(commit) in builds or gate.candidate.id == candidate.recorded_from:
             continue
         builds.add(build_key(commit) or gate.id)
         scores: dict[str, list[float]] = {}

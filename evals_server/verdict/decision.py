@@ -22,7 +22,7 @@ from evals_server.verdict.changes import breakdowns, moves
 from evals_server.verdict.checks import CLOSE, Check, Finding, describe_check, examine, limit_margin
 from evals_server.verdict.estimates import Figure, rounding
 from evals_server.verdict.scoreboard import Positions, Scoreboard
-from evals_server.verdict.thresholds import ERRORS, ROWS, Threshold, best_at_zero, metric_of, resolve
+from evals_server.verdict.thresholds import BROKEN, ERRORS, ROWS, Threshold, best_at_zero, metric_of, resolve
 
 WORST_FIRST = (VERDICT_FAIL, VERDICT_ERROR, VERDICT_WARN, VERDICT_PASS)
 ALLOWING = (VERDICT_PASS, VERDICT_WARN)
@@ -270,7 +270,8 @@ def _nothing_checked(
     findings: list[Finding], thresholds: Mapping[str, Threshold], floor: Mapping[str, Threshold], gate: bool
 ) -> Iterator[Reason]:
     checks = [check for finding in findings for check in finding.checks]
-    has_limits = any(t.min is not None or t.max is not None for t in thresholds.values())
+    limits = (t for name, t in thresholds.items() if metric_of(name) != BROKEN.name)
+    has_limits = any(t.min is not None or t.max is not None for t in limits)
     of_the_suite = (c.name in floor and getattr(floor[c.name], c.kind) is not None for c in checks)
     if (gate or has_limits) and not checks:
         advice = "" if thresholds else " The suite has none: add `thresholds`."
@@ -299,6 +300,9 @@ def _threshold(
     finding: Finding, candidate: Scoreboard, main: Scoreboard | None, gate: bool
 ) -> Iterator[Reason]:
     name = finding.figure.name
+    # Like a tolerance, it needs a main. A gate that has none already says so.
+    if finding.figure.metric is BROKEN and not main:
+        return
     for check in finding.checks:
         close = check.verdict != VERDICT_ERROR and _is_close(check, candidate, gate)
         if close or check.verdict != VERDICT_PASS:

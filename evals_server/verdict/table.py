@@ -92,7 +92,7 @@ class Table:
         self.attempts: Sequence[Attempt] = ()
         """The newest comes first."""
         self.asked_again: Counter[str] = Counter()
-        """What was asked again or thrown away: phrases with `{}` for a number, and their numbers."""
+        """What was asked again or thrown away: phrases with `{}` for a number and `{s}` for a plural."""
 
     @property
     def candidate(self) -> Scoreboard:
@@ -185,7 +185,8 @@ class Table:
 
     def describe_asked_again(self) -> str:
         """Say in one line what was asked again or thrown away, and why. It is empty if nothing was."""
-        line = "; ".join(phrase.format(f"{times:,}") for phrase, times in self.asked_again.items())
+        phrases = self.asked_again.items()
+        line = "; ".join(phrase.format(f"{times:,}", s="s" * (times != 1)) for phrase, times in phrases)
         return line and f"{line[0].upper()}{line[1:]}."
 
     def _assess(self, candidate: Scoreboard, main: Scoreboard | None) -> Assessment:

@@ -108,6 +108,22 @@ def test_rows_deleted_in_a_shallow_checkout_are_still_compared(job, runner, tmp_
 
 
 @slow
+@pytest.mark.parametrize(
+    ("inputs", "code", "words"),
+    [
+        ({"fail_fast": "true"}, 0, "PASS"),
+        ({"fail_fast": "yes"}, 2, "must be true or false"),
+        ({"max_calls": "3"}, 2, "cap of 3 calls is too low"),
+        ({"max_cost": "1.5"}, 2, "needs prices"),
+    ],
+)
+def test_caps_and_failing_fast(job, inputs, code, words):
+    result = job(**inputs)
+
+    assert (result.code, words in result.log) == (code, True), result.log
+
+
+@slow
 def test_fail_on_warn_and_another_main(job, threaded_http_app):
     result = job(main=threaded_http_app(QuizApp(broken=[1, 2]).handler), fail_on="warn", wait="5")
 

@@ -4,7 +4,7 @@ import pytest
 
 from evals_api.v1.results_pb2 import LOSS_BROKEN, LOSS_FLAKY, VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from evals_server import agate
-from tests.support.gates import QuizApp, call, gate, quiz_suite
+from tests.support.gates import QuizApp, call, gate, quiz_suite, run
 
 LOOSE = {"contains": {"tolerance": 0.3}}
 
@@ -102,3 +102,44 @@ async def test_only_a_far_worse_grade_is_broken(usual, seventh, limit, verdict):
     result = await agate(candidate, lambda _: usual, rows=rows, scorers=[grade], thresholds=limits)
 
     assert (result.verdict, result.metrics["broken"].verdict) == (verdict, verdict)
+
+
+async def test_of_more_dead_questions_than_the_checks_can_confirm_some_are_named(services, http_app):
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), 50, thresholds=LOOSE))
+
+    result = await gate(svc, await http_app(QuizApp(wrong=range(5)).handler))
+
+    assert (result.verdict, result.comparison.broken_count) == (VERDICT_PASS, 3)
+    assert "2 lost questions could not be told broken or flaky" in result.notes[-1]
+    assert result.usage.target.calls <= 100 + 40
+
+
+async def test_a_cap_that_leaves_a_question_undecided_says_so(services, http_app):
+    limits = LOOSE | {"broken": {"max": 0}}
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), 20, thresholds=limits))
+
+    result = await gate(svc, await http_app(QuizApp(wrong={7}).handler), max_calls=42)
+
+    assert [reason.message for reason in result.reasons] == [
+        "broken cannot be checked against its maximum of 0: "
+        "1 lost question could not be told broken or flaky.",
+        "It was cut short by the cap of 42 calls.",
+    ]
+    assert result.notes[-1].startswith("1 call told")
+
+
+@pytest.mark.parametrize("limit", [{"min": 0.5}, {"tolerance": 0.1}])
+async def test_a_run_leaves_a_threshold_on_broken_out(services, http_app, limit):
+    limits = {"contains": limit, "broken": {"max": 0}}
+    svc = await services(quiz_suite(await http_app(QuizApp().handler), thresholds=limits))
+
+    assert (await run(svc)).verdict == VERDICT_PASS
+
+
+async def test_a_rescored_gate_is_not_its_own_earlier_build(evals, http_app, tmp_path):
+    (tmp_path / "suites.yaml").write_text(quiz_suite(await http_app(QuizApp().handler), thresholds=LOOSE))
+    await evals("gate", "suites.yaml", "--candidate", await http_app(QuizApp(wrong={3}).handler))
+
+    out = (await evals("runs", "rescore", "latest", "suites.yaml")).out
+
+    assert ("1 question lost" in out, "earlier build" in out) == (True, False)

@@ -1,6 +1,6 @@
 """Runs a whole gate through the real decision code, with a function in place of the apps."""
 
-from evals_server.verdict.asks import next_asks
+from evals_server.verdict.rounds import next_asks
 from evals_server.verdict.table import MAIN, Rules, Table
 from tests.support.boards import METRICS, result
 
