@@ -54,7 +54,8 @@ class StoredSink(Sink):
         # Latency is only comparable when both sides are measured at the same time.
         self._may_reuse = not self._fresh_main and not any(
             metric_of(name) in TIMES and threshold.tolerance is not None
-            for name, threshold in plan.rules.thresholds.items()
+            for thresholds in (plan.rules.thresholds, plan.rules.changes.mains_thresholds)
+            for name, threshold in thresholds.items()
         )
         self._offered: Counter[int] = Counter()
         self._unpublished: list[tuple[str, str, int]] = []

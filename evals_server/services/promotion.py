@@ -27,6 +27,7 @@ _NOT_LIFTED = (
     "A later one does not replace it: "
     "it left out main, main's commit or the repository, main failed more calls in it, or it no longer counts."
 )
+_NO_REPOSITORY = "It left out the repository, with whose files this app has been gated before."
 _MODES = {"off": pb.GATE_MODE_OFF, "warn": pb.GATE_MODE_WARN, "block": pb.GATE_MODE_BLOCK}
 _STANDING = {
     VERDICT_UNSPECIFIED: "The evaluation is still running.",
@@ -146,6 +147,11 @@ async def _attempts(svc: Services, deployment: Deployment) -> tuple[list[Evaluat
     """Return the build's gates, and whether one of them lacks a main that the app is known to have."""
     suite = svc.config.suite(instance=deployment.instance).name
     attempts = await history.attempts(svc.db, suite, deployment)
+    without_files = [each for each in attempts if clears(each) and not each.candidate.deployment.repository]
+    if deployment.repository and without_files:
+        usual = await history.latest_gates(svc.db, suite, deployment.instance)
+        for attempt in without_files if any(each.candidate.deployment.repository for each in usual) else ():
+            attempt.advisory = attempt.advisory or _NO_REPOSITORY
     left_out = any(clears(attempt) and not attempt.HasField("baseline") for attempt in attempts)
     return attempts, left_out and await history.has_compared(svc.db, suite, deployment.instance)
 

@@ -63,8 +63,12 @@ def _blocking_attempt(
         # An app that has no main could otherwise never recover by being deployed again.
         needs_main = earlier.HasField("baseline") or not why_stale(earlier, deployment, main)
         weaker_main = later.verdict == VERDICT_WARN and later.baseline.errors > earlier.baseline.errors
+        ours, theirs = later.baseline.deployment, earlier.baseline.deployment
+        # Main may move to another address, but then its commit must say which build is there.
+        unknown_main = bool(theirs.commit) and not ours.commit and ours.url != theirs.url
         return (
             (later.HasField("baseline") or not needs_main)
+            and not unknown_main
             and _files_known(later) >= _files_known(earlier)
             and not (weaker_main and earlier.HasField("baseline"))
         )

@@ -138,6 +138,17 @@ async def test_a_change_may_mend_a_threshold_that_does_not_fit_main(pull_request
     assert (await pull_request(before, {}, range(8), range(8), thresholds=LAX)).verdict == VERDICT_PASS
 
 
+async def test_a_deleted_tolerance_on_latency_is_held_against_fresh_answers(served_github, pair):
+    p, files = await pair(App(), App(), 10, LAX), own({"latency_ms": {"tolerance": 60_000}})
+    main = {"commit": served_github.commit("acme/shop", files)}
+
+    for after in (files, {}):
+        build = {"repository": "acme/shop", "commit": served_github.commit("acme/shop", after)}
+        await gate(p.svc, p.url, candidate=build, main=main)
+
+    assert p.main.calls == 20
+
+
 @pytest.mark.parametrize("before", [golden(range(100, 110)), own({"contains[id=r0]": {"min": 1}})])
 @pytest.mark.parametrize(("wrong", "verdict"), [([0, *range(100, 110)], VERDICT_FAIL), ((), VERDICT_PASS)])
 async def test_without_mains_commit_the_default_branch_shows_what_was_dropped(

@@ -43,3 +43,30 @@ async def test_a_gate_that_knows_less_of_the_apps_files_lifts_no_fail(served_git
     assert (await finished(p.svc, started.evaluation)).verdict == VERDICT_PASS
     assert not await p.allowed(build["commit"])
     assert (await poll(p.svc, LOCAL, rollout)).status == "error"
+
+
+async def test_an_unnamed_build_at_another_address_cannot_stand_in_for_main(pair, http_app):
+    p = await pair(App(range(12)), App())
+    assert (await p.gate()).verdict == VERDICT_FAIL
+
+    result = await p.gate(main={"url": await http_app(App(range(12)).handle)})
+
+    assert (result.verdict, await p.allowed()) == (VERDICT_PASS, False)
+
+
+@pytest.mark.parametrize("has_had_one", [True, False])
+async def test_a_pass_needs_the_repository_of_an_app_that_has_had_one(served_github, pair, has_had_one):
+    p = await pair(App(), App(), 10)
+    old, new = (
+        {"instance": "shop", "repository": "acme/shop", "commit": served_github.commit("acme/shop")}
+        for _ in range(2)
+    )
+    if has_had_one:
+        await gate(p.svc, p.url, candidate=old, main={"url": p.main_url})
+
+    assert (await p.gate(new["commit"])).verdict == VERDICT_PASS
+    check = await call(p.svc, "Gate.CheckPromotion", deployment=new)
+    assert (check.allowed, "left out the repository" in check.message) == (not has_had_one, has_had_one)
+
+    await gate(p.svc, p.url, candidate=new, main={"url": p.main_url})
+    assert (await call(p.svc, "Gate.CheckPromotion", deployment=new)).allowed
