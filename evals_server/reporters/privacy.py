@@ -89,6 +89,9 @@ def _public_change(change: QuestionChange) -> QuestionChange:
         baseline_score=change.baseline_score,
         counts=change.counts,
         cause=change.cause,
+        loss=change.loss,
+        loss_counts=change.loss_counts,
+        history=change.history,
         personal=True,
         input=withheld_input(change.row_id),
     )

@@ -18,7 +18,7 @@ from evals_api.v1.results_pb2 import (
     QuestionChange,
     Trend,
 )
-from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.rows_pb2 import RowResult, ToolCall, Turn
 from evals_server.core.rows import Row
 from evals_server.core.text import count, shorten
 from evals_server.verdict.estimates import rounding
@@ -27,6 +27,8 @@ from evals_server.verdict.thresholds import Threshold, best_at_zero, metric_of, 
 
 _TEXT_CHARS = 500
 _SHARED_CHARS = 200
+_TURNS_SHOWN, _CALLS_SHOWN = 6, 3
+_TURN_CHARS, _CALL_CHARS = 200, 80
 _EXPECTED_SHOWN = 10
 
 
@@ -160,11 +162,14 @@ def describe(change: Change, candidate: RowResult, baseline: RowResult) -> Quest
     question, expected = candidate.input, candidate.expected[:_EXPECTED_SHOWN]
     new, old = _answer(candidate), _answer(baseline)
     # Of a conversation, show the turn that the score is about. The row's expected answer is the last turn's.
+    end = len(candidate.transcript) if change.trend == TREND_WORSE else 0
     named = re.match(r"turn ([1-9]\d?): ", reason)
     if named and (turn := int(named[1])) < min(len(candidate.transcript), len(baseline.transcript)):
         ours, theirs = candidate.transcript[turn - 1], baseline.transcript[turn - 1]
         if not (candidate.error or baseline.error):
             question, expected, new, old = ours.input, [], ours.answer, theirs.answer
+            end = min(end, turn)
+    start = max(0, end - _TURNS_SHOWN)
     new, old = from_first_difference(new, old, _SHARED_CHARS)
     return QuestionChange(
         row_id=candidate.row_id,
@@ -181,6 +186,19 @@ def describe(change: Change, candidate: RowResult, baseline: RowResult) -> Quest
         loss_counts=change.loss_counts,
         cause=cause_of_change(change, candidate, baseline),
         personal=candidate.personal or baseline.personal,
+        candidate_turns=map(_short_turn, candidate.transcript[start:end]),
+        baseline_turns=map(_short_turn, baseline.transcript[start:end]),
+        turns_left_out=start,
+    )
+
+
+def _short_turn(turn: Turn) -> Turn:
+    calls = [
+        ToolCall(name=shorten(call.name, _CALL_CHARS), arguments=shorten(call.arguments, _CALL_CHARS))
+        for call in turn.tool_calls[:_CALLS_SHOWN]
+    ]
+    return Turn(
+        input=shorten(turn.input, _TURN_CHARS), answer=shorten(turn.answer, _TURN_CHARS), tool_calls=calls
     )
 
 

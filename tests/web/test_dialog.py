@@ -295,6 +295,29 @@ async def test_a_slow_override_shows_its_wait_which_ends(page, open_site):
     assert await promotions(page) == []
 
 
+async def test_a_dialog_that_was_hidden_and_shown_again_does_not_promote_by_itself(page, open_site):
+    site = await open_site()
+    await site.gate("v2", QuizApp(wrong=REGRESSED))
+    await site.open_dialog(page, "v2")
+    overrides = await hold_requests(page, "**/v1/promotion:override")
+    await write_override(page, "A security fix")
+    await button(page, "Override and promote").click()
+
+    await page.locator("evals-promote").evaluate(
+        """async (dialog) => {
+            dialog.hidden = true;
+            for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+            dialog.hidden = false;
+        }"""
+    )
+    await (await overrides.get()).continue_()
+
+    await expect(page.locator(".ruling")).to_contain_text("Ada overrode this")
+    assert await promotions(page) == []
+    await button(page, "Promote with a warning").click()
+    await expect(page.get_by_text("Promotion requested")).to_be_visible()
+
+
 async def test_a_verdict_that_arrives_under_the_form_loses_no_letter(page, open_site):
     site, app = await open_site(), held(2, wrong=REGRESSED)
     evaluation = await site.gate("v2", app, wait=False)

@@ -1,7 +1,7 @@
 import pytest
 from playwright.async_api import expect
 
-from evals_api.v1.review_pb2 import REVIEW_STATE_DISMISSED, SubmitFeedbackRequest
+from evals_api.v1.review_pb2 import REVIEW_STATE_DISMISSED, DismissItemRequest, SubmitFeedbackRequest
 from evals_server.core.caller import LOCAL, Caller
 from evals_server.core.rows import Message
 from evals_server.integrations.spans import Exchange
@@ -110,6 +110,10 @@ async def test_running_text_decides_nothing(page, svc):
         await page.keyboard.press("Escape")
         await page.keyboard.type(text)
         await expect(answer_box(page)).to_have_value(text)
+    await answer_box(page).fill("")
+    for key in ("Escape", "d", "Backspace", "Enter", "N", "o"):
+        await page.keyboard.press(key)
+    await expect(answer_box(page)).to_have_value("No")
     assert len(await queue(svc)) == 2
 
 
@@ -191,6 +195,20 @@ async def test_a_second_reviewer_is_told_and_can_still_reword(page, svc):
     await button(page, "Apply").click()
     await expect(page.locator(".quoted", has_text="The test asks this")).to_contain_text("Where is my order?")
     await audit(page, "review-accepted")
+
+
+async def test_an_item_that_another_reviewer_dismissed_can_still_be_accepted(page, svc):
+    await rpcs.call(svc, Caller("ann"), "Review.DismissItem", DismissItemRequest(trace_id="tr-0"))
+    await accept_by_keyboard(page, "It is on its way.")
+
+    await page.get_by_role("link", name="See their decision").click()
+    await expect(page.get_by_text("Dismissed by ann.")).to_be_visible()
+    await button(page, "Reopen").click()
+    await page.get_by_role("link", name="Review it").click()
+    await button(page, "Accept as a test").click()
+
+    await expect(page.get_by_role("status")).to_contain_text("Accepted.")
+    assert [row.expected for row in await rows_in(svc)] == [("It is on its way.",)]
 
 
 async def test_text_runs_in_the_direction_of_most_of_its_words(page, svc):

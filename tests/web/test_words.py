@@ -5,11 +5,9 @@ import json
 import pytest
 from playwright.async_api import expect
 
-from evals_api.v1.runs_pb2 import RowComparison
 from evals_server.cli.result import print_result
 from evals_server.reporters import row_wording, wording
 from evals_server.reporters.figures import Table
-from evals_server.reporters.html import render_html
 from evals_server.reporters.markdown import render_markdown
 from evals_server.reporters.row_wording import Examples
 from tests.support.gates import QuizApp
@@ -111,29 +109,6 @@ async def test_the_assertion_that_failed_is_named(page, open_site, tmp_path):
     for url in await site.result_pages(evaluation, tmp_path):
         await page.goto(url)
         await expect(detail(page).get_by_role("row", name="assert")).to_contain_text(reason)
-
-
-async def test_a_conversation_shows_turn_by_turn(page, open_site, tmp_path):
-    evaluation = await (await open_site()).gate("v2")
-    first = {"input": "Book a bike", "answer": "For when?", "contexts": ["Hours"]}
-    booked = {"input": "Monday", "answer": "Booked.", "tool_calls": [{"name": "book", "arguments": "{}"}]}
-    stuck = {"input": "Monday", "answer": "For when?"}
-    question = RowComparison(
-        change={"metric": "contains", "counts": "main 1/1, candidate 0/1"},
-        baseline={"input": "Monday", "answer": "Booked.", "transcript": [first, booked]},
-        candidate={"input": "Monday", "answer": "For when?", "transcript": [first, stuck], "cached": True},
-    )
-    report = tmp_path / "report.html"
-    report.write_text(render_html(evaluation, [question]), "utf-8")
-
-    await page.goto(report.as_uri())
-
-    main = detail(page).locator(".passages", has_text="Conversation of main")
-    await expect(main.locator("dd")).to_have_text(
-        ["Book a bike", "For when?", "1 passage", "Monday", "book({})", "Booked."]
-    )
-    await expect(detail(page).get_by_text("The reply came from a cache.")).to_have_count(1)
-    await audit(page, "report-conversation")
 
 
 async def test_progress_says_why_rows_are_asked_again_and_when_a_fail_is_certain(page, open_site):

@@ -486,6 +486,9 @@ class QuestionChange(_message.Message):
     LOSS_FIELD_NUMBER: _builtins.int
     LOSS_COUNTS_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    CANDIDATE_TURNS_FIELD_NUMBER: _builtins.int
+    BASELINE_TURNS_FIELD_NUMBER: _builtins.int
+    TURNS_LEFT_OUT_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     row_id: _builtins.str
     """The row's id."""
@@ -511,6 +514,8 @@ class QuestionChange(_message.Message):
     """Whether a lost question is broken or flaky."""
     loss_counts: _builtins.str
     """The evidence for `loss`, with the answers that were asked to confirm it: "main 6/6, candidate 0/6"."""
+    turns_left_out: _builtins.int
+    """How many turns came before those."""
     cause: Global___Cause.ValueType
     """Why it was lost."""
     @_builtins.property
@@ -520,6 +525,16 @@ class QuestionChange(_message.Message):
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildScore]:
         """How the app's last builds did on this question and metric, the oldest first."""
+
+    @_builtins.property
+    def candidate_turns(self) -> _containers.RepeatedCompositeFieldContainer[_rows_pb2.Turn]:
+        """Of a lost conversation, up to six of the candidate's turns, shortened and without passages. They
+        end with the turn that the score is about. `RowResult.transcript` has them all.
+        """
+
+    @_builtins.property
+    def baseline_turns(self) -> _containers.RepeatedCompositeFieldContainer[_rows_pb2.Turn]:
+        """Main's turns with the same numbers."""
 
     def __init__(
         self,
@@ -538,11 +553,14 @@ class QuestionChange(_message.Message):
         loss: Global___Loss.ValueType = ...,
         loss_counts: _builtins.str = ...,
         history: _abc.Iterable[Global___BuildScore] | None = ...,
+        candidate_turns: _abc.Iterable[_rows_pb2.Turn] | None = ...,
+        baseline_turns: _abc.Iterable[_rows_pb2.Turn] | None = ...,
+        turns_left_out: _builtins.int = ...,
         cause: Global___Cause.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_answer", b"baseline_answer", "baseline_score", b"baseline_score", "candidate_answer", b"candidate_answer", "candidate_score", b"candidate_score", "cause", b"cause", "counts", b"counts", "expected", b"expected", "history", b"history", "input", b"input", "loss", b"loss", "loss_counts", b"loss_counts", "metric", b"metric", "personal", b"personal", "reason", b"reason", "row_id", b"row_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_answer", b"baseline_answer", "baseline_score", b"baseline_score", "baseline_turns", b"baseline_turns", "candidate_answer", b"candidate_answer", "candidate_score", b"candidate_score", "candidate_turns", b"candidate_turns", "cause", b"cause", "counts", b"counts", "expected", b"expected", "history", b"history", "input", b"input", "loss", b"loss", "loss_counts", b"loss_counts", "metric", b"metric", "personal", b"personal", "reason", b"reason", "row_id", b"row_id", "turns_left_out", b"turns_left_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,6 +28,7 @@ export class EvalsPromote extends HTMLElement {
 
   readonly #root = this.attachShadow({ mode: "open" });
   readonly #drawSoon = oncePerFrame(() => this.#draw());
+  readonly #withdraw = () => this.#promotion?.withdraw();
   #promotion?: Promotion;
   #draft = { actor: "", reason: "" };
   #timer?: number;
@@ -39,13 +40,16 @@ export class EvalsPromote extends HTMLElement {
     const sheet = new CSSStyleSheet();
     sheet.replaceSync(styles);
     this.#root.adoptedStyleSheets = [sheet];
+    new ResizeObserver(() => this.checkVisibility() || this.#withdraw()).observe(this);
   }
 
   connectedCallback(): void {
+    addEventListener("pagehide", this.#withdraw);
     this.refresh();
   }
 
   disconnectedCallback(): void {
+    removeEventListener("pagehide", this.#withdraw);
     this.#stop();
   }
 

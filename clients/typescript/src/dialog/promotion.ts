@@ -25,6 +25,7 @@ export class Promotion {
 
   private readonly life = new AbortController();
   private following?: { id: string; stop: AbortController };
+  private withdrawn = false;
   private checks = 0;
   private shown = 0;
   private requestId = randomId();
@@ -52,6 +53,11 @@ export class Promotion {
   close(): void {
     this.life.abort();
     this.following?.stop.abort();
+  }
+
+  /** The person has left, so a request that is under way must not end in a promotion, even if they return. */
+  withdraw(): void {
+    this.withdrawn = true;
   }
 
   async check(): Promise<CheckPromotionResponse | undefined> {
@@ -108,7 +114,7 @@ export class Promotion {
   /** The page may have been open for hours, so the decision is asked for once more. */
   private async confirm(seen?: CheckPromotionResponse): Promise<void> {
     const decision = await this.check();
-    if (!decision) return;
+    if (!decision || this.withdrawn) return;
     if (!decision.allowed || !sameResult(seen, decision)) throw new Error(CHANGED);
     this.promoted = this.allow(decision);
   }
@@ -119,7 +125,7 @@ export class Promotion {
 
   private async act(waiting: string, action: () => Promise<void>): Promise<void> {
     if (this.busy) return;
-    [this.busy, this.refusal] = [waiting, ""];
+    [this.busy, this.refusal, this.withdrawn] = [waiting, "", false];
     this.changed();
     try {
       await action();

@@ -80,7 +80,8 @@ function noResult({ decision, builds, canEvaluate }: Promotion) {
   const next = canEvaluate
     ? html`An evaluation asks <code>${builds.deployment.url}</code> the suite's questions.`
     : "Start an evaluation from your pipeline, and it will show here.";
-  return banner("none", "No result yet", html`<p>${decision?.message}</p><p>${next}</p>`);
+  const heading = decision?.earlierAttempts ? "No result that counts" : "No result yet";
+  return banner("none", heading, html`<p>${decision?.message}</p><p>${next}</p>`);
 }
 
 function result(evaluation: Evaluation) {

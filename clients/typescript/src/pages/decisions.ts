@@ -15,6 +15,15 @@ export interface Problem {
   reword?: boolean;
   /** The item as another reviewer accepted it. */
   theirs?: ReviewItem;
+  /** "accepted" or "dismissed", if another reviewer decided the other way first. */
+  decided?: string;
+}
+
+function problemOf(error: unknown, item: ReviewItem): Problem {
+  const message = messageOf(error);
+  if (!hasCode(error, Code.FAILED_PRECONDITION)) return { message };
+  const decided = /was already (accepted|dismissed)\./.exec(message)?.[1];
+  return { message, decided, reword: !decided && item.messages.length > 0 };
 }
 
 /** What a reviewer has typed for an item. It lasts through a reload, until it is saved or they sign out. */
@@ -45,21 +54,16 @@ export class Decisions {
   accept(item: ReviewItem, replace = false): Promise<void> {
     const request = { traceId: item.traceId, ...draftOf(item) };
     return this.send(item, async (signal) => {
-      try {
-        if (replace) await this.review.reopenItem({ traceId: item.traceId }, { signal });
-        const { item: kept, conflict } = await this.review.acceptItem(request, { signal });
-        if (conflict && kept) {
-          // Their rewording may have removed a name, which a new answer must not bring back.
-          keepDraft(item, { input: request.input || kept.rewordedInput });
-          return { message: `${kept.decidedBy} accepted it first, with other words.`, theirs: kept };
-        }
-        Object.assign(item, kept);
-        keepDraft(item);
-        return undefined;
-      } catch (error) {
-        const reword = item.messages.length > 0 && hasCode(error, Code.FAILED_PRECONDITION);
-        return { message: messageOf(error), reword };
+      if (replace) await this.review.reopenItem({ traceId: item.traceId }, { signal });
+      const { item: kept, conflict } = await this.review.acceptItem(request, { signal });
+      if (conflict && kept) {
+        // Their rewording may have removed a name, which a new answer must not bring back.
+        keepDraft(item, { input: request.input || kept.rewordedInput });
+        return { message: `${kept.decidedBy} accepted it first, with other words.`, theirs: kept };
       }
+      Object.assign(item, kept);
+      keepDraft(item);
+      return undefined;
     });
   }
 
@@ -95,7 +99,7 @@ export class Decisions {
     this.problems.delete(item);
     this.latest = undefined;
     this.changed();
-    const problem = await inTime(call).catch((error) => ({ message: messageOf(error) }));
+    const problem = await inTime(call).catch((error) => problemOf(error, item));
     this.saving.delete(item);
     if (problem) this.problems.set(item, problem);
     else this.latest = item;

@@ -1,28 +1,37 @@
 import { html, nothing } from "lit-html";
-import {
-  type RowResult,
-  type Score,
-  ScoreState,
-  type ToolCall,
-  type Turn,
-} from "../gen/evals_api/v1/rows_pb.js";
+import { type RowResult, type Score, ScoreState } from "../gen/evals_api/v1/rows_pb.js";
 import type { RowComparison } from "../gen/evals_api/v1/runs_pb.js";
+import { callText, turns } from "../parts/conversation.js";
 import { count, figure, NOT_MEASURED } from "../parts/format.js";
 import { direction, folded, markDifferences, paragraph, quoted } from "../parts/text.js";
 import { capital, dotted, facts } from "../parts/wording.js";
 
-interface Side {
+export interface Side {
   name: string;
   result: RowResult;
   marked?: unknown;
   other?: RowResult;
 }
 
+/** Opens the form that corrects one score. A file, and a token without the scope, have none. */
+export type Correct = (side: Side, metric: string) => void;
+
+// These are measured, or follow from other scores.
+const NOT_JUDGED = [
+  "latency_ms",
+  "first_token_ms",
+  "tokens",
+  "cost_usd",
+  "simulated_turns",
+  "profile",
+  "pass_rate",
+];
+
 export function tagsOf(result?: RowResult): string[] {
   return Object.entries(result?.tags ?? {}).map(([name, value]) => `${name}=${value}`);
 }
 
-export function questionDetail({ candidate, baseline, wording }: RowComparison) {
+export function questionDetail({ candidate, baseline, wording }: RowComparison, correct?: Correct) {
   if (!candidate) return nothing;
   const earlier = candidate.messages.slice(0, -1);
   const expected = candidate.expected.length
@@ -43,7 +52,7 @@ export function questionDetail({ candidate, baseline, wording }: RowComparison) 
     }
     ${facts([...expected, ...(wording?.details ?? [])])}
     <div class="sides">${sides.map(answer)}</div>
-    ${scores(sides)}
+    ${scores(sides, correct)}
     ${conversations(sides)}
     ${section(sides, "Tool calls", ({ toolCalls }) => toolCalls.map(callText))}
     ${section(sides, "Passages", ({ contexts }) => contexts)}`;
@@ -70,7 +79,7 @@ function answer({ name, result, marked }: Side) {
   </div>`;
 }
 
-function scores(sides: Side[]) {
+function scores(sides: Side[], correct?: Correct) {
   const names = [...new Set(sides.flatMap(({ result }) => Object.keys(result.scores)))].sort();
   if (!names.length) return nothing;
   return html`<table class="scores">
@@ -84,15 +93,26 @@ function scores(sides: Side[]) {
       ${names.map(
         (name) => html`<tr>
           <th scope="row">${name}</th>
-          ${sides.map(({ result }) => {
-            const score = result.scores[name];
-            return html`<td><b>${scoreText(score)}</b>
+          ${sides.map((side) => {
+            const score = side.result.scores[name];
+            return html`<td><b>${scoreText(score)}</b> ${correct ? correctButton(side, name, correct) : nothing}
               ${score?.reason ? html`<div class="muted">${paragraph(score.reason)}</div>` : nothing}</td>`;
           })}
         </tr>`,
       )}
     </tbody>
   </table>`;
+}
+
+function correctButton(side: Side, metric: string, correct: Correct) {
+  const { scores, error, interrupted, shortened } = side.result;
+  if (!scores[metric] || error || interrupted || shortened || NOT_JUDGED.includes(metric)) return nothing;
+  const label = `Correct ${metric}${side.other ? ` of ${sideName(side)}` : ""}`;
+  return html`<button type="button" class="correct" aria-label=${label} @click=${() => correct(side, metric)}>Correct…</button>`;
+}
+
+function sideName({ name }: Side): string {
+  return name === "Main" ? "main" : "the candidate";
 }
 
 export function scoreText(score?: Score): string {
@@ -103,21 +123,7 @@ export function scoreText(score?: Score): string {
 /** Each side's turns, for a row that was played as a conversation. */
 function conversations(sides: Side[]) {
   if (!sides.some(({ result }) => result.transcript.length)) return nothing;
-  const turn = ({ input, answer, toolCalls, contexts }: Turn, at: number) =>
-    html`<div class="quoted">
-      <p class="label">Turn ${at + 1}</p>
-      ${facts([
-        { label: "User", text: input },
-        ...toolCalls.map((call) => ({ label: "Tool", text: callText(call) })),
-        { label: "App", text: answer },
-        ...(contexts.length ? [{ label: "From", text: count(contexts.length, "passage") }] : []),
-      ])}
-    </div>`;
-  return columns(sides, "Conversation", ({ result }) => result.transcript.map(turn));
-}
-
-function callText(call: ToolCall): string {
-  return `${call.name}(${call.arguments})`;
+  return columns(sides, "Conversation", ({ result, other }) => turns(result.transcript, other?.transcript));
 }
 
 function section(sides: Side[], title: string, textsOf: (result: RowResult) => string[]) {
@@ -134,7 +140,7 @@ function columns(sides: Side[], title: string, itemsOf: (side: Side) => unknown[
   const column = (side: Side) => {
     const items = itemsOf(side);
     return html`<div class="stack passages">
-      <p class="label">${side.other ? `${title} of ${side.name === "Main" ? "main" : "the candidate"}` : title}</p>
+      <p class="label">${side.other ? `${title} of ${sideName(side)}` : title}</p>
       ${items.length ? items : html`<p class="muted">None</p>`}
     </div>`;
   };

@@ -3,7 +3,7 @@ import { html, nothing, render } from "lit-html";
 import { guard } from "lit-html/directives/guard.js";
 import { keyed } from "lit-html/directives/keyed.js";
 import { live } from "lit-html/directives/live.js";
-import type { QuestionChange } from "../gen/evals_api/v1/results_pb.js";
+import { Loss, type QuestionChange } from "../gen/evals_api/v1/results_pb.js";
 import { ScoreState } from "../gen/evals_api/v1/rows_pb.js";
 import { type RowComparison, RowComparisonSchema } from "../gen/evals_api/v1/runs_pb.js";
 import type { QuestionWording } from "../gen/evals_api/v1/wording_pb.js";
@@ -14,9 +14,16 @@ import { notice } from "../parts/verdict.js";
 import { capital } from "../parts/wording.js";
 import { Picker } from "./picker.js";
 import { keepPlace, place } from "./place.js";
-import { questionDetail, tagsOf } from "./question.js";
+import { type Correct, questionDetail, tagsOf } from "./question.js";
 
 type Test = (row: RowComparison) => boolean;
+
+/** What only a page of the server has. */
+export interface Correcting {
+  correct?: Correct;
+  /** What came of the correction that led to this drawing. */
+  news?: string;
+}
 
 const MOST_TAGS = 200;
 const LOOKS: Record<string, [style: string, IconName]> = {
@@ -65,13 +72,13 @@ function plain(text: string): string {
   return text.normalize("NFKC").toLowerCase();
 }
 
-function summary({ candidate, wording }: RowComparison) {
+function summary({ candidate, change, wording }: RowComparison) {
   const standing = wording?.standing ?? "";
   const [style, shape] = LOOKS[standing] ?? ["", "none"];
   const input = candidate?.input.slice(0, 200);
   return html`<p class="clipped" dir=${direction(input)}>${input}</p>
     <small class="clipped">
-      ${standing ? html`<span class="trend ${style}">${icon(shape)}${capital(standing)}</span>` : nothing}${
+      ${standing ? html`<span class="trend ${style}">${icon(shape)}${capital(standing)}${change?.loss ? `, ${Loss[change.loss]?.toLowerCase()}` : ""}</span>` : nothing}${
         (wording ?? candidate?.wording)?.score
       }
     </small>`;
@@ -90,7 +97,10 @@ export class Questions {
   private loading = true;
   private problem = "";
 
-  constructor(compared: boolean) {
+  constructor(
+    compared: boolean,
+    private readonly correcting: Correcting = {},
+  ) {
     const stands =
       (standing: string): Test =>
       (row) =>
@@ -110,6 +120,7 @@ export class Questions {
   async load(batches: AsyncIterable<RowComparison[]>, previews: RowComparison[]): Promise<void> {
     if (!this.group && !this.search && !this.awaited) this.picker.setItems(previews);
     this.draw();
+    this.element.querySelector<HTMLElement>(".outcome")?.focus();
     try {
       for await (const batch of batches) {
         for (const { rows, test } of this.groups) rows.push(...batch.filter(test));
@@ -156,6 +167,12 @@ export class Questions {
       this.search = (event.target as HTMLInputElement).value;
       choose(this.group);
     };
+    const { news, correct } = this.correcting;
+    // A correction reorders the questions, so the address must name this one first.
+    const correctHere: Correct = (side, metric) => {
+      this.moved();
+      correct?.(side, metric);
+    };
     const tabs = this.groups.map(
       (
         { name, rows },
@@ -174,13 +191,14 @@ export class Questions {
             list=${this.tags.size ? "tags" : nothing} .value=${live(this.search)} @input=${search} />
           <datalist id="tags">${guard([this.tags.size], () => [...this.tags].map((tag) => html`<option value=${tag}></option>`))}</datalist>
         </div>
+        ${news ? html`<div class="outcome" tabindex="-1">${notice("none", news)}</div>` : nothing}
         ${this.problem ? notice("error", this.problem, "alert") : nothing}
         <div class="split" ?hidden=${!picked}>
           ${this.picker.element}
           ${keyed(
             picked,
             html`<div class="detail stack" role="group" aria-label="The picked question" tabindex="0">
-              ${guard([picked], () => picked && questionDetail(picked))}
+              ${guard([picked], () => picked && questionDetail(picked, correct && correctHere))}
             </div>`,
           )}
         </div>

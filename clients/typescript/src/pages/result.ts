@@ -6,7 +6,7 @@ import { hasEnded, isGate, mainRun, type Subject, testedRun } from "../parts/sub
 import { standing, verdictBanner } from "../parts/verdict.js";
 import { dotted, facts, sectionBody, wordsOf } from "../parts/wording.js";
 import type { Page } from "./page.js";
-import { preview, Questions } from "./questions.js";
+import { type Correcting, preview, Questions } from "./questions.js";
 
 /** Whether both sides answered, so that their answers can stand side by side. */
 export function isCompared(subject: Subject): boolean {
@@ -35,10 +35,11 @@ export function showResult(
   subject: Subject,
   rows: AsyncIterable<RowComparison[]>,
   links?: unknown,
+  correcting?: Correcting,
 ): Promise<void> {
   const { comparison, createdAt, startedBy, id } = subject;
   const words = wordsOf(subject);
-  const questions = testedRun(subject)?.rounds ? new Questions(isCompared(subject)) : undefined;
+  const questions = testedRun(subject)?.rounds ? new Questions(isCompared(subject), correcting) : undefined;
   const card = (title: string, body: unknown) =>
     html`<section class="card stack"><h2>${title}</h2>${body}</section>`;
   const started = { label: "Started", text: `${when(createdAt)}, by ${startedBy}` };

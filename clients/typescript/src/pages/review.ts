@@ -99,7 +99,7 @@ class Queue {
     const [item, target, { key }] = [this.picker.picked, event.target as HTMLElement, event];
     const chord = event.ctrlKey || event.metaKey || event.altKey;
     if (!item || event.defaultPrevented || event.isComposing) return;
-    if (key === "Escape") this.askToDismiss(undefined);
+    if (key === "Escape" || (key === "Backspace" && this.dismissing?.typed)) this.askToDismiss(undefined);
     else if (key === "Enter" && event.repeat && (chord || this.dismissing)) event.preventDefault();
     else if (key === "Enter" && chord && target.matches("textarea")) target.closest("form")?.requestSubmit();
     else if (!chord && key.length === 1 && !target.matches("input, select, textarea"))
@@ -190,8 +190,10 @@ class Queue {
     const lines = [this.incomplete ? notice("error", this.incomplete, "alert") : nothing, nothing, nothing];
     if (failed) {
       const text = html`${named(failed)} was not saved. ${problems.get(failed)?.message}`;
-      const way =
-        failed.state !== this.state
+      const state = problems.get(failed)?.decided;
+      const way = state
+        ? itemLink("See their decision", failed, state)
+        : failed.state !== this.state
           ? action("Try again", () => this.undo(failed))
           : failed !== picked &&
             action("Show it", () => this.picker.pickKey(failed.traceId) && this.write(failed));
@@ -199,7 +201,7 @@ class Queue {
     }
     if (saving.size) lines[2] = notice("running", `Saving ${count(saving.size, "decision")}…`);
     else if (latest?.state === ReviewState.OPEN) {
-      const open = html`<a href="${link("review")}#${new URLSearchParams({ item: latest.traceId })}">Review it</a>`;
+      const open = itemLink("Review it", latest);
       lines[2] = notice(
         "pass",
         html`Reopened ${named(latest)}.`,
@@ -248,6 +250,10 @@ class Queue {
       <div>${this.news()}${item ? queue(item) : this.none}</div>`,
     );
   }
+}
+
+function itemLink(text: string, { traceId }: ReviewItem, state?: string) {
+  return html`<a href="${link("review", { state })}#${new URLSearchParams({ item: traceId })}">${text}</a>`;
 }
 
 function named({ input }: ReviewItem) {

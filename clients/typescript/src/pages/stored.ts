@@ -6,27 +6,41 @@ import { type RowComparison, RowComparisonSchema } from "../gen/evals_api/v1/run
 import { Progress, progressBanner, progressView } from "../parts/progress.js";
 import { hasEnded, isGate, mainRun, type Subject, testedRun } from "../parts/subject.js";
 import { oncePerFrame } from "../parts/timing.js";
+import { askForCorrection, correctionNews } from "./correction.js";
 import { NO_APP } from "./history.js";
 import { link, type Page } from "./page.js";
+import type { Correct } from "./question.js";
 import { isCompared, resultHeading, resultTitle, showResult } from "./result.js";
 
 // Small enough to be decoded between two frames.
 const PAGE = { pageSize: 200, withWording: true };
 
 export async function evaluationPage(page: Page, id: string): Promise<void> {
-  const { evaluation } = await page.client.gate.getEvaluation({ id });
-  if (evaluation) await showStored(page, evaluation);
+  const [{ evaluation }, allowed] = await Promise.all([
+    page.client.gate.getEvaluation({ id }),
+    mayCorrect(page),
+  ]);
+  if (evaluation) await showStored(page, evaluation, allowed);
 }
 
 export async function runPage(page: Page, id: string): Promise<void> {
-  const { run } = await page.client.runs.getRun({ id });
+  const [{ run }, allowed] = await Promise.all([page.client.runs.getRun({ id }), mayCorrect(page)]);
   if (run?.evaluationId) location.replace(link(`evaluations/${run.evaluationId}`));
-  else if (run) await showStored(page, run);
+  else if (run) await showStored(page, run, allowed);
 }
 
-async function showStored(page: Page, found: Subject): Promise<void> {
+async function mayCorrect({ client }: Page): Promise<boolean> {
+  return (await client.runs.getCaller({})).scopes.includes("override");
+}
+
+async function showStored(page: Page, found: Subject, correctable: boolean, news = ""): Promise<void> {
   const subject = hasEnded(found) ? found : await follow(page, found);
-  await showResult(page.show, subject, rowsOf(page.client, subject), links(subject));
+  const correct: Correct = (side, metric) =>
+    askForCorrection(page.client.gate, subject, side, metric, (response) =>
+      showStored(page, response.result?.subject.value ?? subject, true, correctionNews(response)),
+    );
+  const correcting = correctable ? { correct, news } : {};
+  await showResult(page.show, subject, rowsOf(page.client, subject), links(subject), correcting);
 }
 
 async function follow({ client, show }: Page, running: Subject): Promise<Subject> {
