@@ -68,6 +68,7 @@ async def test_a_host_shows_its_failures_and_offers_to_try_again(page, open_cons
 
     await button(page, "Promote next…").click()
     await expect(page.get_by_role("alert")).to_contain_text("did not answer")
+    await audit(page, "proxy-down")
     await button(page, "Promote next…").click()
     await button(page, "Promote").click()
     await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("next was not promoted")

@@ -52,7 +52,7 @@ export async function errorFromResponse(response: Response): Promise<EvalsApiErr
     errorFromStatus(await response.json().catch(() => undefined)) ??
     new EvalsApiError(
       CODES_BY_HTTP_STATUS[response.status] ?? Code.UNKNOWN,
-      `${response.url} answered with HTTP ${response.status}.`,
+      `${response.url.split("?")[0]} answered with HTTP ${response.status}.`,
     )
   );
 }

@@ -49,6 +49,11 @@ class Queue {
 
   constructor(private readonly page: Page) {
     this.state = STATES.get(given(page.query, "state")) ?? ReviewState.OPEN;
+    if (this.state !== ReviewState.OPEN)
+      this.none = empty(
+        `Nothing is ${given(page.query, "state")}`,
+        "An answer shows here once it is decided.",
+      );
     this.decisions = new Decisions(page.client.review, () => this.refresh());
     document.addEventListener("keydown", (event) => this.onKey(event));
     addEventListener("beforeunload", (event) => this.decisions.saving.size && event.preventDefault());
