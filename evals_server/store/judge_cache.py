@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 _BATCH = 500
 _PAUSE = 0.025
+_KEPT_SECONDS = 7 * 24 * 3600
+"""A provider may change the model behind a name, and old grades must not be compared with new for good."""
 
 
 class StoredJudgeCache:
@@ -53,9 +55,9 @@ class StoredJudgeCache:
                 self._wanted.pop(key).set_result(found.get(key))
 
     async def _read(self, keys: list[str]) -> dict[str, str]:
-        sql = f"SELECT key, reply FROM judge_cache WHERE key IN ({marks(keys)})"
+        sql = f"SELECT key, reply FROM judge_cache WHERE key IN ({marks(keys)}) AND created_at > ?"
         try:
-            rows = await self._db.read(lambda tx: tx.all(sql, *keys))
+            rows = await self._db.read(lambda tx: tx.all(sql, *keys, time.time() - _KEPT_SECONDS))
         except Unavailable as error:
             log.warning("The judge cache cannot be read: %s", error)
             return {}
@@ -72,7 +74,7 @@ class StoredJudgeCache:
     async def _write(self, replies: dict[str, str]) -> None:
         now = time.time()
         rows = [(key, now, reply.encode(errors="surrogatepass")) for key, reply in sorted(replies.items())]
-        replace = "ON CONFLICT (key) DO UPDATE SET reply = excluded.reply"
+        replace = "ON CONFLICT (key) DO UPDATE SET reply = excluded.reply, created_at = excluded.created_at"
         try:
             await self._db.write(lambda tx: tx.insert("judge_cache", "key, created_at, reply", rows, replace))
         except Unavailable as error:

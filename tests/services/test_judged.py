@@ -1,6 +1,6 @@
 import asyncio
 
-from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_PASS
+from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from tests.support.gates import QuizApp, finished, gate, quiz_suite, run
 from tests.support.judges import ScriptedJudge
 from tests.support.waiting import eventually
@@ -34,6 +34,23 @@ async def test_equal_answers_are_judged_once_and_a_second_gate_makes_no_judge_ca
     assert (second.usage.judge.calls, second.usage.judge.cache_hits) == (0, 20)
     assert first.usage.judge.cost_usd > second.usage.judge.cost_usd == 0
     assert (first.candidate.judge_model, first.candidate.judge_rubric_ref[:7]) == ("m", "inline@")
+
+
+async def test_grades_of_over_a_week_ago_are_not_compared_with_todays(either_database, services, http_app):
+    usual = 0.6
+    judge = ScriptedJudge(lambda call: RIGHT | {"score": usual - 0.25 * ("no idea" in call.user)})
+    limits = {"judge": {"tolerance": 0.05}}
+    svc = await services(await judged_suite(http_app, judge, QuizApp(), thresholds=limits))
+    await run(svc)
+    await svc.cache.flush()
+    await svc.db.write(lambda tx: tx.execute("UPDATE judge_cache SET created_at = created_at - 8 * 86400"))
+    usual = 0.9
+
+    result = await gate(svc, await http_app(QuizApp(wrong=range(10)).handler))
+    await svc.cache.flush()
+
+    assert result.verdict == VERDICT_FAIL
+    assert (await run(svc)).usage.judge.calls == 0
 
 
 async def test_a_judge_that_scores_two_of_ten_gives_an_error_not_a_pass(services, http_app):
