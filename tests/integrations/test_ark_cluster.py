@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from aiohttp import web
 
-from evals_server.integrations.ark import models
+from evals_server.integrations.ark import azure
 
 GROUP = "ark.mckinsey.com"
 KINDS = {"Query": "queries", "Model": "models", "Agent": "agents", "Memory": "memories"}
@@ -225,10 +225,34 @@ async def evaluate_with(p, cluster, auth):
 
 async def test_azures_auth_block_may_hold_the_key(p, kube_cluster):
     await evaluate_with(p, kube_cluster, {"apiKey": from_secret()})
-    refused = await evaluate_with(p, kube_cluster, {"managedIdentity": {}})
 
     assert [call.headers["api-key"] for call in p.judge.calls] == [KEY]
-    assert "Use workloadIdentity or apiKey" in refused.json()["detail"]
+
+
+@pytest.mark.parametrize("client", [None, "app-2"])
+async def test_a_managed_identity_is_used_only_once_the_operator_names_its_address(
+    p, kube_cluster, http_app, monkeypatch, client
+):
+    token, asked = "eyJhbGciOiJSUzI1NiJ9.eyJhdWQiOiJub2RlIn0.c2lnbmVk", []
+
+    async def identities(request):
+        asked.append((request.path, request.headers["Metadata"], request.query.get("client_id")))
+        assert request.query["resource"] == "https://cognitiveservices.azure.com"
+        return web.json_response({"access_token": token, "expires_in": "86399"})
+
+    auth = {"managedIdentity": {"clientId": {"value": client}} if client else {}}
+    monkeypatch.setenv("AZURE_POD_IDENTITY_AUTHORITY_HOST", await http_app(identities))
+    elsewhere = await evaluate_with(p, kube_cluster, auth)
+    monkeypatch.setattr(azure, "AZURE_HOSTS", ("127.0.0.1",))
+    for _ in range(2):
+        await evaluate_with(p, kube_cluster, auth)
+    monkeypatch.delenv("AZURE_POD_IDENTITY_AUTHORITY_HOST")
+    unnamed = await evaluate_with(p, kube_cluster, auth)
+
+    assert "baseUrl must be one of" in elsewhere.json()["detail"]
+    assert "set AZURE_POD_IDENTITY_AUTHORITY_HOST" in unnamed.json()["detail"]
+    assert asked == [("/metadata/identity/oauth2/token", "true", client)]
+    assert {call.headers["Authorization"] for call in p.judge.calls} == {f"Bearer {token}"}
 
 
 async def test_a_workload_identitys_token_goes_only_to_azure(
@@ -246,7 +270,7 @@ async def test_a_workload_identitys_token_goes_only_to_azure(
     auth = {"workloadIdentity": {"clientId": {"value": "app-1"}, "tenantId": {"value": "acme"}}}
 
     elsewhere = await evaluate_with(p, kube_cluster, auth)
-    monkeypatch.setattr(models, "AZURE_HOSTS", ("127.0.0.1",))
+    monkeypatch.setattr(azure, "AZURE_HOSTS", ("127.0.0.1",))
     for _ in range(2):
         await evaluate_with(p, kube_cluster, auth)
 

@@ -22,6 +22,7 @@ NO_TELEMETRY = {
 
 _REMOVED_PREFIXES = (
     "AWS_",
+    "AZURE_",
     "DATASET_BUCKET",
     "DBOS_",
     "EVALS_",
