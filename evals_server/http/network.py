@@ -18,7 +18,7 @@ from typing import Any
 from yarl import URL
 
 from evals_server.core.errors import InvalidInput
-from evals_server.http.addresses import host_matches, literal_address
+from evals_server.http.addresses import host_matches, is_link_local, literal_address
 
 CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
 UNTRUSTED_ADVICE = (
@@ -31,13 +31,16 @@ _HASHED_NAMES = "*.[0-9]"
 
 
 def proxy_for(url: URL) -> URL | None:
-    """Return the proxy for this address. Loopback is always direct, since a proxy would reach its own."""
+    """Return the proxy for this address.
+
+    Loopback and link-local addresses are always direct, since a proxy would reach its own.
+    """
     from urllib.request import getproxies_environment
 
     proxies = getproxies_environment()
     named = (proxies.get(url.scheme) or proxies.get("all", "")).strip()
     exempt = [*_LOOPBACK, *proxies.get("no", "").replace(",", " ").split()]
-    if not named or any(_exempts(entry, url) for entry in exempt):
+    if not named or is_link_local(url.raw_host or "") or any(_exempts(entry, url) for entry in exempt):
         return None
     with suppress(ValueError):
         proxy = URL(named if "://" in named else f"http://{named}")
@@ -85,8 +88,11 @@ def import_aiohttp_quickly() -> None:
 
 def aws_client(service: str, *, region: str | None = None, endpoint: str | None = None, **config: Any) -> Any:
     """Make a boto3 client that follows the policy. `config` holds options of botocore's Config. It blocks."""
+    from urllib.request import getproxies_environment
+
     import boto3
     import botocore.session
+    from botocore import UNSIGNED
     from botocore.config import Config
 
     # A new session, since the default one is not safe to share between threads.
@@ -98,16 +104,22 @@ def aws_client(service: str, *, region: str | None = None, endpoint: str | None 
     # Set on the session, it also holds for the calls that fetch a role's credentials.
     core.set_config_variable("ca_bundle", bundle)
     session: Any = boto3.Session(botocore_session=core, region_name=region)
-    client = session.client(service, endpoint_url=endpoint, config=Config(**config, proxies={}))
-    # Only a client can say which address its region and settings lead to.
-    if (proxy := proxy_for(URL(client.meta.endpoint_url))) is None:
-        return client
-    proxied = Config(
-        **config,
-        proxies={"http": str(proxy), "https": str(proxy)},
-        proxies_config={"proxy_ca_bundle": bundle} if proxy.scheme == "https" else None,
-    )
-    return session.client(service, endpoint_url=endpoint, config=proxied)
+
+    def proxies(service: str, endpoint: str | None) -> dict[str, Any]:
+        proxy = None
+        if getproxies_environment():
+            # Only a client can say which address its region and settings lead to.
+            probe = session.client(service, endpoint_url=endpoint, config=Config(signature_version=UNSIGNED))
+            proxy = proxy_for(URL(probe.meta.endpoint_url))
+        return {
+            "proxies": {"http": str(proxy), "https": str(proxy)} if proxy else {},
+            "proxies_config": {"proxy_ca_bundle": bundle} if proxy and proxy.scheme == "https" else None,
+        }
+
+    own = proxies(service, endpoint)
+    # botocore makes the client that fetches a role's credentials itself, from the session's defaults.
+    core.set_default_client_config(Config(**proxies("sts", None)))
+    return session.client(service, endpoint_url=endpoint, config=Config(**config, **own))
 
 
 Authorities = tuple[tuple[str, str], ...]

@@ -186,12 +186,14 @@ class Rest:
         import httpx
 
         try:
-            tls, proxy = tls_context(self._verify), None
+            proxy = None
             if address := proxy_for(URL(self.url)):
-                proxy = httpx.Proxy(str(address), ssl_context=tls if address.scheme == "https" else None)
+                # A service's own certificate setting says nothing about the proxy's certificate.
+                tls = tls_context() if address.scheme == "https" else None
+                proxy = httpx.Proxy(str(address), ssl_context=tls)
             return httpx.AsyncClient(
                 headers=self._headers,
-                verify=tls,
+                verify=tls_context(self._verify),
                 proxy=proxy,
                 trust_env=False,
                 timeout=None,

@@ -8,9 +8,10 @@ import ssl
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from evals_server.core.errors import InvalidInput, Unavailable
-from evals_server.http.network import CA_VARIABLES, aws_client, tls_context
+from evals_server.http.network import CA_VARIABLES, aws_client, proxy_for, tls_context
 from evals_server.http.rest import Rest
 from tests.support.gates import QuizApp, quiz_suite
 from tests.support.github import FakeGitHub
@@ -125,6 +126,57 @@ async def test_aws_clients_read_no_proxy_as_the_others_do(endpoint, proxied):
     client = await asyncio.to_thread(aws_client, "s3", endpoint=endpoint)
 
     assert client.meta.config.proxies.get("http") == ("http://proxy.corp.test:3128" if proxied else None)
+
+
+@pytest.mark.slow
+async def test_a_roles_credentials_are_fetched_by_the_same_policy(http_app, tmp_path):
+    async def refuse(request):
+        return web.Response(status=403)
+
+    async def sts(request):
+        fields = {"AccessKeyId": "role-key", "SecretAccessKey": "s", "SessionToken": "t"}
+        xml = "".join(f"<{k}>{v}</{k}>" for k, v in (fields | {"Expiration": "2099-01-01T00:00:00Z"}).items())
+        result = f"<AssumeRoleWithWebIdentityResult><Credentials>{xml}</Credentials>"
+        return web.Response(text=f"<Response>{result}</AssumeRoleWithWebIdentityResult></Response>")
+
+    (tmp_path / "token").write_text("the-pods-token")
+    del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
+    os.environ.update(
+        AWS_ROLE_ARN="arn:aws:iam::123456789012:role/evals",
+        AWS_WEB_IDENTITY_TOKEN_FILE=str(tmp_path / "token"),
+        AWS_ENDPOINT_URL_STS=await http_app(sts),
+        HTTP_PROXY=await http_app(refuse),
+    )
+    client = await asyncio.to_thread(aws_client, "s3", endpoint="http://127.0.0.1:9")
+
+    assert "role-key" in await asyncio.to_thread(client.generate_presigned_url, "list_buckets")
+
+
+@pytest.mark.slow
+async def test_a_services_own_certificate_setting_leaves_the_proxys_alone(authority, tmp_path):
+    import trustme
+
+    trustme.CA().cert_pem.write_to_path(own := tmp_path / "own.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(
+        tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    )
+    runner = web.ServerRunner(web.Server(hello, access_log=None), shutdown_timeout=0.05)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    os.environ.update(
+        HTTP_PROXY=f"https://127.0.0.1:{runner.addresses[0][1]}", SSL_CERT_FILE=str(tmp_path / "ca.pem")
+    )
+    try:
+        async with Rest("The service", "http://mlflow.corp.test", verify=str(own)) as service:
+            assert await service.json("GET", "/") == {"answer": "hello"}
+    finally:
+        await runner.cleanup()
+
+
+def test_a_link_local_address_is_never_given_to_a_proxy():
+    os.environ["HTTP_PROXY"] = "http://proxy.corp.test:3128"
+
+    assert proxy_for(URL("http://169.254.7.7")) is None
 
 
 @pytest.mark.slow
