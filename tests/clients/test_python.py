@@ -48,7 +48,21 @@ async def test_it_runs_a_gate(serve, http_app, follow):
 
     await follow(quiz.server.grpc_address, quiz.server.token, "evaluate", events, **quiz.request)
 
-    assert (numbers(events), events[-1].finished.evaluation.verdict) == (list(range(1, 24)), VERDICT_FAIL)
+    # The warning comes only if the server looks while answers are still outstanding.
+    total = 23 + any(event.HasField("certain_fail") for event in events)
+    assert numbers(events) == list(range(1, total + 1))
+    assert events[-1].finished.evaluation.verdict == VERDICT_FAIL
+
+
+async def test_it_follows_a_gate_past_the_warning_of_a_certain_fail(serve, http_app, follow):
+    quiz, events = await serve_quiz(serve, http_app, 20, wrong=range(20), hold_from=18), []
+
+    following = follow(quiz.server.grpc_address, quiz.server.token, "evaluate", events, **quiz.request)
+    await eventually(lambda: any(event.HasField("certain_fail") for event in events))
+    quiz.candidate.release.set()
+    await following
+
+    assert (numbers(events), events[-1].finished.evaluation.verdict) == (list(range(1, 45)), VERDICT_FAIL)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,9 @@ async def follow(quiz, events):
             asked_by_first_row = quiz.candidate.calls
             quiz.candidate.release.set()
     assert asked_by_first_row < 20
-    assert [event["sequence"] for event in seen if event.get("sequence")] == list(range(1, 44))
+    # The warning comes only if the server looks while answers are still outstanding. grpcurl uses camel case.
+    total = 43 + any("certain_fail" in event or "certainFail" in event for event in seen)
+    assert [event["sequence"] for event in seen if event.get("sequence")] == list(range(1, total + 1))
     return seen[-1]["finished"]["evaluation"]["verdict"]
 
 
