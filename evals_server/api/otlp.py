@@ -31,8 +31,8 @@ from evals_server.jobs.context import Services
 from evals_server.production import received
 from evals_server.store import online as store
 
-EXPORT_BYTES = 16 * MB
-"""The most that one request may hold, before and after decompression."""
+EXPORT_BYTES = 20 * MB
+"""The most that one request may hold, before and after decompression. OTLP has senders keep to this size."""
 
 _IN_FLIGHT_BYTES = 64 * MB
 _DECODING_AT_ONCE = 2
@@ -65,7 +65,11 @@ class Receiver:
             raise InvalidInput(f"Content-Type must be {_PROTOBUF} or {_JSON}.")
         with self._counting(request) as counted:
             # The body is read first, since some senders take an early reply for a broken connection.
-            body = await read_body(counted, EXPORT_BYTES)
+            try:
+                body = await read_body(counted, EXPORT_BYTES)
+            except InvalidInput as stalled:
+                # On a 400, the sender would drop spans that only a slow network held up.
+                raise TryLater(str(stalled)) from None
             async with self._decoding:
                 await self._admit(caller)
                 export = await asyncio.to_thread(_decode, caller, request, body)

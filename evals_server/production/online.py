@@ -12,10 +12,12 @@ from evals_server.core.rows import Answer, Row
 from evals_server.core.text import fingerprint, shorten
 from evals_server.datasets.folder import FROM_TRACES
 from evals_server.engine.evaluate import score_answers
+from evals_server.engine.plan import open_panel
 from evals_server.integrations.spans import Exchange, TraceInfo
 from evals_server.jobs.context import Services
 from evals_server.production.review import production_tags
 from evals_server.scorers.panel import Panel
+from evals_server.store.online import REPLY_PREFIX
 from evals_server.verdict.thresholds import Threshold, resolve
 
 ATTEMPTS = 12
@@ -31,9 +33,25 @@ def is_sampled(trace_id: str, share: float) -> bool:
     return int.from_bytes(hashlib.sha256(trace_id.encode()).digest()[:6]) < share * 2**48
 
 
+class _TraceReplies:
+    """The judge's cache, with each reply marked so that it is removed along with the traces."""
+
+    def __init__(self, svc: Services) -> None:
+        self._cache = svc.cache
+
+    async def get(self, key: str) -> str | None:
+        return await self._cache.get(REPLY_PREFIX + key)
+
+    async def put(self, key: str, reply: str) -> None:
+        await self._cache.put(REPLY_PREFIX + key, reply)
+
+
 def open_online_panel(svc: Services, suite: Suite) -> AbstractAsyncContextManager[Panel]:
     scorers = [scorer for scorer in suite.scorers if not scorer.needs_expected]
-    return svc.open_panel(scorers, profile=suite.profile, background=True, always_latency=True)
+    judge, cache = svc.config.judge, _TraceReplies(svc)
+    return open_panel(
+        scorers, judge, svc.pool, cache, profile=suite.profile, background=True, always_latency=True
+    )
 
 
 async def score_exchange(panel: Panel, trace: TraceInfo, exchange: Exchange) -> RowResult:

@@ -10,15 +10,16 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from evals_api.v1.review_pb2 import ScoredTrace
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, FailedPrecondition, InvalidInput
+from evals_server.core.errors import EvalsError, FailedPrecondition, PermissionDenied
 from evals_server.core.limits import MB
-from evals_server.core.names import check_name
 from evals_server.core.text import fingerprint
 from evals_server.integrations import otlp
+from evals_server.integrations.inbound import TooLarge
 from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace
 from evals_server.jobs.context import Services
 from evals_server.production.feedback import otlp_watcher, read_received, stated_instance
@@ -75,22 +76,27 @@ def prepare(caller: Caller, arrivals: Iterable[otlp.Arrival]) -> Export:
     only_instance = (
         caller.instances[0] if len(caller.instances) == 1 and "*" not in caller.instances[0] else ""
     )
-    allowed: set[str] = set()
-    size = 0
+    may_send = cache(caller.may_touch)
+    size = refused = 0
     oldest_ns = time.time_ns() - store.TEXT_DAYS * 86_400 * 10**9
     for arrival in arrivals:
         export.received += 1
         # Each stored span repeats its resource's attributes, so a small request can stand for much more.
         if export.received > EXPORT_SPANS or size > _EXPORT_STORED_BYTES:
-            raise InvalidInput(
+            raise TooLarge(
                 f"The request has over {EXPORT_SPANS:,} spans, or over {_EXPORT_STORED_BYTES // MB} MB "
                 "with their resources. Send fewer at a time."
             )
-        if (sender := stated_instance(arrival.resource) or only_instance) not in allowed:
-            check_name("The resource attribute `instance`", sender)
-            caller.require_instance(sender)
-            allowed.add(sender)
-        if not (arrival.trace_id and arrival.span_id):
+        sender = stated_instance(arrival.resource) or only_instance
+        if not may_send(sender):
+            # A Collector puts several apps' spans in one request, and would not send the others again.
+            refused += 1
+            export.reject(
+                1,
+                f"Token {caller.name!r} may not send traces of instance {sender!r}. "
+                "Set the resource attribute `instance` to one of its own.",
+            )
+        elif not (arrival.trace_id and arrival.span_id):
             export.reject(
                 1, "A span needs a trace id of 16 bytes and a span id of 8, which are not all zero."
             )
@@ -100,6 +106,8 @@ def prepare(caller: Caller, arrivals: Iterable[otlp.Arrival]) -> Export:
         elif span := arrival.span:
             size += len(payload := span.encode())
             export.spans.append(StoredSpan(arrival.trace_id, sender, arrival.span_id, payload, span.is_root))
+    if 0 < refused == export.received:
+        raise PermissionDenied(export.why)
     return export
 
 

@@ -20,6 +20,8 @@ T = TypeVar("T")
 TRACE_BYTES = 16 * MB
 TEXT_DAYS = 7
 """How long spans and scored traces are kept at most. They hold what users wrote."""
+REPLY_PREFIX = "trace:"
+"""Marks the keys of a judge's cached replies about traces. Such a reply can quote what a user wrote."""
 
 _TRACE_COLUMNS = "trace_id, sender, version, bytes, has_root, received_at, due_at, attempts, digest"
 _ROWS_PER_TRANSACTION = 2000
@@ -172,7 +174,7 @@ async def scored_page(
 
 
 async def remove_texts(db: Database, before: float) -> None:
-    """Remove the spans and scored traces from before this time."""
+    """Remove the spans, the scored traces and the judge's replies about them from before this time."""
 
     def remove(tx: Tx) -> int:
         oldest = f"WHERE received_at < ? ORDER BY received_at, trace_id, sender LIMIT {_ROWS_PER_TRANSACTION}"
@@ -189,6 +191,8 @@ async def remove_texts(db: Database, before: float) -> None:
     # In small transactions, so that arriving traces get their turns.
     while await _write(db, remove):
         pass
+    replies = "DELETE FROM judge_cache WHERE created_at < ? AND key LIKE ?"
+    await db.write(lambda tx: tx.execute(replies, before, f"{REPLY_PREFIX}%"))
 
 
 async def prune(db: Database, before: float) -> None:
@@ -199,10 +203,6 @@ async def prune(db: Database, before: float) -> None:
 async def forget_personal(db: Database) -> None:
     """Remove every text that came from a trace. The totals stay, since they are only numbers."""
     await remove_texts(db, time.time())
-    # A judge's reasons can quote a trace, and the cache does not know which of them do.
-    await db.write(
-        lambda tx: tx.execute("DELETE FROM judge_cache WHERE EXISTS (SELECT 1 FROM online_totals)")
-    )
 
 
 async def _write(db: Database, work: Callable[[Tx], T]) -> T:

@@ -237,6 +237,31 @@ async def test_an_app_can_neither_pose_as_another_nor_touch_its_traces(start, mo
         await dislike(service.svc, private, shop, instance="shop")
 
 
+async def test_one_apps_refused_spans_do_not_lose_the_others_in_the_request(start):
+    service = await start()
+    token = await token_for(service.server, "traces", instances=["shop"])
+    # Serialized messages that are joined are read as one, with both resources.
+    body = b"".join(export(answered(new_trace_id()), resource={"instance": n}) for n in ("bank", "shop"))
+
+    reply = await service.http.post(
+        "/v1/traces", content=body, headers=PROTOBUF | {"Authorization": f"Bearer {token}"}
+    )
+    await service.score()
+
+    partial = ExportTraceServiceResponse.FromString(reply.content).partial_success
+    assert (partial.rejected_spans, "bank" in partial.error_message) == (1, True)
+    assert [trace.instance for trace in await service.traces()] == ["shop"]
+
+
+async def test_a_request_of_the_size_that_otlp_recommends_is_taken(start):
+    service = await start()
+    filler = span(new_trace_id(), {"screenshot": "x" * (20 * 2**20 - 1000)})
+
+    await service.score(filler, answered(new_trace_id()))
+
+    assert len(await service.traces()) == 1
+
+
 async def test_bad_requests_are_refused_in_their_own_encoding(start):
     service, body = await start(), export(answered(new_trace_id()))
     reader = await token_for(service.server, "read", "feedback")
@@ -247,7 +272,7 @@ async def test_bad_requests_are_refused_in_their_own_encoding(start):
         (body, PROTOBUF | {"Authorization": f"Bearer {reader}"}, 403, "'traces'"),
         (b"\xff\xff", PROTOBUF, 400, "not an OTLP trace export"),
         (gzip.compress(body)[:-9], gzipped, 400, "whole gzip"),
-        (gzip.compress(bytes(17 * 2**20)), gzipped, 413, "fewer spans"),
+        (gzip.compress(bytes(21 * 2**20)), gzipped, 413, "fewer spans"),
     ]:
         reply = await service.http.post("/v1/traces", content=content, headers=headers)
 
@@ -301,13 +326,25 @@ async def test_bodies_in_flight_are_bounded_and_their_room_is_given_back(start, 
     assert statuses == [503, 200, 200]
 
 
+async def test_a_body_that_stalls_is_asked_for_again(start, monkeypatch):
+    monkeypatch.setattr("evals_server.integrations.inbound.BODY_SECONDS", 0.05)
+    service, body = await start(), export(answered(new_trace_id()))
+
+    async def slowly():
+        yield body[:10]
+        await asyncio.sleep(0.5)
+        yield body[10:]
+
+    assert (await service.http.post("/v1/traces", content=slowly(), headers=PROTOBUF)).status_code == 503
+
+
 async def test_a_request_that_stands_for_too_much_is_refused_whole(start):
     service, trace_id = await start(), new_trace_id()
     resource = {f"{n:0200}": "x" * 200 for n in range(100)}
 
     reply = await service.send(*(answered(trace_id, root=False) for _ in range(2000)), resource=resource)
 
-    assert (reply.status_code, await store.find(service.svc.db, trace_id)) == (400, [])
+    assert (reply.status_code, await store.find(service.svc.db, trace_id)) == (413, [])
 
 
 async def test_two_replicas_score_each_trace_once_though_one_is_killed(postgres_url, tmp_path):
@@ -343,6 +380,20 @@ async def test_forgetting_leaves_no_text_on_disk_and_retention_takes_the_totals(
     await service.score(answered(new_trace_id()))
     await retention.prune(service.svc, -1)
     assert (await service.overall(), await service.traces()) == ({}, [])
+
+
+async def test_a_judges_reply_about_a_trace_expires_with_it_and_a_gates_reply_stays(either_database, start):
+    judge = ScriptedJudge(GOOD | {"reason": "It names Zebulon."})
+    service = await start(judge=judge, scorers=["safety"])
+    for _ in range(2):
+        await service.score(answered(new_trace_id(), "Who is Zebulon?"))
+    await service.svc.cache.put("of-a-gate", "{}")
+    await service.svc.cache.flush()
+
+    await store.remove_texts(service.svc.db, time.time())
+
+    kept = await service.svc.db.read(lambda tx: tx.all("SELECT key FROM judge_cache"))
+    assert (kept, len(judge.calls)) == ([("of-a-gate",)], 1)
 
 
 async def test_a_service_that_takes_no_traces_says_what_to_add(start):
