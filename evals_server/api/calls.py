@@ -17,10 +17,9 @@ from starlette.responses import JSONResponse
 
 from evals_server.api.monitoring import Metrics
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, Unauthenticated, Unavailable
+from evals_server.core.errors import EvalsError, TooLarge, Unauthenticated, Unavailable
 from evals_server.core.secrets import redact, secret_scope
 from evals_server.core.wire import to_json
-from evals_server.integrations.inbound import TooLarge
 from evals_server.jobs.context import Services
 from evals_server.store import tokens
 

@@ -16,13 +16,12 @@ from starlette.routing import BaseRoute
 from evals_server.api.calls import status_of
 from evals_server.core import environment
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, InvalidInput, Unavailable
+from evals_server.core.errors import EvalsError, InvalidInput, TooLarge, Unavailable
 from evals_server.core.limits import MB
 from evals_server.integrations import otlp
 from evals_server.integrations.inbound import (
     Authenticate,
     RefusalFormat,
-    TooLarge,
     read_body,
     route,
     token_of,

@@ -47,6 +47,10 @@ class Exhausted(EvalsError):
     code = "RESOURCE_EXHAUSTED"
 
 
+class TooLarge(Exhausted):
+    """The request is too large. Unlike a full queue, trying again will not help, so its status is 413."""
+
+
 class Unavailable(EvalsError):
     """Something that we depend on did not answer; trying later may help."""
 

@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from evals_server.core import limits
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, Exhausted, InvalidInput, NotFound, suggest
+from evals_server.core.errors import EvalsError, InvalidInput, NotFound, TooLarge, suggest
 from evals_server.core.text import shorten, well_formed
 
 Authenticate = Callable[[str], Awaitable[Caller]]
@@ -38,10 +38,6 @@ _CAUSES_SHOWN = 5
 
 
 BODY_SECONDS = 60.0
-
-
-class TooLarge(Exhausted):
-    """The request is too large. Unlike a full queue, trying again will not help, so its status is 413."""
 
 
 def bearer(authorization: str) -> str:

@@ -15,11 +15,10 @@ from functools import cache
 from evals_api.v1.review_pb2 import ScoredTrace
 from evals_server.config.suites import Suite
 from evals_server.core.caller import Caller
-from evals_server.core.errors import EvalsError, FailedPrecondition, PermissionDenied
+from evals_server.core.errors import EvalsError, FailedPrecondition, PermissionDenied, TooLarge
 from evals_server.core.limits import MB
 from evals_server.core.text import fingerprint
 from evals_server.integrations import otlp
-from evals_server.integrations.inbound import TooLarge
 from evals_server.integrations.spans import Exchange, TraceInfo, UnreadableTrace
 from evals_server.jobs.context import Services
 from evals_server.production.feedback import otlp_watcher, read_received, stated_instance
