@@ -196,7 +196,10 @@ runs:
         GITHUB_TOKEN: ${{ inputs.github-token }}
         NUMBER: ${{ github.event.pull_request.number }}
         HEAD: ${{ github.event.pull_request.head.sha }}
-        KEY: ${{ github.workflow }} ${{ github.job }} ${{ inputs.suites }} ${{ inputs.suite }}
+        # The jobs of a matrix share a name, and one's pass must not replace another's fail.
+        KEY: >-
+          ${{ github.workflow }} ${{ github.job }} ${{ strategy.job-index }}
+          ${{ inputs.suites }} ${{ inputs.suite }} ${{ inputs.app-dir }}
         REPORTS: ${{ steps.prepare.outputs.reports }}
       run: |
         # A fork's token may not write, and that must not change the verdict.

@@ -197,6 +197,20 @@ def test_each_gate_keeps_a_comment_if_it_is_asked_and_allowed_to(job, threaded_h
 
 
 @slow
+def test_each_job_of_a_matrix_keeps_its_own_comment(job, runner, threaded_http_app):
+    github = FakeGitHub()
+    github.heads[7] = github.commit("acme/shop", sha=HEAD)
+    context = PULL_REQUEST | {"event.pull_request.number": "7", "token": github.token}
+    env = {"GITHUB_API_URL": threaded_http_app(github.handle), "GITHUB_REPOSITORY": "acme/shop"}
+
+    for index in (0, 1):
+        runner.job_index = index
+        job(github=context, env=env, comment="true")
+
+    assert len(github.comments) == 2
+
+
+@slow
 @pytest.mark.skipif(not os.environ.get("CI"), reason="It downloads every dependency, so it runs only in CI.")
 def test_it_installs_itself(runner, threaded_http_app):
     candidate = threaded_http_app(QuizApp().handler)

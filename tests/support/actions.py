@@ -43,12 +43,14 @@ class Runner:
     def __init__(self, workspace):
         self.workspace = workspace
         self.cache = {}
+        self.job_index = 0
         self._runs = 0
 
     def run(self, inputs, github, env=None):
         self._runs += 1
         with tempfile.TemporaryDirectory() as temp:
             self._context = {"runner.temp": temp, "github.run_id": str(self._runs), "github.run_attempt": "1"}
+            self._context["strategy.job-index"] = str(self.job_index)
             self._context |= {f"github.{name}": value for name, value in github.items()}
             for name, about in ACTION["inputs"].items():
                 self._context[f"inputs.{name}"] = inputs.get(name, self._fill(about.get("default", "")))
