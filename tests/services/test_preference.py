@@ -171,3 +171,15 @@ async def test_a_run_has_nothing_to_compare_with(services, suite_of):
 
     assert (result.metrics["preference"].skipped, judge.calls) == (2, [])
     assert result.verdict != VERDICT_PASS
+
+
+async def test_failing_fast_does_not_wait_for_answers_that_main_is_no_longer_asked(
+    services, http_app, suite_of
+):
+    judge, limits = ScriptedJudge(longer_wins), {"min": 0.9}
+    main, candidate = QuizApp(delay=0.1), QuizApp(wrong=range(200))
+    svc = await services(await suite_of(judge, main, 200, limits))
+
+    result = await gate(svc, await http_app(candidate.handler), fail_fast=True)
+
+    assert (result.verdict, len(result.reasons), main.calls < 200) == (VERDICT_FAIL, 1, True)
