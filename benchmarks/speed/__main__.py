@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
     parser.add_argument("--cap", type=float, default=20, help="seconds allowed to a slow peer (default: 20)")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the times, as in docs/img/speed.png")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the times as a chart")
     arguments = parser.parse_args()
     if arguments.repeats < 1 or arguments.cap <= 0:
         parser.error("--repeats and --cap must be above 0")

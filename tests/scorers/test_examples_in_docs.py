@@ -6,10 +6,9 @@ import pytest
 import yaml
 from aiohttp import web
 
-from evals_api.v1.results_pb2 import VERDICT_PASS
+from evals_api.v1.results_pb2 import VERDICT_FAIL, VERDICT_PASS
 from evals_server.config.loading import load_config
 from tests.support.gates import run
-from tests.support.judges import ScriptedJudge
 from tests.support.programs import REPOSITORY
 from tests.support.scores import outcome
 
@@ -37,19 +36,22 @@ def test_a_fragment_loads_in_a_suite_file(tmp_path, text):
     assert config.judge.model == judge["model"].replace("${JUDGE_MODEL}", "m")
 
 
-async def test_the_agents_suite_passes_a_good_agent(services, http_app, monkeypatch):
+@pytest.mark.parametrize(("remembers", "verdict"), [(True, VERDICT_PASS), (False, VERDICT_FAIL)])
+async def test_the_agents_suite_needs_an_agent_with_memory(
+    services, http_app, monkeypatch, remembers, verdict
+):
+    threads = {}
+
     async def agent(request):
-        steps = [{"name": "weather", "args": {"city": "Oslo"}}]
-        return web.json_response({"answer": "Yes, it will be cold.", "steps": steps})
+        asked = await request.json()
+        first = threads.setdefault(asked["thread_id"], asked["message"])
+        if "cost" in asked["message"]:
+            return web.json_response({"answer": "12 euros", "steps": [{"name": "price"}]})
+        return web.json_response({"answer": f"You said: {first}" if remembers else "Hello.", "steps": []})
 
-    judge = ScriptedJudge({"score": 1, "accuracy": 1, "clarity": 1})
     monkeypatch.setenv("TARGET_URL", await http_app(agent))
-    monkeypatch.setenv("JUDGE_URL", await http_app(judge.handle))
-    monkeypatch.setenv("JUDGE_MODEL", "m")
 
-    result = await run(await services(WHOLE))
-
-    assert (result.verdict, len(judge.calls)) == (VERDICT_PASS, 4)
+    assert (await run(await services(WHOLE))).verdict == verdict
 
 
 async def test_the_python_scorer(panel_of, tmp_path):
