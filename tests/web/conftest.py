@@ -10,6 +10,16 @@ _PATIENCE_MS = 90_000
 # The hash of "body {}", which Playwright adds to take a picture in Firefox, and the policy rightly refuses.
 _SCREENSHOT_STYLE = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
 _BROWSER = os.environ.get("TEST_BROWSER", "chromium")
+# Chromium draws its own address bar as a web page, which costs more than many a test does. It reads only the
+# last --disable-features, so the lines after the first two repeat what Playwright turns off.
+_FEATURES_OFF = """
+    WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPopup
+    InitialWebUI WebUIReloadButton PreloadTopChromeWebUI
+    AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose DialMediaRouteProvider MediaRouter
+    GlobalMediaControls HttpsUpgrades LensOverlay PaintHolding ThirdPartyStoragePartitioning Translate
+    BlockOriginHeaderModificationOnRedirect AvoidCorsURLLoaderRestartOnRedirect OptimizationHints
+    NetworkTimeServiceQuerying AimEnabled
+"""
 
 
 @pytest.fixture
@@ -22,7 +32,9 @@ async def _open(playwright, name):
     if name == "chromium":
         # Playwright turns the back/forward cache off, and users have it on.
         browser = await playwright.chromium.launch(
-            executable_path=program(name), ignore_default_args=["--disable-back-forward-cache"]
+            executable_path=program(name),
+            ignore_default_args=["--disable-back-forward-cache"],
+            args=[f"--disable-features={','.join(_FEATURES_OFF.split())}"],
         )
         return await browser.new_context(viewport=DESKTOP, reduced_motion="reduce")
     # This channel drives an unpatched Firefox over WebDriver BiDi.
