@@ -41,7 +41,7 @@ async def test_an_evaluation_shows_answers_passages_and_the_judges_reasons(page,
     await expect(detail.locator("del")).to_have_text("a2")
     await expect(detail.locator("ins")).to_have_text("unknown")
     await expect(detail.get_by_role("row", name="judge")).to_contain_text(
-        re.compile(r"1\.000\s+It is direct\.\s*0\.000\s+It dodges the question\.")
+        re.compile(r"1\.000 Correct…\s+It is direct\.\s*0\.000 Correct…\s+It dodges the question\.")
     )
     await expect(detail.locator(".passages .quoted")).to_have_text(
         [
