@@ -46,7 +46,7 @@ def change_details(change: pb.QuestionChange, *, answers: bool = True) -> list[F
 def change_remarks(change: pb.QuestionChange) -> list[Fact]:
     """List what there is to say of a question on two sides besides its answers and its scores."""
     if change.metric:
-        scores = " ".join(f"{build.score:.2g}" for build in change.history)
+        scores = ", ".join(f"{build.score:.2g}" for build in change.history)
         lines = [
             ("cause", CAUSES[change.cause] if change.cause in _TELLING_CAUSES else ""),
             (LOSSES.get(change.loss, ""), change.loss_counts and f"right answers: {change.loss_counts}"),

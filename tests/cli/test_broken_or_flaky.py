@@ -63,7 +63,7 @@ async def test_a_lost_question_shows_its_record_in_earlier_builds(evals, http_ap
 
     text = " ".join(outcome.out.split())
     assert "1 question lost (1 broken), 0 gained" in text
-    assert "before 1 0 1 (3 earlier builds, the oldest first)" in text
+    assert "before 1, 0, 1 (3 earlier builds, the oldest first)" in text
 
 
 async def test_python_says_which_lost_rows_are_broken():

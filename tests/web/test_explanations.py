@@ -63,7 +63,7 @@ async def test_a_pass_explains_its_lost_questions_and_what_it_asked_again(page, 
         "2 questions lost (1 broken, 1 flaky)",
         "it refused (1)",
         "right answers: main",
-        "1 0 (2 earlier builds, the oldest first)",
+        "1, 0 (2 earlier builds, the oldest first)",
         "told broken questions from flaky ones",
         f"tokens, ${evaluation.usage.target.cost_usd:.1f}"[:-1],
     ]
@@ -92,9 +92,11 @@ async def test_a_lost_conversation_shows_turn_by_turn(page, open_site, tmp_path)
     rows = [{"id": f"r{n}", "turns": [f"q{20 + n}", *turns], "expected": "a2."} for n in range(4)]
     request = {"q": "{{input}}", "session": "{{session}}"}
     site = await open_site(dataset={"rows": rows}, target={"request": request})
+    await site.gate("v1")
     evaluation = await site.gate("v2", QuizApp(wrong={1}))
 
     await site.open_dialog(page, "v2")
+    await expect(page.get_by_text("1 (1 earlier build").first).to_be_visible()
     await page.get_by_text("The conversation up to here").first.click()
     shown = page.locator(".conversation[open] .passages", has_text="Candidate").locator(".quoted")
     await expect(shown.locator(".label")).to_have_text(
