@@ -6,7 +6,7 @@ They are imported on first use, so that commands do not pay for them. `__init__.
 import gc
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["Comparison", "EvalsError", "Result", "acompare", "agate", "arun", "compare", "gate", "run"]
 

@@ -25,7 +25,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected
 def assert_holds(now, then, where):
     """A later release may add fields, and may word a message anew. It may not lose or change the rest."""
     if isinstance(then, dict):
-        for key in then.keys() - {"message"}:
+        for key in then.keys() - {"message", "wording"}:
             assert_holds(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         for number, (new, old) in enumerate(zip(now, then, strict=True)):

@@ -1,4 +1,4 @@
-"""Writes what this release stores, for later ones to open: `python -m tests.stored.write tests/stored/0.1`.
+"""Writes what this release stores, for later ones to open: `python -m tests.stored.write tests/stored/0.2`.
 
 Run it once for each release that changes a stored format. Never rewrite a released folder.
 """
@@ -57,6 +57,8 @@ async def fill(svc, candidate_url, main_url):
     main = {"url": main_url, "commit": "ba5e111"}
     failed = await gate(svc, candidate_url, candidate=COMMIT, main=main)
     await run(svc, suite="recorded")
+    correction = {"row_id": "r0", "round": 1, "metric": "judge", "value": 0.25, "reason": "Too short."}
+    await call(svc, "Gate.CorrectScore", run_id=failed.candidate.id, actor="dana", **correction)
     await call(svc, "Gate.OverridePromotion", deployment=COMMIT, actor="dana", reason="A known gap.")
     for trace in ("open", "accepted", "dismissed"):
         await call(svc, "Review.SubmitFeedback", trace_id=trace, value=0, input="q3", answer="no idea")
@@ -103,6 +105,7 @@ async def write(folder, home):
                     "Runs.CompareRuns",
                     {"candidate_id": failed.candidate.id, "baseline_id": failed.baseline.id},
                 ),
+                ("Gate.ListCorrections", {}),
                 ("Runs.ReadDataset", {"name": "quiz/reviewed.jsonl"}),
                 *((name, {}) for name in ("Gate.ListEvaluations", "Gate.ListOverrides", "Runs.ListRuns")),
                 *(("Review.ListItems", {"state": state}) for state in (1, 2, 3)),
