@@ -143,14 +143,22 @@ def merge_app(suite: Suite, app: AppSettings | None, judge: JudgeSettings | None
 def keep_mains_scorers(ours: Merged, mains: Merged) -> tuple[tuple[Scorer, ...], dict[str, Threshold]]:
     """Return the candidate's scorers with those that main's thresholds need, and those thresholds.
 
-    A scorer that the change redefines also runs as main defines it, under another name.
+    A scorer that the change redefines also runs as main defines it, under another name. Raises
+    InvalidAppFile if the change has a new scorer that would count towards main's threshold on `pass_rate`.
     """
+    for scorer in ours.scorers:
+        if scorer not in mains.scorers and inflates_pass_rate(scorer, mains):
+            raise InvalidAppFile(
+                f"{SETTINGS_PATH}: this change adds or edits {scorer.name!r}, but main has a threshold on "
+                f"{PASS_RATE.name}, which averages all scorers. Remove that threshold in a change of its own, "
+                "and then put it back together with the scorer."
+            )
     scorers, thresholds = list(ours.scorers), dict(mains.thresholds)
     taken = set(metrics_of(ours.scorers))
     for scorer in mains.scorers:
         metrics = {metric.name for metric in scorer.metrics}
         names = [name for name in mains.thresholds if metric_of(name) in metrics]
-        if scorer in ours.scorers or not names:
+        if scorer in ours.scorers or not (names or inflates_pass_rate(scorer, mains)):
             continue
         kept = scorer
         while any(metric.name in taken for metric in kept.metrics):
@@ -162,9 +170,9 @@ def keep_mains_scorers(ours: Merged, mains: Merged) -> tuple[tuple[Scorer, ...],
     return tuple(scorers), thresholds
 
 
-def inflates_pass_rate(scorer: Scorer, suite: Suite) -> bool:
+def inflates_pass_rate(scorer: Scorer, rules: Suite | Merged) -> bool:
     """Tell whether the scorer could lift rows over their `min_score` just by always giving 1."""
-    return scorer.metrics[0].bounded and PASS_RATE.name in map(metric_of, suite.thresholds)
+    return scorer.metrics[0].bounded and PASS_RATE.name in map(metric_of, rules.thresholds)
 
 
 class _StoredDocument(Document):

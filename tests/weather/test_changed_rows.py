@@ -193,3 +193,34 @@ async def test_githubs_outage_is_retried_and_then_an_error(
     served_github.interruptions = [web.Response(status=status) for _ in range(failures)]
 
     assert (await pull_request({}, golden([100]), ())).verdict == verdict
+
+
+def with_pass_rate(*scorers):
+    rows = (
+        {"id": f"g{n}", "input": f"q{n}", "expected": f"a{n}.", "min_score": 0.8} for n in range(100, 110)
+    )
+    settings = {"scorers": scorers, "thresholds": {"pass_rate": {"min": 0.9}}}
+    return {SETTINGS_PATH: json.dumps(settings), GOLDEN_PATH: "\n".join(map(json.dumps, rows))}
+
+
+def pattern(name, text):
+    return {"regex": {"name": name, "pattern": text}}
+
+
+async def test_scorers_that_always_give_1_do_not_lift_the_apps_own_pass_rate(pull_request):
+    easy = [pattern(f"easy{n}", ".") for n in range(9)]
+
+    result = await pull_request(with_pass_rate(), with_pass_rate(*easy), range(100, 110), thresholds=LAX)
+
+    assert result.verdict == VERDICT_FAIL
+    assert "adds or edits 'easy0', but main has a threshold on pass_rate" in result.reasons[0].message
+
+
+@pytest.mark.parametrize(("wrong", "verdict"), [(range(100, 110), VERDICT_FAIL), ((), VERDICT_PASS)])
+async def test_a_deleted_scorer_still_counts_towards_mains_pass_rate(pull_request, wrong, verdict):
+    easy = [pattern(f"easy{n}", ".") for n in range(4)]
+    before = with_pass_rate(*easy, pattern("strict", r"a\d+\."))
+
+    result = await pull_request(before, with_pass_rate(*easy), wrong, thresholds=LAX)
+
+    assert result.verdict == verdict
