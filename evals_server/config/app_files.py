@@ -150,8 +150,8 @@ def keep_mains_scorers(ours: Merged, mains: Merged) -> tuple[tuple[Scorer, ...],
         if scorer not in mains.scorers and inflates_pass_rate(scorer, mains):
             raise InvalidAppFile(
                 f"{SETTINGS_PATH}: this change adds or edits {scorer.name!r}, but main has a threshold on "
-                f"{PASS_RATE.name}, which averages all scorers. Remove that threshold in a change of its own, "
-                "and then put it back together with the scorer."
+                f"{PASS_RATE.name}, which averages all scorers. Remove that threshold in a change of its "
+                "own, and then put it back together with the scorer."
             )
     scorers, thresholds = list(ours.scorers), dict(mains.thresholds)
     taken = set(metrics_of(ours.scorers))

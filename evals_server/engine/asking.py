@@ -150,7 +150,7 @@ class Asker:
                 result.round = next(n for n in count(round) if not board.has(n, at) and (n, at) not in taken)
                 result.reused = True
                 result.ClearField("usage")
-                if _is_masked(result):
+                if is_masked(result):
                     continue
                 if all(score.state != SCORE_STATE_ERRORED for score in result.scores.values()):
                     await self._add(result, ahead=result.round != round)
@@ -182,7 +182,7 @@ class Asker:
             )
 
 
-def _is_masked(result: RowResult) -> bool:
+def is_masked(result: RowResult) -> bool:
     """Say whether secrets were masked in the answer, so that it no longer reads as it came."""
     texts = (result.answer, *result.contexts, *(call.arguments for call in result.tool_calls))
     texts += tuple(turn.answer for turn in result.transcript)

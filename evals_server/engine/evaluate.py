@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -13,11 +14,13 @@ from evals_server.engine.asking import Asker
 from evals_server.engine.pairing import Pairing
 from evals_server.engine.plan import Plan, Side, Sink
 from evals_server.engine.recorded import Recording, recorded_steps
+from evals_server.engine.regrading import Regrader
 from evals_server.engine.result import FetchAnswers, Result, changes_of, explain
-from evals_server.judges.base import JudgeNotAsked, before_judge_call
+from evals_server.judges.base import JudgeNotAsked, before_judge_call, past_the_cache
 from evals_server.scorers.panel import Panel
 from evals_server.verdict.asks import Asks, Step
 from evals_server.verdict.decision import Decision
+from evals_server.verdict.grades import GradeCheck
 from evals_server.verdict.rounds import next_asks
 from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
@@ -35,7 +38,8 @@ async def evaluate(plan: Plan, sides: Sequence[Side], sink: Sink) -> Result:
     allowance = _JudgeAllowance(table)
     token = before_judge_call.set(allowance.take)
     try:
-        return await _evaluate(plan, sides, sink, table, allowance)
+        with past_the_cache(keep=True) if plan.fresh_grades else nullcontext():
+            return await _evaluate(plan, sides, sink, table, allowance)
     finally:
         before_judge_call.reset(token)
 
@@ -79,29 +83,40 @@ async def _evaluate(
             tasks.create_task(side.target.wait_ready(side.commit, plan.rows[0]))
 
     recordings = {number: side.recording for number, side in enumerate(sides) if side.recording}
-    steps = chain(recorded_steps(table, recordings), next_asks(table))
-    while step := await _compute(table, partial(next, steps, None)):
-        table.rounds = step.round or table.rounds
-        for round in step.discard:
-            table.sides[MAIN].discard(round)
-        await sink.begin(step)
-        await asyncio.sleep(step.pause)
-        allowance.begin(step)
-        if pairing:
-            pairing.begin(step)
-        async with asyncio.TaskGroup() as tasks:
-            asking = [tasks.create_task(_ask_in_turn(asker, step.asks, pairing)) for asker in askers]
-            if plan.rules.gate and step.round == 1:
-                await _watch_for_a_certain_fail(table, sink, asking)
-        if pairing:
-            await pairing.update()
-        await sink.end(step)
-        # Another gate of the same build may have failed in the meantime.
-        table.attempts = await sink.earlier_attempts()
 
-    if pairing:
-        # The last thing that the verdict did may have been to doubt some of main's answers.
-        await pairing.update()
+    async def carry_out(steps: Iterator[Step]) -> None:
+        while step := await _compute(table, partial(next, steps, None)):
+            table.rounds = step.round or table.rounds
+            for round in step.discard:
+                table.sides[MAIN].discard(round)
+            await sink.begin(step)
+            await asyncio.sleep(step.pause)
+            allowance.begin(step)
+            if pairing:
+                pairing.begin(step)
+            async with asyncio.TaskGroup() as tasks:
+                asking = [tasks.create_task(_ask_in_turn(asker, step.asks, pairing)) for asker in askers]
+                if plan.rules.gate and step.round == 1:
+                    await _watch_for_a_certain_fail(table, sink, asking)
+            if pairing:
+                await pairing.update()
+            await sink.end(step)
+            # Another gate of the same build may have failed in the meantime.
+            table.attempts = await sink.earlier_attempts()
+
+        if pairing:
+            # The last thing that the verdict did may have been to doubt some of main's answers.
+            await pairing.update()
+
+    await carry_out(chain(recorded_steps(table, recordings), next_asks(table)))
+    if table.main and plan.panel.graded and not plan.fresh_grades:
+        check = await _compute(table, partial(GradeCheck, table, table.main, plan.panel.graded))
+        regrader = Regrader(plan, table, sink)
+        allowance.begin(Step())
+        if check.rounds and await regrader.has_changed(check):
+            with past_the_cache(keep=True):
+                await regrader.replace_all()
+                await carry_out(next_asks(table))
     table.cut_short = allowance.cut_short or table.cut_short
     decide = partial(table.decide, *(pairing.reasons() if pairing else ()))
     return await conclude(table, await _compute(table, decide), sink.answers)

@@ -34,6 +34,8 @@ class Plan:
     rules: Rules = field(default_factory=Rules)
     corrections: Corrections | None = None
     """Scores that people gave, which replace the scorers' own."""
+    fresh_grades: bool = False
+    """The judge is asked again, whatever it has said in earlier jobs."""
 
     def __post_init__(self) -> None:
         if not self.panel.checks_assertions and any(row.assertions for row in self.rows):
@@ -85,6 +87,9 @@ class Sink:
         """
         if result.round:
             self._answers[side, result.position, result.round] = result
+
+    async def forget_main(self) -> None:
+        """Stop offering main's answers so far to any job."""
 
     async def foresee(self, fail: Reason) -> None:
         """Take note that the gate will fail, though its first round is still being asked."""

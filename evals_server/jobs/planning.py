@@ -98,7 +98,7 @@ async def open_plan(
             identity += [settings.call_fingerprint()]
             sides.append(Side(name, target, settings.concurrency, build.commit, fingerprint(identity)))
         known = await load_corrections(svc.db, suite.name, job.instance, scorers, frozen["profile"])
-        yield Plan(rows, panel, rules, known), sides
+        yield Plan(rows, panel, rules, known, fresh_grades=order.fresh_main), sides
 
 
 async def _freeze(

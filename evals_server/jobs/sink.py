@@ -64,8 +64,8 @@ class StoredSink(Sink):
 
     async def open(self, table: Table) -> None:
         self._table, table.rounds = table, self._subject.rounds
-        if self._fresh_main and self._reuse_key:
-            await answers.forget(self._db, self._reuse_key, self._job)
+        if self._fresh_main:
+            await self.forget_main()
         for side, run in enumerate(runs_of(self._subject)) if self._job.last_sequence > 1 else ():
             table.usage[side].CopyFrom(run.usage)
             for position, attempt in await answers.times_asked(self._db, self._job.seq, run.role):
@@ -83,8 +83,7 @@ class StoredSink(Sink):
         self._retrying = any(asks.again for asks in step.asks)
         if step.discard:
             self.journal.discard(self._roles[MAIN], step.discard)
-            if self._reuse_key:
-                await answers.forget(self._db, self._reuse_key, self._job)
+            await self.forget_main()
             if isinstance(self._subject, Evaluation) and not self._table.sides[MAIN].reused:
                 self._subject.ClearField("baseline_asked_at")
         if step.round:
@@ -125,11 +124,15 @@ class StoredSink(Sink):
             means[name] = mean
         counts = result.round > 0
         is_fresh = counts and not (result.reused or result.error or result.cached or result.interrupted)
-        if is_fresh and side == MAIN and self._reuse_key and self._may_publish:
+        if is_fresh and not replaces and side == MAIN and self._reuse_key and self._may_publish:
             self._unpublished.append((self._digests[result.position], result.row_id, result.attempt))
         await self.journal.add_answer(
             event, streamed=counts and not ahead, replaces=replaces or (counts and self._retrying)
         )
+
+    async def forget_main(self) -> None:
+        if self._reuse_key:
+            await answers.forget(self._db, self._reuse_key, self._job)
 
     async def foresee(self, fail: Reason) -> None:
         await self.journal.add(Event(certain_fail=fail))

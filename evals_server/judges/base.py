@@ -1,8 +1,9 @@
 """The interface through which scorers ask a judge."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from evals_api.v1.rows_pb2 import ModelUsage
@@ -21,6 +22,27 @@ class JudgeNotAsked(JudgeFailed):
 
 before_judge_call: ContextVar[Callable[[], None]] = ContextVar("before_judge_call", default=lambda: None)
 """It is called as each request leaves its queue, and raises JudgeNotAsked to keep it from being sent."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Renewal:
+    keep: bool
+    """The fresh replies replace the cached ones."""
+    keys: set[str] = field(default_factory=set)
+    """The cache's keys that have been replaced so far."""
+
+
+renewal: ContextVar[Renewal | None] = ContextVar("renewal", default=None)
+
+
+@contextmanager
+def past_the_cache(*, keep: bool) -> Iterator[None]:
+    """Within this block, the judge uses no reply from before it."""
+    token = renewal.set(Renewal(keep))
+    try:
+        yield
+    finally:
+        renewal.reset(token)
 
 
 @dataclass(frozen=True, slots=True)

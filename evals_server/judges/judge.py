@@ -19,7 +19,7 @@ from evals_server.core.wire import add_usage
 from evals_server.http.addresses import origin
 from evals_server.http.failures import CallFailed, excerpt
 from evals_server.http.pool import Pool
-from evals_server.judges.base import Judge, JudgeCache, JudgeFailed, JudgeNotAsked, Prompt
+from evals_server.judges.base import Judge, JudgeCache, JudgeFailed, JudgeNotAsked, Prompt, Renewal, renewal
 from evals_server.judges.replies import Reader, find_verdict
 from evals_server.judges.requests import Backend, Quirks, with_instruction
 from evals_server.judges.retrier import JudgeRetrier
@@ -219,7 +219,7 @@ class _SharedReplies:
     """Avoids paying twice for a reply, by using the cache or joining an equal call that is under way."""
 
     def __init__(self) -> None:
-        self._under_way: dict[str, asyncio.Future[_Outcome]] = {}
+        self._under_way: dict[tuple[str, Renewal | None], asyncio.Future[_Outcome]] = {}
 
     async def get(
         self,
@@ -230,29 +230,34 @@ class _SharedReplies:
         usage: ModelUsage,
     ) -> T:
         """Return `read` of the reply. `fetch` must give data that `read` accepts, or raise JudgeFailed."""
-        while key in self._under_way:
-            shared = await asyncio.shield(self._under_way[key])
+        renewing = renewal.get()
+        call = (key, renewing)
+        while call in self._under_way:
+            shared = await asyncio.shield(self._under_way[call])
             if isinstance(shared, JudgeFailed):
                 raise JudgeFailed(str(shared))
             with suppress(ValueError):
                 return _reuse(shared, read, usage)
 
-        waiters = self._under_way[key] = asyncio.get_running_loop().create_future()
+        waiters = self._under_way[call] = asyncio.get_running_loop().create_future()
         outcome: _Outcome = None
         try:
-            cached = await cache.get(key)
+            cached = None if renewing and key not in renewing.keys else await cache.get(key)
             with suppress(ValueError):
                 value, outcome = _reuse(cached, read, usage), cached
                 return value
             data = await fetch()
             outcome = json.dumps(data)
-            await cache.put(key, outcome)
+            if renewing is None or renewing.keep:
+                await cache.put(key, outcome)
+                if renewing:
+                    renewing.keys.add(key)
             return read(data)
         except JudgeFailed as failure:
             outcome = None if isinstance(failure, JudgeNotAsked) else failure
             raise
         finally:
-            del self._under_way[key]
+            del self._under_way[call]
             waiters.set_result(outcome)
 
 

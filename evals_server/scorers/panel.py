@@ -146,6 +146,10 @@ class Panel:
 
         self.judge = judge
         self._members = [_Member.of(scorer) for scorer in scorers]
+        self._graders = [each for each in self._members if each.scorer.judged and not each.scorer.pairwise]
+        graded = [name for each in self._graders for name in (each.metric.name, *each.parts)]
+        self.graded = {*graded, PROFILE.name, PASS_RATE.name} if graded and judge else set()
+        """The metrics that may rest on the judge's grade of a single answer."""
         self._derived = Derived(scorers, profile)
         self._pairwise = [member for member in self._members if member.scorer.pairwise]
         self.compares = [member.metric.name for member in self._pairwise]
@@ -174,6 +178,13 @@ class Panel:
             await self._run(
                 [member for member in self._members if member.metric.name in broken], row, answer, result
             )
+
+    async def regrade(self, row: Row, answer: Answer, result: RowResult) -> None:
+        """Replace the judge's grades in `result`, with any corrections of them."""
+        for _, metric, parts in self._graders:
+            for name in (metric.name, *parts):
+                result.scores[name].Clear()
+        await self._run(self._graders, row, answer, result)
 
     async def compare(self, row: Row, main: Answer | None, result: RowResult) -> float:
         """Write the scores that compare the answer in `result` with main's, and return the highest."""

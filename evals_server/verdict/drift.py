@@ -26,7 +26,7 @@ _BY_CHANCE = 0.001
 
 
 @dataclass(frozen=True, slots=True)
-class _Comparison:
+class Comparison:
     """A tolerance on a quality metric, whose outcome rests on main's answers."""
 
     figure: Figure
@@ -34,11 +34,17 @@ class _Comparison:
     sign: int
     """Scores times this rise in the direction in which a mistake about main would change the outcome."""
 
+    def matters(self, main: Scoreboard, shift: float) -> bool:
+        """Say whether the outcome could change if main's scores moved by this much in all."""
+        figure, margin = self.figure, abs(self.check.margin or 0)
+        rows = sum(bool(figure.column(main).counts[at]) for at in figure.positions) if shift else 0
+        return shift > 0 and (figure.percentile is not None or shift >= margin * rows * (1 - 1e-9))
 
-def _comparisons(assessment: Assessment, *, lower: bool = False) -> list[_Comparison]:
+
+def comparisons(assessment: Assessment, *, lower: bool = False) -> list[Comparison]:
     """Return the tolerances that a better main could break or, with `lower`, a worse main could mend."""
     return [
-        _Comparison(finding.figure, check, -1 if finding.figure.lower_is_better != lower else 1)
+        Comparison(finding.figure, check, -1 if finding.figure.lower_is_better != lower else 1)
         for finding in assessment.findings + assessment.on_mains_rows
         for check in finding.checks
         if check.kind == "tolerance" and check.margin is not None
@@ -67,21 +73,21 @@ class SpotCheck:
         lower: bool = False,
     ) -> None:
         self._candidate, self._main, self._lower = candidate, main, lower
-        self._suspects: list[tuple[_Comparison, dict[int, float]]] = []
+        self._suspects: list[tuple[Comparison, dict[int, float]]] = []
         groups: list[list[int]] = []
         self.suspects: set[int] = set()
         # A small slice goes first, so that its few rows are sampled as a group of their own.
-        for each in sorted(_comparisons(assessment, lower=lower), key=lambda c: len(c.figure.positions)):
+        for each in sorted(comparisons(assessment, lower=lower), key=lambda c: len(c.figure.positions)):
             if best := self._find_suspects(each):
                 self._suspects.append((each, best))
                 groups += self._group(each, [at for at in best if at not in self.suspects])
                 self.suspects.update(best)
         budget = most_spot_checks(len(main.rows))
         # A main that seems worse is checked twice, so each check gets half.
-        self._weights = _sample(groups, budget // 2 if lower else budget, Random(seed).random())
+        self._weights = sample(groups, budget // 2 if lower else budget, Random(seed).random())
         self.rows = sorted(self._weights)
 
-    def _find_suspects(self, each: _Comparison) -> dict[int, float]:
+    def _find_suspects(self, each: Comparison) -> dict[int, float]:
         """Return the rows that could matter, each with main's furthest score in the direction of doubt."""
         figure, sign = each.figure, each.sign
         ours, theirs = figure.column(self._candidate), figure.column(self._main)
@@ -110,9 +116,9 @@ class SpotCheck:
             if ours.counts[at] and not theirs.counts[at]
         )
         shift = sum(end - value for value in best.values()) + (0 if self._lower else unanswered)
-        return best if self._matters(each, shift) else {}
+        return best if each.matters(self._main, shift) else {}
 
-    def _group(self, each: _Comparison, rows: list[int]) -> list[list[int]]:
+    def _group(self, each: Comparison, rows: list[int]) -> list[list[int]]:
         """Set apart the candidate's gains, each of main's commonest replies, and answers that differ.
 
         An app that is in trouble gives one apology to many rows, which honest mistakes must not hide.
@@ -126,12 +132,6 @@ class SpotCheck:
             differs = not (gained or text in common) and text != _text(self._candidate, at)
             groups.setdefault((gained, text if text in common else None, differs), []).append(at)
         return list(groups.values())
-
-    def _matters(self, each: _Comparison, shift: float) -> bool:
-        """Say whether the outcome could change if main's scores moved by this much in all."""
-        figure, margin = each.figure, abs(each.check.margin or 0)
-        rows = sum(bool(figure.column(self._main).counts[at]) for at in figure.positions) if shift else 0
-        return shift > 0 and (figure.percentile is not None or shift >= margin * rows * (1 - 1e-9))
 
     def differing(self, fresh: Scoreboard) -> list[int]:
         """Return the rows whose fresh answers differ, if they do so beyond noise and by enough to matter."""
@@ -151,11 +151,11 @@ class SpotCheck:
             shift = sum(gap * self._weights[at] for at, gap in excess.items()) + unseen
             by_chance = self._new_records(each) * min(1, 2 * len(self.rows) / len(best))
             beyond_noise = sum(excess.values()) > by_chance + 2.5 * math.sqrt(by_chance * size)
-            if beyond_noise and self._matters(each, shift):
+            if beyond_noise and each.matters(self._main, shift):
                 return list(excess)
         return []
 
-    def _new_records(self, each: _Comparison) -> float:
+    def _new_records(self, each: Comparison) -> float:
         """Estimate how far, in all, one more round would go beyond each row's furthest score so far.
 
         Any of a row's n answers could have come last, and only the furthest would then have set a record.
@@ -172,7 +172,7 @@ def _text(board: Scoreboard, position: int) -> int:
     return next(scores.texts[position] for scores in board.by_round.values() if scores.asked[position])
 
 
-def _sample(groups: Sequence[list[int]], budget: int, offset: float) -> dict[int, float]:
+def sample(groups: Sequence[list[int]], budget: int, offset: float) -> dict[int, float]:
     """Pick rows evenly from each group, and return how many rows each one stands for.
 
     Rows are asked in order, so even spacing finds a bad moment more surely than chance would.
@@ -213,13 +213,13 @@ def weakest_round(main: Scoreboard, assessment: Assessment, *, lower: bool = Fal
         return None
     found = (
         weak
-        for each in _comparisons(assessment, lower=lower)
+        for each in comparisons(assessment, lower=lower)
         for weak in _weak_rounds(each.figure.column(main), each)
     )
     return max(found, key=lambda weak: weak.deviations, default=None)
 
 
-def _weak_rounds(column: Column, each: _Comparison) -> Iterator[WeakRound]:
+def _weak_rounds(column: Column, each: Comparison) -> Iterator[WeakRound]:
     """Compare each round with the others. By chance alone, any of a row's scores could be in any round."""
     varying = [at for at in each.figure.positions if column.squares[at] > rounding(column.means[at]) ** 2]
     histories = [(at, column.history(at)) for at in varying]

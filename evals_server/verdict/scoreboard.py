@@ -124,6 +124,10 @@ class RoundScores:
     """Cached replies to rows that were answered before. They are not new answers, and have no scores."""
     doubted: set[int] = field(default_factory=set)
     """Answers that may not be this side's own, or may be out of date. Their scores count as missing."""
+    graded: set[int] = field(default_factory=set)
+    """Answers for which this job called the judge."""
+    graded_before: set[int] = field(default_factory=set)
+    """Answers that were reused, or have a grade from the judge's cache."""
 
 
 class Scoreboard:
@@ -174,6 +178,10 @@ class Scoreboard:
             scores.failed.add(at)
         if result.reused:
             scores.reused = True
+        if (judge := result.usage.judge).calls:
+            scores.graded.add(at)
+        if result.reused or judge.cache_hits:
+            scores.graded_before.add(at)
         written = result.scores
         for name in written:
             if (cells := scores.cells.get(name)) is None:
@@ -243,6 +251,8 @@ class Scoreboard:
         scores.done -= 1
         for marked in (scores.failed, scores.confirmed, scores.cached, scores.repeats, scores.doubted):
             marked.discard(at)
+        scores.graded.discard(at)
+        scores.graded_before.discard(at)
         for name, cells in scores.cells.items():
             if cells.states[at] == SCORE_STATE_SCORED and (number == 1 or name not in TIMES):
                 self._totals[name] -= cells.values[at]

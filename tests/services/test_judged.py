@@ -1,11 +1,14 @@
 import asyncio
 
+import pytest
+
 from evals_api.v1.results_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from tests.support.gates import QuizApp, finished, gate, quiz_suite, run
 from tests.support.judges import ScriptedJudge
 from tests.support.waiting import eventually
 
 RIGHT = {"reason": "It is right.", "score": 1}
+MAIN = {"commit": "a" * 40}
 
 
 async def judged_suite(http_app, judge, app, rows=10, **settings):
@@ -80,3 +83,58 @@ async def test_judging_overlaps_asking(services, http_app):
     release.set()
     candidate.release.set()
     assert (await finished(svc, started)).verdict == VERDICT_PASS
+
+
+class MovingJudge(ScriptedJudge):
+    """Gives `usual` to a right answer, and a quarter less to a wrong one."""
+
+    def __init__(self):
+        super().__init__(lambda call: RIGHT | {"score": self.usual - 0.25 * ("no idea" in call.user)})
+        self.usual = 0.6
+
+
+@pytest.fixture
+async def graded_before(services, http_app):
+    """A service in which the judge's old model has graded main, and a way to gate a build in it."""
+    judge, main = MovingJudge(), QuizApp()
+    limits = {"judge": {"tolerance": 0.05}}
+    svc = await services(await judged_suite(http_app, judge, main, 40, thresholds=limits))
+
+    async def gate_it(wrong=(), **request):
+        return await gate(svc, await http_app(QuizApp(wrong=wrong).handler), **request)
+
+    assert (await gate_it(main=MAIN)).verdict == VERDICT_PASS
+    judge.calls.clear()
+    return judge, gate_it
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asked", [{"main": MAIN}, {}, {"main": MAIN, "fresh_main": True}], ids=str)
+async def test_a_more_lenient_model_behind_the_judges_name_does_not_hide_a_drop(graded_before, asked):
+    judge, gate_it = graded_before
+    judge.usual = 0.9
+
+    worse, same = await gate_it(range(30), **asked), await gate_it(main=MAIN)
+
+    assert (worse.verdict, same.verdict, same.usage.judge.calls) == (VERDICT_FAIL, VERDICT_PASS, 0)
+    for result, change in ((worse, -0.25 * 30 / 40), (same, 0)):
+        entry = result.comparison.metrics[0]
+        assert (entry.baseline, entry.change) == pytest.approx((0.9, change))
+
+
+@pytest.mark.slow
+async def test_a_steady_judge_grades_only_a_few_of_mains_answers_again(graded_before):
+    judge, gate_it = graded_before
+
+    result = await gate_it(range(6), main=MAIN)
+
+    assert (result.verdict, result.HasField("baseline_asked_at")) == (VERDICT_PASS, True)
+    assert 6 < len(judge.calls) == result.usage.judge.calls <= 12
+
+
+@pytest.mark.slow
+async def test_grades_of_main_that_cannot_be_checked_do_not_help_a_build_pass(graded_before):
+    judge, gate_it = graded_before
+    judge.replies = [lambda call: RIGHT | {"score": 0.65} if "no idea" in call.user else 400]
+
+    assert (await gate_it(range(40), main=MAIN)).verdict == VERDICT_ERROR
