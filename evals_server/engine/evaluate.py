@@ -8,7 +8,8 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from evals_api.v1.rows_pb2 import RowResult
+from evals_api.v1.results_pb2 import VERDICT_WARN, Reason
+from evals_api.v1.rows_pb2 import SCORE_STATE_SKIPPED, RowResult
 from evals_server.core.rows import Answer, Row
 from evals_server.engine.asking import Asker
 from evals_server.engine.pairing import Pairing
@@ -24,7 +25,7 @@ from evals_server.verdict.grades import GradeCheck
 from evals_server.verdict.rounds import next_asks
 from evals_server.verdict.stopping import certain_fail
 from evals_server.verdict.table import MAIN, Rules, Table
-from evals_server.verdict.thresholds import Threshold
+from evals_server.verdict.thresholds import Threshold, metric_of
 
 T = TypeVar("T")
 
@@ -118,8 +119,27 @@ async def _evaluate(
                 await regrader.replace_all()
                 await carry_out(next_asks(table))
     table.cut_short = allowance.cut_short or table.cut_short
-    decide = partial(table.decide, *(pairing.reasons() if pairing else ()))
+    reasons = pairing.reasons() if pairing else []
+    if plan.rules.gate and not table.main:
+        reasons += await _compute(table, partial(list, _mostly_skipped(plan, table)))
+    decide = partial(table.decide, *reasons)
     return await conclude(table, await _compute(table, decide), sink.answers)
+
+
+def _mostly_skipped(plan: Plan, table: Table) -> Iterator[Reason]:
+    """Name each limited scorer that skipped most answers. With a main, the verdict compares their skips."""
+    for name in dict.fromkeys(map(metric_of, plan.rules.thresholds)):
+        rows = plan.panel.shown(name, plan.rows)
+        states = [
+            scores.cells[name].states[at]
+            for scores in table.candidate.by_round.values()
+            for at in rows
+            if scores.asked[at] and at not in scores.failed
+        ]
+        if len(states) > (skipped := states.count(SCORE_STATE_SKIPPED)) > len(states) / 2:
+            share = f"{skipped:,} of the {len(states):,} answers that it was shown"
+            message = f"{name} skipped {share}, so they were not checked."
+            yield Reason(metric=name, verdict=VERDICT_WARN, message=message)
 
 
 async def conclude(table: Table, decision: Decision, fetch: FetchAnswers) -> Result:

@@ -196,6 +196,16 @@ class Panel:
                 _write(result, metric.name, score)
         return max(result.scores[member.metric.name].value for member in self._pairwise)
 
+    def shown(self, metric: str, rows: Sequence[Row]) -> list[int]:
+        """Return the positions of the rows that have what this metric's scorer needs to rate an answer."""
+        return [
+            at
+            for scorer, first, _ in self._members
+            if first.name == metric and not scorer.pairwise and first is not LATENCY
+            for at, row in enumerate(rows)
+            if not scorer.skip_reason(row)
+        ]
+
     def is_comparable(self, result: RowResult) -> bool:
         """Whether the answer may be compared. One that errored for a reason of its own stays errored."""
         scores = filter(None, (result.scores.get(member.metric.name) for member in self._pairwise))

@@ -138,3 +138,16 @@ async def test_grades_of_main_that_cannot_be_checked_do_not_help_a_build_pass(gr
     judge.replies = [lambda call: RIGHT | {"score": 0.65} if "no idea" in call.user else 400]
 
     assert (await gate_it(range(40), main=MAIN)).verdict == VERDICT_ERROR
+
+
+@pytest.mark.slow
+async def test_a_recorded_mains_earlier_grades_are_checked_too(services, http_app):
+    judge, limits = MovingJudge(), {"judge": {"tolerance": 0.05}}
+    svc = await services(await judged_suite(http_app, judge, QuizApp(), 40, thresholds=limits))
+    baseline = await run(svc)
+    judge.usual = 0.9
+
+    url = await http_app(QuizApp(wrong=range(30)).handler)
+    result = await gate(svc, url, main_answers={"run_id": baseline.id})
+
+    assert (result.verdict, result.comparison.metrics[0].baseline) == (VERDICT_FAIL, pytest.approx(0.9))
