@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--main-commit", metavar="SHA", help="the commit that main runs; lets its answers be reused for a day"
     )
     parser.add_argument(
-        "--fresh-main", action="store_true", help="ask main again, even if it could be reused"
+        "--fresh-main", action="store_true", help="ask main and the judge again, reusing nothing"
     )
     files = parser.add_mutually_exclusive_group()
     files.add_argument("--app-dir", metavar="DIR", type=Path, help="read .seagit/evals/ from this checkout")
