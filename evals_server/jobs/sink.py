@@ -23,6 +23,7 @@ from evals_server.verdict.asks import Asks, Step
 from evals_server.verdict.table import MAIN, Attempt, Table
 from evals_server.verdict.thresholds import metric_of
 
+_STREAMED_AT_ONCE = 200
 _LONGEST_POLL = 0.5
 
 
@@ -32,6 +33,7 @@ class StoredSink(Sink):
         self._roles = [run.role for run in runs_of(job.subject)]
         self.journal = Journal(svc.db, svc.feeds, job, self._progress)
         self._retrying = False
+        self._ahead: dict[int, list[int]] = {}
         self._digests: list[str] = []
         self._attempts = None
         if isinstance(job.subject, Evaluation):
@@ -83,13 +85,18 @@ class StoredSink(Sink):
         self._retrying = any(asks.again for asks in step.asks)
         if step.discard:
             self.journal.discard(self._roles[MAIN], step.discard)
+            self._ahead = {round: rows for round, rows in self._ahead.items() if round not in step.discard}
             await self.forget_main()
             if isinstance(self._subject, Evaluation) and not self._table.sides[MAIN].reused:
                 self._subject.ClearField("baseline_asked_at")
         if step.round:
             round = log_round(self._table, step, self._subject)
-            progress = RoundProgress(round=round, rows=len(self._plan.rows), sides=len(step.asks))
-            await self.journal.add(Event(round=progress))
+            ahead = self._ahead.pop(step.round, [])
+            sides = len({asks.side for asks in step.asks} | ({MAIN} if ahead else set()))
+            await self.journal.add(
+                Event(round=RoundProgress(round=round, rows=len(self._plan.rows), sides=sides))
+            )
+            await self._stream_reused(step.round, ahead)
         elif step.why:
             await self.journal.add(Event(recheck=Recheck(why=step.why)))
 
@@ -111,17 +118,9 @@ class StoredSink(Sink):
         await answers.publish(self._db, self._reuse_key, self._job, asked_at, fresh)
 
     async def add(self, side: int, result: RowResult, *, ahead: bool = False, replaces: bool = False) -> None:
-        board, event = self._table.sides[side], Event()
-        progress = event.row
-        progress.role, progress.total, progress.done = (
-            self._roles[side],
-            len(board.rows),
-            board.done(result.round),
-        )
-        progress.result.CopyFrom(result)
-        means = progress.means
-        for name, mean in board.means().items():
-            means[name] = mean
+        event = self._row_event(side, result, self._table.sides[side].done(result.round))
+        if ahead:
+            self._ahead.setdefault(result.round, []).append(result.position)
         counts = result.round > 0
         is_fresh = counts and not (result.reused or result.error or result.cached or result.interrupted)
         if is_fresh and not replaces and side == MAIN and self._reuse_key and self._may_publish:
@@ -129,6 +128,23 @@ class StoredSink(Sink):
         await self.journal.add_answer(
             event, streamed=counts and not ahead, replaces=replaces or (counts and self._retrying)
         )
+
+    def _row_event(self, side: int, result: RowResult, done: int) -> Event:
+        board, event = self._table.sides[side], Event()
+        progress = event.row
+        progress.role, progress.total, progress.done = self._roles[side], len(board.rows), done
+        progress.result.CopyFrom(result)
+        means = progress.means
+        for name, mean in board.means().items():
+            means[name] = mean
+        return event
+
+    async def _stream_reused(self, round: int, positions: Sequence[int]) -> None:
+        """Send the answers of main that were reused for this round before it began."""
+        for start in range(0, len(positions), _STREAMED_AT_ONCE):
+            keys = [(MAIN, at, round) for at in positions[start : start + _STREAMED_AT_ONCE]]
+            for done, result in enumerate(await self.answers(keys), start + 1):
+                await self.journal.add(self._row_event(MAIN, result, done))
 
     async def forget_main(self) -> None:
         if self._reuse_key:

@@ -32,7 +32,9 @@ class Maker:
 
     def message(self, descriptor):
         usual = {*self.known, "rows", "deployment"}
-        wanted = [f for f in descriptor.fields if self.random.random() < (0.8 if f.name in usual else 0.4)]
+        # A message with many fields would hardly ever be valid if it had as many of them set as a small one.
+        others = min(0.4, 3 / len(descriptor.fields)) if descriptor.fields else 0
+        wanted = [f for f in descriptor.fields if self.random.random() < (0.8 if f.name in usual else others)]
         return {field.name: self.field(field) for field in wanted}
 
     def field(self, field):
@@ -86,6 +88,10 @@ async def test_no_request_is_a_500(
             "id": [gate.id, *runs],
             "candidate_id": runs,
             "baseline_id": runs,
+            "run_id": runs,
+            "row_id": ["r0"],
+            "round": [1],
+            "metric": ["contains"],
             "suite": ["quiz"],
             "commit": ["abc1234"],
             "instance": ["shop"],

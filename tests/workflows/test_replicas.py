@@ -96,8 +96,9 @@ async def test_replicas_share_mains_rounds_and_can_cancel_each_others_gates(flee
 
     (rounds,) = {(await watcher.result()).rounds for watcher in watchers}
     assert rounds > 1
-    assert main.asked == dict.fromkeys(range(ROWS), rounds)
-    assert app.calls == 10 * ROWS * rounds
+    # The three rows that were lost are also asked again, to see whether they are broken.
+    assert {main.asked[row] for row in range(3, ROWS)} == {rounds}
+    assert {app.asked[row] for row in range(3, ROWS)} == {10 * rounds}
 
     watcher, worker = await stalled_gate(fleet, replicas, app, request["candidate"]["url"])
     (other,) = (replica for replica in replicas if replica is not worker)

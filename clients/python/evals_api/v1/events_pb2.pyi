@@ -146,7 +146,7 @@ class RoundProgress(_message.Message):
     rows: _builtins.int
     """The questions for each side."""
     sides: _builtins.int
-    """The sides that will send rows. Main sends none when it already has this round from an earlier gate."""
+    """The sides that will send rows. It is 2 with a main, unless main is down or has been asked ahead."""
     @_builtins.property
     def round(self) -> _results_pb2.Round:
         """Its number, and why it is needed."""

@@ -180,7 +180,7 @@ export type RoundProgress = Message<"evals_api.v1.RoundProgress"> & {
   rows: number;
 
   /**
-   * The sides that will send rows. Main sends none when it already has this round from an earlier gate.
+   * The sides that will send rows. It is 2 with a main, unless main is down or has been asked ahead.
    *
    * @generated from field: uint32 sides = 3;
    */
