@@ -65,6 +65,7 @@ async def test_questions_that_vary_on_a_metric_with_a_threshold_come_first(noise
         pytest.param({"contains[source=app]": {"min": 0.5}}, "nothing is known of it", id="not-measured"),
     ],
 )
+@pytest.mark.slow
 async def test_advice(noise, thresholds, words):
     assert words in (await noise(Wavering(), thresholds=thresholds)).out
 

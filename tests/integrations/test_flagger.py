@@ -47,6 +47,7 @@ async def test_the_canary_waits_for_the_verdict(
         pytest.param({"on_error": "rollback"}, "Failed", id="undo"),
     ],
 )
+@pytest.mark.slow
 async def test_an_error_is_tried_three_more_times_and_never_promotes(
     serve, http_app, canary_of, rpc_client, metadata, phase
 ):

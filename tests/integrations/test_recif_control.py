@@ -41,6 +41,7 @@ REQUEST = {
         ),
     ],
 )
+@pytest.mark.slow
 async def test_verdicts(platform, changes, lost, rude, verdict):
     p = await platform()
     p.agent.lost, p.agent.rude = lost, rude

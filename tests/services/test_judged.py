@@ -56,6 +56,7 @@ async def test_grades_of_over_a_week_ago_are_not_compared_with_todays(either_dat
     assert (await run(svc)).usage.judge.calls == 0
 
 
+@pytest.mark.slow
 async def test_a_judge_that_scores_two_of_ten_gives_an_error_not_a_pass(services, http_app):
     judge = ScriptedJudge(lambda call: RIGHT if "a0." in call.user or "a1." in call.user else 500)
 

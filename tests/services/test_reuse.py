@@ -100,6 +100,7 @@ async def test_a_failed_call_of_main_is_never_reused(services, apps):
     assert (result.baseline.errors, main.asked) == (0, {0: 1})
 
 
+@pytest.mark.slow
 async def test_ten_gates_ask_main_once(either_database, services, apps):
     main, main_url, url = apps
     main.delay = 0.05

@@ -104,6 +104,7 @@ async def test_any_text_is_stored_and_read_back(either_database, services, http_
     assert [row.answer for row in rows] == [text.replace("\ud800", "\ufffd") for text in texts]
 
 
+@pytest.mark.slow
 async def test_long_answers_are_scored_whole_and_no_message_nears_the_limit(
     either_database, services, http_app
 ):
